@@ -1,0 +1,94 @@
+//! The three things that librdkafka offers and the rdkafka crate does not, or not safely.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char};
+use std::ptr::{null, null_mut};
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use rdkafka::ClientContext;
+use rdkafka::bindings as sys;
+use rdkafka::client::{Client, OAuthToken};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK;
+
+use crate::model::{Header, Text};
+
+/// The crate's own accessor panics on a name that is not UTF-8, which any producer can send.
+pub fn headers(message: &BorrowedMessage<'_>) -> Vec<Header> {
+    let mut list = null_mut();
+    // SAFETY: `message` is alive, and it owns the list.
+    if unsafe { sys::rd_kafka_message_headers(message.ptr(), &raw mut list) } != OK {
+        return Vec::new();
+    }
+    let header = |index| {
+        let (mut name, mut value, mut size) = (null(), null(), 0);
+        // SAFETY: on success `name` is a C string and `value` is null or `size` bytes long. Both
+        // belong to `message`, and are copied before this function returns.
+        unsafe {
+            let found = sys::rd_kafka_header_get_all(
+                list,
+                index,
+                &raw mut name,
+                &raw mut value,
+                &raw mut size,
+            );
+            (found == OK).then(|| Header {
+                name: Text::from_utf8_lossy(CStr::from_ptr(name).to_bytes()),
+                value: (!value.is_null()).then(|| {
+                    Bytes::copy_from_slice(std::slice::from_raw_parts(value.cast(), size))
+                }),
+            })
+        }
+    };
+    (0..).map_while(header).collect()
+}
+
+/// A partition's first offset and its end as of the last fetch, at no cost in requests.
+/// Negative where not yet known.
+pub fn cached_watermarks(
+    client: &Client<impl ClientContext>,
+    topic: &str,
+    partition: i32,
+) -> (i64, i64) {
+    let (mut low, mut high) = (-1, -1);
+    if let Ok(topic) = CString::new(topic) {
+        // SAFETY: the client and the name outlive the call, which writes only the two integers.
+        unsafe {
+            sys::rd_kafka_get_watermark_offsets(
+                client.native_ptr(),
+                topic.as_ptr(),
+                partition,
+                &raw mut low,
+                &raw mut high,
+            );
+        }
+    }
+    (low, high)
+}
+
+pub fn set_token(client: &Client<impl ClientContext>, token: &OAuthToken) -> Result<()> {
+    let (value, principal) = (CString::new(&*token.token)?, CString::new(&*token.principal_name)?);
+    let mut cause: [c_char; 256] = [0; 256];
+    // SAFETY: librdkafka copies the strings, and writes at most `cause.len()` bytes.
+    let code = unsafe {
+        sys::rd_kafka_oauthbearer_set_token(
+            client.native_ptr(),
+            value.as_ptr(),
+            token.lifetime_ms,
+            principal.as_ptr(),
+            null_mut(),
+            0,
+            cause.as_mut_ptr(),
+            cause.len(),
+        )
+    };
+    if code != OK {
+        let cause: Vec<u8> = cause.iter().take_while(|c| **c != 0).map(|c| *c as u8).collect();
+        bail!(
+            "the token cannot be used: {}; check the token command and -X security.protocol=SASL_SSL",
+            String::from_utf8_lossy(&cause)
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! Enhanced fan-out: records pushed to a registered consumer, outside the shard's shared quota.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use aws_sdk_kinesis::error::ProvideErrorMetadata;
+use aws_sdk_kinesis::types::{ConsumerStatus, StartingPosition, SubscribeToShardEvent};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::client::{Client, Explained, explain, is_missing};
+use super::shard::{Cursor, Page};
+use super::streams;
+use crate::bus::plumbing::within;
+
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(60);
+const REGISTRATION_STEP: Duration = Duration::from_millis(250);
+/// The service sends an event every five seconds, even with no records.
+const SILENCE: Duration = Duration::from_secs(20);
+
+/// The ARN of the consumer, which is registered if need be, and stays so.
+pub async fn consumer(client: &Client, stream: &str, name: &str) -> Result<String> {
+    let register = async {
+        let arn = streams::describe(client, stream).await?.context("it is gone")?.stream_arn;
+        loop {
+            let request = client.admin.describe_stream_consumer().stream_arn(&arn);
+            match request.consumer_name(name).send().await {
+                Err(error) if is_missing(&error) => {
+                    let request = client.admin.register_stream_consumer().stream_arn(&arn);
+                    if let Err(error) = request.consumer_name(name).send().await
+                        && error.code() != Some("ResourceInUseException")
+                    {
+                        return Err(explain(&error));
+                    }
+                }
+                answer => {
+                    let found = answer.explained()?.consumer_description;
+                    if let Some(it) =
+                        found.filter(|it| it.consumer_status == ConsumerStatus::Active)
+                    {
+                        return Ok(it.consumer_arn);
+                    }
+                }
+            }
+            tokio::time::sleep(REGISTRATION_STEP).await;
+        }
+    };
+    within(REGISTRATION_TIMEOUT, register)
+        .await
+        .with_context(|| format!("cannot register the consumer {name} with {stream}"))
+}
+
+/// One subscription to one shard.
+pub struct Feed {
+    events: mpsc::Receiver<Result<SubscribeToShardEvent>>,
+    reader: JoinHandle<()>,
+    /// As of the last event; `None` before the first.
+    behind: Option<Duration>,
+}
+
+impl Feed {
+    pub async fn open(
+        client: &Client,
+        consumer: &str,
+        shard: &str,
+        cursor: &Cursor,
+    ) -> Result<Self> {
+        let (kind, number, time) = cursor.parts();
+        let start = StartingPosition::builder().r#type(kind).set_sequence_number(number);
+        let request = client.data.subscribe_to_shard().consumer_arn(consumer).shard_id(shard);
+        let answer = request.starting_position(start.set_timestamp(time).build()?).send().await;
+        let answer = answer.explained().with_context(|| format!("cannot subscribe to {shard}"))?;
+        let mut stream = answer.event_stream;
+        let (sender, events) = mpsc::channel(8);
+        let reader = tokio::spawn(async move {
+            while let Some(event) =
+                within(SILENCE, async { stream.recv().await.explained() }).await.transpose()
+            {
+                let event = match event {
+                    Ok(event) => event.as_subscribe_to_shard_event().ok().cloned().map(Ok),
+                    Err(cause) => Some(Err(cause)),
+                };
+                if let Some(event) = event
+                    && sender.send(event).await.is_err()
+                {
+                    break;
+                }
+            }
+        });
+        Ok(Self { events, reader, behind: None })
+    }
+
+    /// What has come since the last call. `None` when the subscription has run its time.
+    pub async fn take(&mut self) -> Result<Option<Page>> {
+        let event = match (self.events.try_recv(), self.behind) {
+            (Ok(event), _) => event,
+            (Err(_), None) => match self.events.recv().await {
+                Some(event) => event,
+                None => bail!("the subscription ended before its first event"),
+            },
+            (Err(mpsc::error::TryRecvError::Disconnected), _) => return Ok(None),
+            (Err(mpsc::error::TryRecvError::Empty), Some(behind)) => {
+                let records = Vec::new();
+                return Ok(Some(Page { records, behind, is_last: false, continuation: None }));
+            }
+        }?;
+        let behind = Duration::from_millis(event.millis_behind_latest.max(0) as u64);
+        self.behind = Some(behind);
+        // The SDK turns the null that ends a shard into an empty string.
+        let continuation = Some(event.continuation_sequence_number).filter(|it| !it.is_empty());
+        Ok(Some(Page {
+            records: event.records,
+            behind,
+            is_last: continuation.is_none(),
+            continuation,
+        }))
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.reader.abort();
+    }
+}

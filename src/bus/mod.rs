@@ -1,0 +1,137 @@
+//! Brokers, behind one trait. Nothing above this module knows which one it has.
+
+mod address;
+mod amqp;
+mod clock;
+#[cfg(test)]
+mod conformance;
+mod embedded;
+mod kafka;
+#[cfg(feature = "kinesis")]
+mod kinesis;
+mod plan;
+mod plumbing;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use address::{Address, ClientSettings};
+use anyhow::Result;
+pub use clock::BrokerClock;
+pub use embedded::EmbeddedBroker;
+pub use plan::{Start, TapPlan, TopicSpec};
+
+use crate::model::{Entry, Message, Position, Timestamp};
+
+pub trait Bus: Send + Sync {
+    /// Starts to read without a trace: no group is joined, nothing is committed or created.
+    fn tap(&self, plan: TapPlan) -> Result<Box<dyn Tap>>;
+
+    /// Reads `topic` as a consumer does. A new `name` gets what is sent from now on; a known one
+    /// also gets again what was never acknowledged under it. A name has one reader at a time.
+    fn subscribe(&self, topic: &str, name: &str) -> Result<Box<dyn Subscription>>;
+
+    /// Removes what the broker keeps for a subscription that is no longer open.
+    fn unsubscribe(&self, topic: &str, name: &str) -> Result<()>;
+
+    /// Never creates a topic by sending to it.
+    fn producer(&self) -> Result<Arc<dyn Producer>>;
+
+    /// For commands, which go one at a time and may come twice. It may be quicker to start.
+    fn command_producer(&self) -> Result<Arc<dyn Producer>> {
+        self.producer()
+    }
+
+    /// Creates those that are missing. The error says what to create by hand.
+    fn ensure_topics(&self, topics: &[TopicSpec]) -> Result<()>;
+
+    /// Like [`Self::ensure_topics`], but also where a topic costs money.
+    fn create_topics(&self, topics: &[TopicSpec]) -> Result<()> {
+        self.ensure_topics(topics)
+    }
+
+    fn has_topic(&self, topic: &str) -> Result<bool>;
+}
+
+pub trait Tap: Send {
+    /// A message, something skipped or a gap. `None` if nothing came in time.
+    fn poll(&mut self, timeout: Duration) -> Option<Entry>;
+
+    /// As of the entries returned so far.
+    fn health(&mut self) -> Health;
+}
+
+/// Delivers at least once, and the messages of one key in order. Dropping it may block a moment.
+pub trait Subscription: Send + Sync {
+    /// `None` if nothing came in time. One thread receives, while others may acknowledge.
+    fn receive(&self, timeout: Duration) -> Option<Message>;
+
+    /// In any order, any number of times, and without blocking. A broker that keeps only an
+    /// offset delivers again all that follows the oldest unacknowledged message.
+    fn acknowledge(&self, position: &Position);
+}
+
+/// Resolves to the broker's time for the message once it is stored. It needs no runtime, and
+/// the message is sent whether or not it is awaited.
+pub type Delivery = Pin<Box<dyn Future<Output = Result<Option<Timestamp>>> + Send>>;
+
+pub trait Producer: Send + Sync {
+    /// Fails at once, rather than blocking, when too much is waiting to be sent.
+    fn send(&self, message: &Message) -> Result<Delivery>;
+
+    fn flush(&self, timeout: Duration);
+
+    /// Messages that were accepted here but never reached the broker.
+    fn failed(&self) -> u64;
+
+    /// Messages that the broker has yet to confirm, where the client can tell.
+    fn waiting(&self) -> u64 {
+        0
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Health {
+    pub connected: bool,
+    /// Messages on the broker that have not been read yet.
+    pub lag: u64,
+    /// It is disconnected, or has not yet read what was there a second ago.
+    pub behind: bool,
+    pub topics: usize,
+    /// Why it is disconnected, or what else it cannot do.
+    pub problem: Option<String>,
+}
+
+/// Fails within a few seconds, with the cause, if the bus cannot be used.
+pub fn connect(address: &Address, settings: &ClientSettings) -> Result<Arc<dyn Bus>> {
+    match address {
+        Address::Kafka { brokers } => Ok(Arc::new(kafka::Kafka::connect(brokers, settings)?)),
+        Address::Amqp(address) => Ok(Arc::new(amqp::RabbitMq::connect(address, settings)?)),
+        Address::Kinesis { region } => kinesis::connect(region, settings),
+    }
+}
+
+/// Finds mistakes in the settings without touching the network.
+pub fn check(address: &Address, settings: &ClientSettings) -> Result<()> {
+    match address {
+        Address::Kafka { brokers } => kafka::check(brokers, settings),
+        Address::Amqp(address) => amqp::check(address, settings),
+        Address::Kinesis { .. } => kinesis::check(settings),
+    }
+}
+
+#[cfg(not(feature = "kinesis"))]
+mod kinesis {
+    use super::{Arc, Bus, ClientSettings, Result};
+
+    const LEFT_OUT: &str = "this build has no Kinesis; build it with `--features kinesis`";
+
+    pub fn connect(_region: &str, _settings: &ClientSettings) -> Result<Arc<dyn Bus>> {
+        anyhow::bail!(LEFT_OUT)
+    }
+
+    pub fn check(_settings: &ClientSettings) -> Result<()> {
+        anyhow::bail!(LEFT_OUT)
+    }
+}

@@ -1,0 +1,158 @@
+//! Which topics to read and from when, and which to create.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use wildmatch::WildMatch;
+
+use crate::model::time::parse_duration;
+use crate::model::{Fault, Namespace, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Now,
+    Beginning,
+    Ago(Duration),
+}
+
+impl Start {
+    /// Reaches back to every fault that can still be armed, with an hour for wrong clocks.
+    pub const LONGEST_FAULT: Self =
+        Self::Ago(Fault::MAX_DURATION.saturating_add(Duration::from_secs(3600)));
+
+    /// `None` for the beginning.
+    pub fn moment(self, now: Timestamp) -> Option<Timestamp> {
+        match self {
+            Self::Now => Some(now),
+            Self::Beginning => None,
+            Self::Ago(duration) => Some(now - duration),
+        }
+    }
+
+    pub fn or_earlier(self, other: Self) -> Self {
+        let now = Timestamp::default();
+        if self.moment(now) <= other.moment(now) { self } else { other }
+    }
+}
+
+impl FromStr for Start {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "now" => Ok(Self::Now),
+            "start" => Ok(Self::Beginning),
+            _ => parse_duration(text)
+                .map(Self::Ago)
+                .map_err(|_| "use now, start or a duration such as 10m".into()),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+struct Rule {
+    pattern: String,
+    /// `None` leaves the topic out.
+    start: Option<Start>,
+    required: bool,
+}
+
+/// The first rule that matches a topic decides. Topics and partitions that appear after the tap
+/// has started are read from their beginning.
+#[derive(Clone, Debug, Default)]
+pub struct TapPlan {
+    rules: Vec<Rule>,
+}
+
+pub(super) fn is_glob(pattern: &str) -> bool {
+    pattern.contains(['*', '?'])
+}
+
+impl TapPlan {
+    fn with(mut self, pattern: &str, start: Option<Start>, required: bool) -> Self {
+        self.rules.push(Rule { pattern: pattern.to_owned(), start, required });
+        self
+    }
+
+    /// Reads a topic, or those that match a glob, if and when they exist.
+    pub fn read(self, pattern: &str, start: Start) -> Self {
+        self.with(pattern, Some(start), false)
+    }
+
+    /// Like [`Self::read`], but a plain name that does not exist is an error.
+    pub fn require(self, pattern: &str, start: Start) -> Self {
+        self.with(pattern, Some(start), !is_glob(pattern))
+    }
+
+    pub fn skip(self, topic: &str) -> Self {
+        self.with(topic, None, false)
+    }
+
+    pub(super) fn start_of(&self, topic: &str) -> Option<Start> {
+        // By convention, brokers and their add-ons keep internal topics behind an underscore.
+        let reaches = |rule: &&Rule| !topic.starts_with('_') || rule.pattern.starts_with('_');
+        let mut rules = self.rules.iter().filter(reaches);
+        rules.find(|rule| WildMatch::new(&rule.pattern).matches(topic))?.start
+    }
+
+    /// The names and globs to read.
+    pub(super) fn patterns(&self) -> impl Iterator<Item = (&str, Start)> {
+        self.rules.iter().filter_map(|rule| Some((rule.pattern.as_str(), rule.start?)))
+    }
+
+    pub(super) fn required(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().filter(|rule| rule.required).map(|rule| rule.pattern.as_str())
+    }
+
+    /// The topics to read, if they are all known by name and need no listing.
+    pub(super) fn names(&self) -> Option<Vec<&str>> {
+        let patterns = self.rules.iter().filter(|rule| rule.start.is_some());
+        patterns.map(|rule| (!is_glob(&rule.pattern)).then_some(rule.pattern.as_str())).collect()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct TopicSpec {
+    pub name: String,
+    pub partitions: i32,
+    pub retention: Duration,
+    /// Have the broker stamp each message, so that writers can learn its time.
+    pub broker_time: bool,
+}
+
+impl TopicSpec {
+    /// The control, status and events topics.
+    pub fn own(namespace: &Namespace) -> [Self; 3] {
+        let spec = |name, partitions, hours: u64, broker_time| Self {
+            name,
+            partitions,
+            retention: Duration::from_secs(hours * 3600),
+            broker_time,
+        };
+        [
+            spec(namespace.control(), 1, 7 * 24, true),
+            spec(namespace.status(), 1, 24, true),
+            spec(namespace.events(), 3, 24, false),
+        ]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn globs_leave_out_internal_and_skipped_topics() {
+        let plan = TapPlan::default()
+            .skip("noise")
+            .require("_wanted", Start::Beginning)
+            .require("*", Start::Now);
+        assert_eq!(plan.start_of("orders"), Some(Start::Now));
+        assert_eq!(plan.start_of("_wanted"), Some(Start::Beginning));
+        assert_eq!(
+            ["noise", "__consumer_offsets", "_schemas"].map(|t| plan.start_of(t)),
+            [None; 3]
+        );
+        assert_eq!((plan.required().collect(), plan.names()), (vec!["_wanted"], None));
+    }
+}

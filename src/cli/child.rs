@@ -1,0 +1,76 @@
+//! A user's command, which ends when we do.
+#![allow(unsafe_code)]
+
+use std::ffi::OsString;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::process::{ChildStdin, ChildStdout, Command};
+
+/// Between asking it to end and killing it.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// `words` are the program and its arguments.
+pub fn command(words: &[OsString]) -> Command {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]);
+    command
+}
+
+pub struct Child {
+    process: tokio::process::Child,
+    /// Its id, or the negative for its process group. Gone once the id may be another's.
+    target: Option<libc::pid_t>,
+}
+
+impl Child {
+    /// All that it starts ends with it, unless it `reads_terminal`: only our own process group may
+    /// do that. Call this on the main thread, because Linux ties the child to the calling one.
+    pub fn spawn(mut command: Command, reads_terminal: bool) -> Result<Self> {
+        if !reads_terminal {
+            command.process_group(0);
+        }
+        // SAFETY: between fork and exec this makes one system call, and touches no memory.
+        #[cfg(target_os = "linux")]
+        unsafe {
+            command.pre_exec(|| {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM as libc::c_ulong);
+                Ok(())
+            });
+        }
+        let program = command.as_std().get_program().display().to_string();
+        let process = command.spawn().with_context(|| format!("cannot run `{program}`"))?;
+        let id = process.id().map(|id| id as libc::pid_t);
+        Ok(Self { process, target: id.map(|id| if reads_terminal { id } else { -id }) })
+    }
+
+    pub fn take_pipes(&mut self) -> Option<(ChildStdout, ChildStdin)> {
+        self.process.stdout.take().zip(self.process.stdin.take())
+    }
+
+    /// Safe to cancel and to await again.
+    pub async fn wait(&mut self) -> Result<ExitStatus> {
+        let status = self.process.wait().await?;
+        if let Some(group @ ..0) = self.target.take() {
+            signal(group, libc::SIGTERM);
+        }
+        Ok(status)
+    }
+
+    pub async fn end(mut self) {
+        self.target.inspect(|target| signal(*target, libc::SIGTERM));
+        let _ = tokio::time::timeout(GRACE, self.wait()).await;
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.target.inspect(|target| signal(*target, libc::SIGKILL));
+    }
+}
+
+fn signal(target: libc::pid_t, signal: libc::c_int) {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::kill(target, signal) };
+}

@@ -1,0 +1,204 @@
+//! The config file. `docs/config.md` describes it.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::logging::user_folder;
+use crate::decode::Mapping;
+use crate::model::Preset;
+use crate::model::text::{pasted_flaw, suggest};
+use crate::observe::{Contract, Prices, Settings};
+use crate::session::Analysis;
+
+const VERSION: u32 = 1;
+const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    #[serde(rename = "version")]
+    _version: Option<u32>,
+    pub bus: Option<String>,
+    pub control_bus: Option<String>,
+    pub namespace: Option<String>,
+    pub group_prefix: Option<String>,
+    pub secret_file: Option<PathBuf>,
+    pub theme: Option<String>,
+    pub ascii: bool,
+    #[serde(rename = "preset")]
+    pub presets: Vec<Preset>,
+    client: toml::Table,
+    control_client: toml::Table,
+    // Used through `analysis`.
+    #[serde(rename = "mapping")]
+    _mapping: IgnoredAny,
+    #[serde(rename = "detect")]
+    _detect: IgnoredAny,
+    #[serde(rename = "prices")]
+    _prices: IgnoredAny,
+    #[serde(skip)]
+    pub analysis: Analysis,
+    /// The part of `analysis` that `--map` gave.
+    #[serde(skip)]
+    pub mapped: Analysis,
+    /// Where the file is, which its relative paths start from.
+    #[serde(skip)]
+    pub folder: PathBuf,
+}
+
+impl Config {
+    /// The working directory is not searched: a config file can name a command to run.
+    pub fn load(given: Option<&Path>) -> Result<Self> {
+        let usual =
+            user_folder("XDG_CONFIG_HOME", ".config").map(|folder| folder.join("config.toml"));
+        let Some(path) = given.or(usual.as_deref().filter(|path| path.exists())) else {
+            return Ok(Self::default());
+        };
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let mut config = read_text(path)
+            .and_then(|text| Self::parse(&text, folder))
+            .with_context(|| path.display().to_string())?;
+        config.secret_file = config.secret_file.map(|file| folder.join(file));
+        folder.clone_into(&mut config.folder);
+        Ok(config)
+    }
+
+    fn parse(text: &str, folder: &Path) -> Result<Self> {
+        let tables: toml::Table = from_toml(text)?;
+        if let Some(version) = tables.get("version").and_then(toml::Value::as_integer)
+            && version != i64::from(VERSION)
+        {
+            bail!("it is version {version}, and this faultdeck reads version {VERSION}; upgrade");
+        }
+        let config: Self = from_toml(text)?;
+        Ok(Self { analysis: analysis_in(text, folder)?, ..config })
+    }
+
+    pub fn client(&self) -> BTreeMap<String, String> {
+        flatten(&self.client)
+    }
+
+    pub fn control_client(&self) -> BTreeMap<String, String> {
+        flatten(&self.control_client)
+    }
+}
+
+/// The `[mapping]`, `[detect]` and `[prices]` tables of a config file or an experiment in `folder`.
+pub fn analysis_in(text: &str, folder: &Path) -> Result<Analysis> {
+    /// Read only so that a mistake is reported with its line.
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Checked {
+        #[serde(rename = "mapping")]
+        _mapping: Mapping,
+        #[serde(rename = "detect")]
+        _detect: Settings,
+        #[serde(rename = "prices")]
+        _prices: Prices,
+    }
+    from_toml::<Checked>(text)?;
+    let (mut tables, mut analysis) =
+        (from_toml::<BTreeMap<String, serde_json::Value>>(text)?, Analysis::default());
+    analysis.0.extend(Analysis::TABLES.into_iter().filter_map(|name| tables.remove_entry(name)));
+    if let Some(drift) = analysis.0.get_mut("detect").and_then(|it| it.get_mut("schema_drift")) {
+        inline_schemas(drift, folder)?;
+    }
+    Ok(analysis)
+}
+
+/// Puts each schema's text in place of its file's name, so that it travels in a recording.
+fn inline_schemas(rule: &mut serde_json::Value, folder: &Path) -> Result<()> {
+    let schemas = rule.get_mut("schemas").and_then(serde_json::Value::as_object_mut);
+    for schema in schemas.into_iter().flat_map(|schemas| schemas.values_mut()) {
+        if let Some(name) = schema.as_str().filter(|text| !Contract::is_inline(text)) {
+            let file = folder.join(name);
+            let named = || format!("the schema {}", file.display());
+            let text = read_text(&file).with_context(named)?;
+            Contract::compile(&text).map_err(anyhow::Error::msg).with_context(named)?;
+            *schema = text.into();
+        }
+    }
+    let agents = rule.get_mut("agents").and_then(serde_json::Value::as_object_mut);
+    let mut exceptions = agents.into_iter().flat_map(|agents| agents.values_mut());
+    exceptions.try_for_each(|rule| inline_schemas(rule, folder))
+}
+
+/// A small text file, in UTF-8 or as Windows saves it.
+pub fn read_text(path: &Path) -> Result<String> {
+    let file = std::fs::File::open(path).context("cannot open it")?;
+    if file.metadata().is_ok_and(|metadata| metadata.len() > MAX_BYTES) {
+        bail!("it is larger than 1 MiB");
+    }
+    let decoder =
+        encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(file.take(MAX_BYTES));
+    std::io::read_to_string(decoder).context("cannot read it as text")
+}
+
+/// The error names the line but does not quote it, as it may hold a password.
+pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        let line = before.matches('\n').count() + 1;
+        let mut quoted = error.message().split('`').skip(1).step_by(2);
+        if let Some(key) = quoted.next().filter(|_| error.message().starts_with("unknown field")) {
+            return anyhow!("line {line}: unknown key `{key}`; {}", suggest(key, quoted));
+        }
+        let flaw = text.lines().nth(line - 1).and_then(pasted_flaw);
+        anyhow!("line {line}: {}", flaw.unwrap_or(&error.message().replace("u32", "a number")))
+    })
+}
+
+/// TOML reads an unquoted `sasl.username` as a table within a table.
+fn flatten(table: &toml::Table) -> BTreeMap<String, String> {
+    let mut settings = BTreeMap::new();
+    for (key, value) in table {
+        match value {
+            toml::Value::Table(inner) => {
+                settings.extend(
+                    flatten(inner)
+                        .into_iter()
+                        .map(|(rest, value)| (format!("{key}.{rest}"), value)),
+                );
+            }
+            toml::Value::String(text) => drop(settings.insert(key.clone(), text.clone())),
+            other => drop(settings.insert(key.clone(), other.to_string())),
+        }
+    }
+    settings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(text: &str) -> String {
+        Config::parse(text, Path::new("")).err().unwrap().to_string()
+    }
+
+    #[test]
+    fn client_settings_read_with_or_without_quotes() {
+        let config = Config::parse(
+            "[client]\r\nsasl.username = 'u'\r\n\"linger.ms\" = 5\r\n",
+            Path::new(""),
+        )
+        .unwrap();
+        let expected = [("linger.ms", "5"), ("sasl.username", "u")];
+        assert_eq!(config.client(), expected.map(|(k, v)| (k.to_owned(), v.to_owned())).into());
+    }
+
+    #[test]
+    fn mistakes_name_their_line_and_never_quote_it() {
+        assert_eq!(
+            refusal("\nnamspace = 'x'"),
+            "line 2: unknown key `namspace`; did you mean `namespace`?"
+        );
+        let unquoted = refusal("[client]\nsasl.password = hunter2");
+        assert!(unquoted.starts_with("line 2") && !unquoted.contains("hunter2"), "{unquoted}");
+        assert!(refusal("version = 2\nnew_key = 1").contains("version 2"));
+    }
+}

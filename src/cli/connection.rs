@@ -1,0 +1,176 @@
+//! How to reach the bus: flags, then the environment, then the config file.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow};
+
+use super::config::{Config, read_text};
+use crate::bus::{Address, ClientSettings};
+use crate::control::Secret;
+use crate::model::Namespace;
+use crate::session::{Endpoint, LinkOptions};
+
+/// Values stay strings here, because clap repeats one that it rejects, password and all.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct ConnectionArgs {
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        help = "HOST:9092, kafka://HOST:9092, amqp://HOST/VHOST or kinesis://REGION [env: FAULTDECK_BUS]"
+    )]
+    bus: Option<String>,
+    #[arg(
+        short = 'X',
+        global = true,
+        value_name = "KEY=VALUE",
+        help = "A client setting, as for kcat: -X security.protocol=SASL_SSL"
+    )]
+    client: Vec<String>,
+    /// Prefix of the control, status and events topics [default: faultdeck]
+    #[arg(long, global = true, env = "FAULTDECK_NAMESPACE", value_name = "NAME")]
+    namespace: Option<String>,
+    /// Keep those three topics on another broker
+    #[arg(
+        long,
+        global = true,
+        env = "FAULTDECK_CONTROL_BUS",
+        hide_env_values = true,
+        value_name = "URL"
+    )]
+    control_bus: Option<String>,
+    /// A client setting for --control-bus, to which -X does not apply
+    #[arg(short = 'Y', global = true, value_name = "KEY=VALUE")]
+    control_client: Vec<String>,
+    /// Prefix of the tap's group id, to fit your ACLs [default: faultdeck-]
+    #[arg(long, global = true, value_name = "PREFIX")]
+    group_prefix: Option<String>,
+
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        help = "Sign control messages with the secret in this file [or env: FAULTDECK_SECRET]"
+    )]
+    secret_file: Option<PathBuf>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn address(url: &str) -> Result<Address> {
+    url.parse().map_err(|cause: String| anyhow!(cause))
+}
+
+impl ConnectionArgs {
+    /// The flag alone: only that sends a demo to a real bus.
+    pub fn has_bus_flag(&self) -> bool {
+        self.bus.is_some()
+    }
+
+    pub fn names_a_bus(&self, config: &Config) -> bool {
+        self.bus.is_some() || variable("FAULTDECK_BUS").is_some() || config.bus.is_some()
+    }
+
+    pub fn namespace(&self, config: &Config) -> Result<Namespace> {
+        let name = self.namespace.as_ref().or(config.namespace.as_ref());
+        name.map_or_else(
+            || Ok(Namespace::default()),
+            |name| name.parse().map_err(|cause: String| anyhow!(cause)),
+        )
+    }
+
+    /// For commands that have no business with the watched bus, and so need not be told of one.
+    pub fn control_only(&self, config: &Config) -> Result<LinkOptions> {
+        match self.control_endpoint(config)? {
+            Some(watched) => Ok(LinkOptions {
+                watched,
+                control: None,
+                namespace: self.namespace(config)?,
+                secret: self.secret(config)?,
+            }),
+            None => self.resolve(config),
+        }
+    }
+
+    fn control_endpoint(&self, config: &Config) -> Result<Option<Endpoint>> {
+        let url =
+            self.control_bus.as_ref().or(config.control_bus.as_ref()).filter(|url| !url.is_empty());
+        url.map(|url| self.endpoint(url, config.control_client(), &self.control_client, config))
+            .transpose()
+    }
+
+    pub fn resolve(&self, config: &Config) -> Result<LinkOptions> {
+        let url = self.bus.clone().or_else(|| variable("FAULTDECK_BUS")).or(config.bus.clone());
+        let url =
+            url.context("no bus is given; use --bus HOST:9092, FAULTDECK_BUS or the config file")?;
+        Ok(LinkOptions {
+            watched: self.endpoint(&url, config.client(), &self.client, config)?,
+            control: self.control_endpoint(config)?,
+            namespace: self.namespace(config)?,
+            secret: self.secret(config)?,
+        })
+    }
+
+    /// For an interceptor, which needs only the control bus and can run with none.
+    pub fn resolve_control(&self, config: &Config) -> Result<Option<LinkOptions>> {
+        let is_given = self.control_endpoint(config)?.is_some()
+            || self.bus.is_some()
+            || variable("FAULTDECK_BUS").is_some()
+            || config.bus.is_some();
+        is_given.then(|| self.control_only(config)).transpose()
+    }
+
+    /// The same, with the bus to use if none is given.
+    pub fn resolve_control_or(&self, url: &str, config: &Config) -> Result<LinkOptions> {
+        if let Some(link) = self.resolve_control(config)? {
+            return Ok(link);
+        }
+        Ok(LinkOptions {
+            watched: self.endpoint(url, config.client(), &self.client, config)?,
+            control: None,
+            namespace: self.namespace(config)?,
+            secret: self.secret(config)?,
+        })
+    }
+
+    /// The settings and the control bus of the user's own broker do not apply to ours.
+    pub fn embedded(&self, address: &Address, config: &Config) -> Result<LinkOptions> {
+        Ok(LinkOptions {
+            watched: Endpoint { address: address.clone(), settings: ClientSettings::default() },
+            control: None,
+            namespace: self.namespace(config)?,
+            secret: self.secret(config)?,
+        })
+    }
+
+    fn endpoint(
+        &self,
+        url: &str,
+        mut values: BTreeMap<String, String>,
+        flags: &[String],
+        config: &Config,
+    ) -> Result<Endpoint> {
+        for flag in flags {
+            let (key, value) =
+                flag.split_once('=').context("a client setting must be written KEY=VALUE")?;
+            values.insert(key.trim().to_owned(), value.to_owned());
+        }
+        let group_prefix = self.group_prefix.clone().or(config.group_prefix.clone());
+        Ok(Endpoint { address: address(url)?, settings: ClientSettings { values, group_prefix } })
+    }
+
+    fn secret(&self, config: &Config) -> Result<Option<Secret>> {
+        let read = |path: &PathBuf| {
+            read_text(path).with_context(|| format!("the secret file {}", path.display()))
+        };
+        let text = match (&self.secret_file, variable("FAULTDECK_SECRET")) {
+            (None, Some(secret)) => Some(secret),
+            (flag, _) => flag.as_ref().or(config.secret_file.as_ref()).map(read).transpose()?,
+        };
+        text.map(|text| Secret::new(&text).map_err(|cause| anyhow!(cause))).transpose()
+    }
+}

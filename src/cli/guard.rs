@@ -1,0 +1,71 @@
+//! The spend guard of a session that has no experiment.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::output;
+use crate::experiment::{Guard, amount, disarm_all};
+use crate::model::Measure;
+use crate::session::{Operator, Request, Session};
+
+#[derive(clap::Args)]
+pub struct GuardArgs {
+    /// Disarm every fault each time that this many more tokens have been spent
+    #[arg(long, value_name = "N", value_parser = |text: &str| amount(Measure::Tokens, text))]
+    abort_tokens: Option<f64>,
+    /// The same for a sum in dollars
+    #[arg(long, value_name = "DOLLARS", value_parser = |text: &str| amount(Measure::Cost, text))]
+    abort_cost: Option<f64>,
+}
+
+impl GuardArgs {
+    /// It stands guard until the session ends. In a console it speaks there, else on standard error.
+    pub async fn start(
+        &self,
+        session: &Session,
+        operator: Option<&Operator>,
+        in_console: bool,
+    ) -> Result<()> {
+        let given = [(Measure::Tokens, self.abort_tokens), (Measure::Cost, self.abort_cost)];
+        let limits = given.into_iter().filter_map(|(measure, limit)| Some((measure, limit?)));
+        let guard = Guard { limits: limits.collect() };
+        if guard.limits.is_empty() {
+            return Ok(());
+        }
+        let operator =
+            operator.context("a spend limit must be able to disarm; drop --read-only")?.twin();
+        // Now, so that a missing right shows at once and a disarm takes no time.
+        operator.prepare().await?;
+        let (mut snapshots, send) = (session.snapshots.clone(), session.sender());
+        let alert = move |text: String| {
+            if !in_console {
+                output::warn(&text);
+            }
+            send(Request::Alert(text));
+        };
+        tokio::spawn(async move {
+            let (mut start, mut warned) = (None, false);
+            while snapshots.changed().await.is_ok() {
+                let snapshot = Arc::clone(&snapshots.borrow_and_update());
+                // What `--from` reads of the past was not spent on this watch.
+                if start.is_none() && snapshot.health.behind {
+                    continue;
+                }
+                let board = &snapshot.present;
+                let start = start.get_or_insert_with(|| Arc::clone(board));
+                if let Some(reason) = guard.passed(start, board) {
+                    *start = Arc::clone(board);
+                    alert(match disarm_all(&operator).await {
+                        Ok(()) => format!("Disarmed every fault: {reason}"),
+                        Err(error) => format!("{reason}; {error:#}"),
+                    });
+                } else if !warned && let Some(warning) = guard.blind_spot(board) {
+                    warned = true;
+                    alert(warning);
+                }
+            }
+        });
+        Ok(())
+    }
+}

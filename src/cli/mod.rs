@@ -1,0 +1,151 @@
+//! Arguments in, exit code out.
+
+mod arm;
+mod broker;
+mod builtin;
+mod child;
+mod config;
+mod connection;
+mod console;
+mod demo;
+mod doctor;
+mod faults;
+mod guard;
+mod logging;
+mod observing;
+mod output;
+mod proxy;
+mod proxy_kafka;
+mod proxy_relay;
+mod replay;
+mod report;
+mod run;
+mod sidecar;
+mod watch;
+mod wrap;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use config::Config;
+use connection::ConnectionArgs;
+
+/// Chaos engineering for event-driven multi-agent LLM systems.
+#[derive(Parser)]
+#[command(name = "faultdeck", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connection: ConnectionArgs,
+    /// The config file [default: ~/.config/faultdeck/config.toml]
+    #[arg(
+        long,
+        global = true,
+        env = "FAULTDECK_CONFIG",
+        value_name = "FILE",
+        help_heading = "Connection"
+    )]
+    config: Option<PathBuf>,
+    /// Which field of the events plays a role: agent=meta.by, or for one topic orders:id=header:uid
+    #[arg(long, global = true, value_name = "ROLE=PATH", help_heading = "Events")]
+    map: Vec<String>,
+}
+
+const AFTER_HELP: &str = "Start with `faultdeck demo`, then `faultdeck watch --bus HOST:9092`.
+Exit codes: 0 success, 1 failed verdict, 2 usage, input or connection error, 3 inconclusive.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a fleet of demo agents under the console
+    Demo(demo::Args),
+    /// Open the console on a live bus
+    Watch(watch::Args),
+    /// Open the console on a recording or a file of events
+    Replay(replay::Args),
+    /// Print the findings of a recording or a file of events
+    Report(report::Args),
+    /// Run an experiment and give its verdict
+    Run(Box<run::Args>),
+    /// Arm a fault and print its id
+    Arm(Box<arm::Args>),
+    /// Stop a fault, or all of them
+    Disarm(faults::DisarmArgs),
+    /// List faults with their state, hits and time left
+    Faults(faults::ListArgs),
+    /// Run your own agent behind the sidecar and under the console
+    Wrap(Box<wrap::Args>),
+    /// Run a sidecar that applies faults to an agent's calls or messages
+    #[command(subcommand)]
+    Proxy(proxy::Command),
+    /// Check a bus or a file: what is reachable, and how its events are understood
+    Doctor(doctor::Args),
+    /// Run the embedded broker alone and print its URL
+    Broker,
+    /// List the example experiments, or print one to start your own from
+    Examples {
+        /// The one to print
+        name: Option<String>,
+    },
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man {
+        /// Write a page for each command into this folder instead
+        #[arg(long, value_name = "FOLDER")]
+        out: Option<PathBuf>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exit {
+    Success = 0,
+    Failed = 1,
+    Error = 2,
+    Inconclusive = 3,
+}
+
+/// Runs the `faultdeck` command with this process's arguments.
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    let _log = logging::start();
+    let exit = dispatch(cli).unwrap_or_else(|error| {
+        output::note(&format!("error: {error:#}"));
+        Exit::Error
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn dispatch(Cli { command, connection, config, map }: Cli) -> Result<Exit> {
+    let mut config = Config::load(config.as_deref())?;
+    map.iter().try_for_each(|flag| config.analysis.map(flag).and(config.mapped.map(flag)))?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    let exit = runtime.block_on(async {
+        match command {
+            Command::Demo(args) => demo::run(args, &connection, &config).await,
+            Command::Watch(args) => watch::run(args, &connection, &config).await,
+            Command::Replay(args) => replay::run(args, &config).await,
+            Command::Report(args) => report::run(&args, &config),
+            Command::Run(args) => run::run(*args, &connection, &config).await,
+            Command::Arm(args) => arm::run(&args, &connection, &config).await,
+            Command::Disarm(args) => faults::disarm(&args, &connection, &config).await,
+            Command::Faults(args) => faults::list(&args, &connection, &config).await,
+            Command::Proxy(command) => proxy::run(&command, &connection, &config).await,
+            Command::Doctor(args) => doctor::run(&args, &connection, &config).await,
+            Command::Wrap(args) => wrap::run(*args, &connection, &config).await,
+            Command::Broker => broker::run(&connection, &config).await,
+            Command::Examples { name } => builtin::examples(name.as_deref()),
+            Command::Completions { shell } => builtin::completions(shell),
+            Command::Man { out } => builtin::man(out.as_deref()),
+        }
+    });
+    // A task may be waiting on a broker that will never answer.
+    runtime.shutdown_background();
+    exit
+}

@@ -1,0 +1,161 @@
+//! What `demo`, `watch` and `wrap` share: recording, and the choice between console and report.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+
+use super::config::Config;
+use super::console::{self, ConsoleArgs};
+use super::guard::GuardArgs;
+use super::report::ReportArgs;
+use super::{Exit, output};
+use crate::bus::Start;
+use crate::console::Options;
+use crate::model::time::parse_duration;
+use crate::recording::Writer;
+use crate::session::{Analysis, LiveOptions, Operator, Session, Snapshot, StopSignals};
+
+const NOTABLE_BACKLOG: u64 = 1000;
+
+#[derive(clap::Args)]
+pub struct ObservingArgs {
+    /// Record the session to a new file; a name that ends in .zst is compressed
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// Keep a field out of recordings: a dotted path or a glob, such as payload.*.email
+    #[arg(long, value_name = "PATH")]
+    redact: Vec<String>,
+    /// Show no console, and print the report at the end
+    #[arg(long)]
+    headless: bool,
+    /// With --headless, end after this long rather than at Ctrl-C
+    #[arg(long, value_parser = parse_duration, requires = "headless")]
+    duration: Option<Duration>,
+    #[command(flatten)]
+    guard: GuardArgs,
+    #[command(flatten)]
+    report: ReportArgs,
+    #[command(flatten)]
+    console: ConsoleArgs,
+}
+
+impl ObservingArgs {
+    /// Refuses what it can before anything connects. Returns the console's options, if there is one.
+    pub fn check(&self, config: &Config) -> Result<Option<Options>> {
+        self.record.as_deref().map_or(Ok(()), Writer::check_free)?;
+        self.report.output.check(&[self.record.as_ref()])?;
+        ensure!(self.headless || !self.report.output.names_files(), "--output needs --headless");
+        (!self.headless).then(|| self.console.options(config, "use --headless")).transpose()
+    }
+
+    pub fn live_options(
+        &self,
+        topics: Vec<String>,
+        from: Start,
+        analysis: Analysis,
+    ) -> LiveOptions {
+        LiveOptions {
+            topics,
+            record: self.record.clone(),
+            redact: self.redact.clone(),
+            look_back: !self.headless,
+            analysis,
+            ..LiveOptions::control_only(from)
+        }
+    }
+
+    /// Without an operator the console is read-only.
+    pub async fn observe(
+        &self,
+        live: Session,
+        operator: Option<Operator>,
+        signals: StopSignals,
+        options: Option<Options>,
+    ) -> Result<Exit> {
+        self.guard.start(&live, operator.as_ref(), options.is_some()).await?;
+        if let Some(options) = options {
+            return console::show(live, operator, signals, options).await;
+        }
+        self.narrate(&live, signals).await;
+        self.conclude(live)
+    }
+
+    /// Ends the session and prints its report.
+    pub fn conclude(&self, live: Session) -> Result<Exit> {
+        let last = live.stop()?;
+        last.warning.inspect(|warning| output::warn(warning));
+        let exit = self.report.print(&last.board, self.redact.is_empty())?;
+        match last.recording_error {
+            Some(error) => bail!("{error}; what was written before that can be read"),
+            None => Ok(exit),
+        }
+    }
+
+    /// Says on standard error what the console's header would, until it is time to stop.
+    pub async fn narrate(&self, live: &Session, mut signals: StopSignals) {
+        output::note(&format!("Watching {}", live.preamble.bus));
+        let mut snapshots = live.snapshots.clone();
+        let end = tokio::time::sleep(self.duration.unwrap_or(Duration::MAX));
+        tokio::pin!(end);
+        let mut narrator = Narrator::new();
+        loop {
+            tokio::select! {
+                () = &mut end => return,
+                () = signals.next() => return,
+                changed = snapshots.changed() => match changed {
+                    Ok(()) => narrator.describe(&snapshots.borrow_and_update().clone()),
+                    Err(_) => return,
+                },
+            }
+        }
+    }
+}
+
+pub struct Narrator {
+    connected: bool,
+    /// The most messages that have waited since the tap was last up to date.
+    backlog: u64,
+    said: HashSet<String>,
+}
+
+impl Narrator {
+    pub fn new() -> Self {
+        Self { connected: true, backlog: 0, said: HashSet::new() }
+    }
+
+    pub fn describe(&mut self, snapshot: &Snapshot) {
+        let Snapshot { board, health, .. } = snapshot;
+        let problem = health.problem.as_ref();
+        if std::mem::replace(&mut self.connected, health.connected) != health.connected {
+            match problem.filter(|_| !health.connected) {
+                Some(cause) => output::warn(&format!("disconnected, and trying again: {cause}")),
+                None => output::note("Connected again"),
+            }
+        }
+        if health.behind {
+            self.backlog = self.backlog.max(health.lag);
+        } else if std::mem::take(&mut self.backlog) >= NOTABLE_BACKLOG {
+            output::note("Caught up with the backlog");
+        }
+        let warnings = [
+            problem.filter(|_| health.connected),
+            snapshot.warning.as_ref(),
+            snapshot.recording_error.as_ref(),
+        ];
+        for warning in warnings.into_iter().flatten() {
+            if self.said.insert(warning.clone()) {
+                output::warn(warning);
+            }
+        }
+        for (kind, _) in board.findings.counts() {
+            if self.said.insert(kind.to_string())
+                && let Some(first) =
+                    board.findings.in_order().iter().find(|finding| finding.kind == kind)
+            {
+                output::note(&format!("First {kind}: {}", first.summary));
+            }
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! `faultdeck report`
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::config::Config;
+use super::{Exit, output};
+use crate::model::{FindingKind, Verdict};
+use crate::observe::Board;
+use crate::recording::Reader;
+use crate::report::{Format, Report};
+use crate::session::read_whole;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A recording or a file of events; - reads standard input
+    file: PathBuf,
+    #[command(flatten)]
+    report: ReportArgs,
+}
+
+#[derive(clap::Args)]
+pub struct ReportArgs {
+    #[command(flatten)]
+    pub output: OutputArgs,
+    /// Exit 1 if there is a finding of these kinds, such as loop
+    #[arg(long, value_name = "KIND", value_delimiter = ',')]
+    fail_on: Vec<FindingKind>,
+}
+
+#[derive(clap::Args)]
+pub struct OutputArgs {
+    /// The form of the report on standard output
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    #[arg(
+        long,
+        short,
+        value_name = "FILE",
+        help = "Write a report to this file too: .txt, .json, .md, .html, or .xml for JUnit"
+    )]
+    output: Vec<PathBuf>,
+}
+
+fn format_of(path: &Path) -> Result<Format> {
+    let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    Ok(match ending.as_str() {
+        "txt" => Format::Text,
+        "json" => Format::Json,
+        "md" => Format::Markdown,
+        "html" | "htm" => Format::Html,
+        "xml" => Format::Junit,
+        _ => bail!("end its name with .txt, .json, .md, .html or .xml, which chooses the form"),
+    })
+}
+
+impl OutputArgs {
+    pub fn names_files(&self) -> bool {
+        !self.output.is_empty()
+    }
+
+    /// Refuses now what could not be written after a long run, or would replace one of `taken`.
+    pub fn check(&self, taken: &[Option<&PathBuf>]) -> Result<()> {
+        let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        let check = |path: &PathBuf| {
+            format_of(path)?;
+            let is_taken = taken.iter().flatten().any(|other| real(other) == real(path));
+            ensure!(!is_taken, "this command has another use for that file");
+            if path.exists() {
+                File::options().append(true).open(path)?;
+            } else {
+                let path = std::path::absolute(path)?;
+                let folder = path.parent().unwrap_or(&path);
+                std::fs::create_dir_all(folder)?;
+                tempfile::tempfile_in(folder)?;
+            }
+            Ok(())
+        };
+        self.output.iter().try_for_each(|path| check(path).with_context(|| cannot_write(path)))
+    }
+
+    /// One report that cannot be written does not keep the others back.
+    pub fn publish(&self, board: &Board, shows_bodies: bool) -> Result<()> {
+        let mut report = Report::of(board);
+        report.shows_bodies = shows_bodies;
+        let write = |path: &PathBuf| {
+            std::fs::write(path, report.render(format_of(path)?))
+                .with_context(|| cannot_write(path))
+        };
+        let written: Vec<_> = self.output.iter().map(write).collect();
+        output::result(&report.render(self.format))?;
+        written.into_iter().collect()
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write the report {}", path.display())
+}
+
+pub fn exit_of(board: &Board) -> Exit {
+    match board.experiment.as_ref().map(|standing| standing.verdict) {
+        None | Some(Verdict::Pass) => Exit::Success,
+        Some(Verdict::Fail) => Exit::Failed,
+        Some(Verdict::Inconclusive) => Exit::Inconclusive,
+    }
+}
+
+impl ReportArgs {
+    pub fn print(&self, board: &Board, shows_bodies: bool) -> Result<Exit> {
+        self.output.publish(board, shows_bodies)?;
+        if board.unreadable + board.gap_count > 0 && !self.fail_on.is_empty() {
+            output::warn("some messages were unreadable or missed, so --fail-on did not see them");
+        }
+        let failed = board.findings.counts().any(|(kind, _)| self.fail_on.contains(&kind));
+        Ok(if failed { Exit::Failed } else { exit_of(board) })
+    }
+}
+
+pub fn run(args: &Args, config: &Config) -> Result<Exit> {
+    let mut reader = Reader::open(&args.file)?;
+    args.report.output.check(&[Some(&args.file)])?;
+    let is_experiment = reader.preamble().is_some_and(|preamble| preamble.experiment);
+    let analysis = if is_experiment { &config.mapped } else { &config.analysis };
+    let board = read_whole(&mut reader, analysis)?;
+    reader.warning().inspect(|warning| output::warn(warning));
+    args.report.print(&board, true)
+}

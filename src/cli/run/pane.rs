@@ -1,0 +1,102 @@
+//! An experiment's tab in the console.
+
+use crate::console::{Mood, Pane};
+use crate::experiment::Progress;
+use crate::model::text::{counted, grouped};
+use crate::model::time::{brief, exact};
+use crate::model::{Check, Phase, Standing, Verdict};
+use crate::observe::Board;
+use crate::observe::board::FaultState;
+
+const BAR_CELLS: usize = 48;
+
+pub fn of(board: &Board, warnings: &[String]) -> Pane {
+    let mut pane = Pane { title: "Experiment", ..Pane::default() };
+    let Some(standing) = &board.experiment else { return pane };
+    let Progress { phase, left, share } = Progress::of(standing, board);
+    let left = left.map_or(String::new(), |left| format!(", {} left", brief(left)));
+    pane.status = match standing.verdict {
+        Verdict::Fail => (Mood::Bad, format!("failed; {phase}{left}")),
+        _ => (Mood::Heading, format!("{phase}{left}")),
+    };
+
+    let plan = &standing.plan;
+    pane.push(Mood::Heading, format!("{} (seed {})", plan.name, plan.seed));
+    plan.description.iter().for_each(|text| pane.push(Mood::Muted, text));
+    pane.push(Mood::Plain, "");
+    let step = |step: Phase| {
+        let mark = ["○", "◆", "●"][usize::from(step <= phase) + usize::from(step < phase)];
+        let length = plan.length_of(step).map_or(String::new(), |it| format!(" {}", exact(it)));
+        format!("{mark} {step}{length}")
+    };
+    let steps = [Phase::Warmup, Phase::Faults, Phase::Cooldown, Phase::Probes].into_iter();
+    let steps = steps.filter(|step| *step != Phase::Probes || !plan.probes.is_empty());
+    pane.push(Mood::Plain, steps.map(step).collect::<Vec<_>>().join("  →  "));
+    let filled = ((share * BAR_CELLS as f64) as usize).min(BAR_CELLS);
+    let bar = "━".repeat(filled) + &"·".repeat(BAR_CELLS - filled);
+    pane.push(Mood::Plain, format!("{bar} {:3.0}%", share * 100.0));
+
+    heading(&mut pane, "Expectations");
+    let width =
+        |text: fn(&Check) -> &str| standing.checks.iter().map(|it| text(it).chars().count()).max();
+    let names = width(|check| &check.name).unwrap_or(0).min(40);
+    let limits = width(|check| &check.limit).unwrap_or(0);
+    for check in &standing.checks {
+        let (mood, state) = match check.outcome {
+            Verdict::Pass => (Mood::Good, "● pass"),
+            Verdict::Fail => (Mood::Bad, "▲ fail"),
+            Verdict::Inconclusive if check.note.is_some() => (Mood::Warning, "◇ unknown"),
+            Verdict::Inconclusive if check.remedy.is_some() => (Mood::Warning, "◇ not yet"),
+            Verdict::Inconclusive if check.value.is_some() => (Mood::Good, "○ holds"),
+            Verdict::Inconclusive => (Mood::Muted, "○ later"),
+        };
+        let Check { name, limit, observed, .. } = check;
+        pane.push(mood, format!("{state:<10} {name:<names$}  {limit:<limits$}  {observed}"));
+        check.note.iter().for_each(|note| pane.push(Mood::Muted, format!("{:11}{note}", "")));
+    }
+    faults(&mut pane, standing, board);
+
+    let ledger = &standing.ledger;
+    if ledger.sent > 0 {
+        heading(&mut pane, "Deliveries");
+        let [sent, handled, dead, flying] =
+            [ledger.sent, ledger.handled, ledger.dead_lettered, ledger.in_flight].map(grouped);
+        // Until the cooldown is over, an event may yet turn up.
+        let lost =
+            if phase < Phase::Probes { String::new() } else { format!(", {} lost", ledger.lost) };
+        let sums = format!(
+            "{sent} sent: {handled} handled, {dead} dead-lettered, {flying} in flight{lost}"
+        );
+        pane.push(Mood::Plain, sums);
+    }
+    pane.push(Mood::Plain, "");
+    for warning in warnings {
+        pane.push(Mood::Warning, format!("! {warning}"));
+    }
+    pane.push(Mood::Muted, "Quitting disarms everything and prints the report.");
+    pane
+}
+
+fn heading(pane: &mut Pane, text: &str) {
+    pane.push(Mood::Plain, "");
+    pane.push(Mood::Heading, text);
+}
+
+fn faults(pane: &mut Pane, standing: &Standing, board: &Board) {
+    heading(pane, "Faults");
+    for (slot, id) in standing.plan.faults.iter().zip(&standing.armed) {
+        let Some(record) = id.as_ref().and_then(|id| board.faults.get(id)) else {
+            let when = format!("○ at {}", exact(slot.after));
+            pane.push(Mood::Muted, format!("{when:<10} {}", slot.arguments));
+            continue;
+        };
+        let (mood, state) = match record.state(board.now) {
+            FaultState::Active => (Mood::Bad, "◆ active"),
+            FaultState::Requested => (Mood::Warning, "◇ asked"),
+            FaultState::Refused => (Mood::Warning, "! refused"),
+            FaultState::Ended => (Mood::Plain, "○ ended"),
+        };
+        let outcome = record.refusal().unwrap_or_else(|| counted(record.hits(), "hit"));
+        pane.push(mood, format!("{state:<10} {}: {outcome}", slot.arguments));
+    }
+}

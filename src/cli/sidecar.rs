@@ -1,0 +1,67 @@
+//! What every command that runs a sidecar does as it starts and stops.
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+use super::output;
+use crate::intercept::sidecar::{ControlPlane, Sidecar};
+use crate::model::text::counted;
+use crate::session::{Endpoint, LinkOptions};
+
+/// A script that calls as soon as it has the URL should meet the faults that are armed.
+pub const FIRST_CONTACT: Duration = Duration::from_secs(1);
+/// Long enough for a try to fail with its cause.
+const SECOND_CONTACT: Duration = Duration::from_secs(7);
+
+pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    if let Ok(port) = text.trim_start_matches(':').parse() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    let found = text.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| "write it as HOST:PORT or PORT".to_owned())
+}
+
+pub fn prepare_for_many_connections() {
+    // Each takes two sockets, and the usual limit is 1,024.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    #[cfg(target_os = "linux")]
+    refuse_huge_pages();
+}
+
+/// They would make all of the connections' mostly empty buffers resident.
+#[cfg(target_os = "linux")]
+#[expect(unsafe_code, reason = "the standard library has no prctl")]
+fn refuse_huge_pages() {
+    use std::ffi::{c_int, c_ulong};
+    unsafe extern "C" {
+        fn prctl(option: c_int, ...) -> c_int;
+    }
+    const PR_SET_THP_DISABLE: c_int = 41;
+    let [on, unused]: [c_ulong; 2] = [1, 0];
+    // SAFETY: this option takes numbers only, and touches no memory.
+    unsafe { prctl(PR_SET_THP_DISABLE, on, unused, unused, unused) };
+}
+
+pub fn control_plane(link: &LinkOptions) -> ControlPlane {
+    let Endpoint { address, settings: client } = link.control_endpoint().clone();
+    ControlPlane { address, client, namespace: link.namespace.clone(), secret: link.secret.clone() }
+}
+
+pub async fn tell_of_bus(sidecar: Sidecar) {
+    if let Err(cause) = sidecar.ready(SECOND_CONTACT).await {
+        output::warn(&format!("it only forwards, with no faults and no events: {cause}"));
+        if sidecar.ready(Duration::MAX).await.is_err() {
+            return;
+        }
+    }
+    output::note("Connected to the bus; ready for faults.");
+}
+
+/// Returns how many events were lost.
+pub async fn stop(sidecar: &Sidecar) -> u64 {
+    let lost = sidecar.shutdown().await;
+    if lost > 0 {
+        output::warn(&format!("{} could not be published", counted(lost, "event")));
+    }
+    lost
+}

@@ -1,0 +1,154 @@
+//! Runs the command under the console, with its output in a pane.
+
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::process::Command;
+use tokio::sync::{Notify, watch};
+
+use crate::cli::child::Child;
+use crate::console::{Mood, Pane};
+
+/// A longer line goes on in the next.
+const MAX_LINE_BYTES: usize = 1000;
+/// Something that the command started may keep the pipe open.
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
+
+pub struct Transcript {
+    pane: watch::Sender<Pane>,
+    rerun: Arc<Notify>,
+    /// The pane's last line, while it has not ended.
+    unfinished: Vec<u8>,
+    running: Option<(Child, pipe::Receiver)>,
+}
+
+impl Transcript {
+    pub fn new(notes: &[String]) -> (Self, watch::Receiver<Pane>) {
+        let rerun = Arc::new(Notify::new());
+        let mut pane =
+            Pane { title: "Output", is_log: true, rerun: Some(rerun.clone()), ..Pane::default() };
+        for note in notes {
+            pane.push(Mood::Muted, note);
+        }
+        let (pane, shown) = watch::channel(pane);
+        (Self { pane, rerun, unfinished: Vec::new(), running: None }, shown)
+    }
+
+    pub fn start(&mut self, mut command: Command) -> Result<()> {
+        let (reader, writer) = std::io::pipe()?;
+        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        let output = pipe::Receiver::from_owned_fd(reader.into())?;
+        self.running = Some((Child::spawn(command, false)?, output));
+        self.pane.send_modify(|pane| pane.status = (Mood::Good, "running".to_owned()));
+        Ok(())
+    }
+
+    /// Shows the output, and runs `command` anew whenever the user asks. Never returns.
+    pub async fn follow(&mut self, command: impl Fn() -> Command) -> std::convert::Infallible {
+        loop {
+            let rerun = Arc::clone(&self.rerun);
+            tokio::select! {
+                () = self.follow_run() => rerun.notified().await,
+                () = rerun.notified() => {}
+            }
+            self.end().await;
+            self.tell(Mood::Muted, "running again", "");
+            if let Err(error) = self.start(command()) {
+                self.tell(Mood::Bad, "not started", &format!(": {error:#}"));
+            }
+        }
+    }
+
+    async fn follow_run(&mut self) {
+        let Some((child, output)) = &mut self.running else { return };
+        let mut copying = std::pin::pin!(async {
+            let mut chunk = vec![0; 16 << 10];
+            while let Ok(length @ 1..) = output.read(&mut chunk).await {
+                self.pane.send_modify(|pane| append(pane, &mut self.unfinished, &chunk[..length]));
+                tokio::task::yield_now().await;
+            }
+        });
+        let status = tokio::select! {
+            () = &mut copying => child.wait().await,
+            status = child.wait() => {
+                let _ = tokio::time::timeout(LAST_OUTPUT, copying).await;
+                status
+            }
+        };
+        let (mood, outcome) = match status {
+            Ok(status) if status.success() => (Mood::Muted, "finished".to_owned()),
+            Ok(status) => (Mood::Bad, format!("failed ({status})")),
+            Err(error) => (Mood::Bad, format!("lost: {error}")),
+        };
+        tell(&self.pane, mood, &outcome, ". Enter runs it again, under the faults that are armed");
+    }
+
+    fn tell(&mut self, mood: Mood, status: &str, more: &str) {
+        self.unfinished.clear();
+        tell(&self.pane, mood, status, more);
+    }
+
+    pub async fn end(&mut self) {
+        if let Some((child, _output)) = self.running.take() {
+            child.end().await;
+        }
+    }
+}
+
+fn tell(pane: &watch::Sender<Pane>, mood: Mood, status: &str, more: &str) {
+    pane.send_modify(|pane| {
+        pane.push(mood, format!("-- {status}{more}"));
+        pane.status = (mood, status.to_owned());
+    });
+}
+
+/// A line shows as it grows, because agents print a model's answer token by token.
+fn append(pane: &mut Pane, unfinished: &mut Vec<u8>, chunk: &[u8]) {
+    if !unfinished.is_empty() {
+        pane.lines.pop_back();
+    }
+    for byte in chunk {
+        let begins_character = byte & 0xc0 != 0x80;
+        let room = if begins_character { MAX_LINE_BYTES - 4 } else { MAX_LINE_BYTES };
+        if *byte == b'\n' || unfinished.len() >= room {
+            pane.push(Mood::Plain, visible(&std::mem::take(unfinished)));
+        }
+        unfinished.extend(Some(*byte).filter(|byte| *byte != b'\n'));
+    }
+    if !unfinished.is_empty() {
+        pane.push(Mood::Plain, visible(unfinished));
+    }
+}
+
+/// Without colours, and without what a progress bar has written over.
+fn visible(line: &[u8]) -> String {
+    let line = String::from_utf8_lossy(line);
+    let last = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
+    let mut parts = last.split("\x1b[");
+    let first = parts.next().unwrap_or_default();
+    let rest = parts.map(|part| part.split_once(|c| matches!(c, '@'..='~')).unwrap_or_default().1);
+    [first].into_iter().chain(rest).collect::<String>().replace('\t', "    ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_read_as_on_a_terminal_wherever_the_chunks_end() {
+        let long = "é".repeat(600);
+        let output = format!("\x1b[1;31mred\x1b[0m\r\n\n10%\r100%\n{long}\nstill typ");
+        for size in [1, 7, output.len()] {
+            let (mut pane, mut unfinished) = (Pane::default(), Vec::new());
+            for chunk in output.as_bytes().chunks(size) {
+                append(&mut pane, &mut unfinished, chunk);
+            }
+            let lines: Vec<_> = pane.lines.iter().map(|(_, text)| text.as_str()).collect();
+            assert_eq!(lines, ["red", "", "100%", &long[..996], &long[996..], "still typ"]);
+        }
+    }
+}

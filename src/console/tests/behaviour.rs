@@ -1,0 +1,213 @@
+//! What keys and clicks do.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use super::story::{Story, at, reject};
+use super::{Desk, Effect, Options, Snapshot, VIEWS, live, options};
+use crate::console::courier::{Order, Outcome};
+use crate::model::{FaultKind, Preset};
+use crate::observe::{Board, Change};
+use crate::session::{Request, Transport};
+
+fn desk() -> Desk {
+    Desk::at(&Story::of_a_loop())
+}
+
+fn quiet() -> Story {
+    let mut story = Story::of_a_loop();
+    story.board.faults = Board::default().faults;
+    story.hello("checker");
+    story
+}
+
+/// The one fault that was ordered, as a command.
+#[track_caller]
+fn armed(desk: &mut Desk) -> String {
+    match &desk.effects()[..] {
+        [Effect::Order(Order::Arm(preset))] => preset.command(),
+        other => panic!("{other:?} on\n{}", desk.screen()),
+    }
+}
+
+#[test]
+fn a_number_or_space_switches_a_preset_on_and_off() {
+    let disarm = [Effect::Order(Order::Disarm(Some("f1".into())))];
+    for keys in ["1", "d Space"] {
+        assert_eq!(armed(Desk::at(&quiet()).press(keys)), reject().command());
+        assert_eq!(desk().press(keys).effects(), disarm);
+    }
+}
+
+#[test]
+fn a_second_press_before_the_bus_answers_recalls_the_fault() {
+    let expected = [Order::Arm(Box::new(reject())), Order::Recall(Box::new(reject().fault))];
+    assert_eq!(Desk::at(&quiet()).press("1 1").effects(), expected.map(Effect::Order));
+}
+
+#[test]
+fn without_presets_the_numbers_aim_at_the_agent_under_the_cursor() {
+    let mut desk =
+        Desk::new(live(&quiet().board), Options { presets: Vec::new(), ..options() }, true);
+    assert_eq!(armed(desk.press("j 1")), "faultdeck arm latency --agent checker --delay 2s");
+}
+
+#[test]
+fn stop_all_is_one_key_from_anywhere() {
+    let story = Story::of_a_loop();
+    for (name, keys) in VIEWS {
+        let key = if matches!(name, "form" | "filter") { "Ctrl-x" } else { "x" };
+        let mut desk = Desk::at(&story);
+        let effects = desk.press(keys).shows("stop all").press(key).effects();
+        assert_eq!(effects, [Effect::Order(Order::Disarm(None))], "{name}");
+    }
+}
+
+#[test]
+fn a_fault_for_every_agent_asks_first() {
+    for agent in ["Ctrl-u", "*", "* e *"] {
+        let mut desk = desk();
+        desk.press("a Down").press(agent).press("Enter").shows("Are you sure?");
+        assert_eq!(desk.press("Enter n").effects(), []);
+        assert!(armed(desk.press("Enter y")).starts_with("faultdeck arm latency"));
+    }
+}
+
+#[test]
+fn the_form_starts_from_the_row_completes_from_the_bus_and_previews() {
+    let mut desk = desk();
+    desk.press("j a s e Down Down Down").paste("ok").press("Right Down").paste("7");
+    desk.shows(r#"-     "ok": false"#).shows(r#"+     "ok": 7"#);
+    let command = "faultdeck arm set --agent checker --field payload.ok --value 7";
+    assert_eq!(armed(desk.shows(command).press("Enter")), command);
+    desk.lacks("Arm a fault");
+}
+
+#[test]
+fn the_form_arms_nothing_that_the_command_line_would_refuse() {
+    let mut desk = desk();
+    desk.press("a Down Down Down").paste("soon").shows("is not a duration");
+    assert_eq!(desk.press("Enter").effects(), []);
+}
+
+#[test]
+fn every_kind_in_the_catalogue_has_a_card_and_a_form() {
+    let story = Story::of_a_loop();
+    for kind in FaultKind::ALL {
+        let mut desk = Desk::at(&story);
+        desk.resize(120, 60).press("d").click(&format!("+  {kind} ")).press("Enter");
+        desk.shows("Arm a fault").shows(&format!("kind    {kind}"));
+        kind.settings().iter().for_each(|setting| _ = desk.shows(&format!("│ {}", setting.name)));
+    }
+}
+
+#[test]
+fn a_refusal_and_a_missing_interceptor_are_told() {
+    let mut story = quiet();
+    let mut desk = Desk::at(&story);
+    desk.press("1").console.handle_outcome(Outcome::Armed(reject().into(), "f2".into()));
+    story.arm("f2", &reject());
+    story.status(json!({"Ack": {
+        "interceptor": "i", "agent": "checker", "fault": "f2", "state": "refused", "reason": "not allowed",
+    }}));
+    desk.show(live(&story.board)).shows("refused by checker: not allowed");
+
+    let lone = Preset::from_flags("lone", "drop", &[("agent", "payer")]).unwrap();
+    desk.console.arm(lone.clone());
+    desk.console.handle_outcome(Outcome::Armed(lone.into(), "f3".into()));
+    desk.draw().shows("no interceptor is listening for payer");
+}
+
+#[test]
+fn read_only_has_neither_the_keys_nor_their_hints() {
+    let mut desk = Desk::new(live(&Story::of_a_loop().board), options(), false);
+    desk.lacks("arm").lacks("stop all").press("1 a x Ctrl-x d Space Enter").shows("read-only");
+    desk.click("reject").click("reject").press("?").resize(200, 60).lacks("stop every fault");
+    assert_eq!(desk.effects(), []);
+}
+
+#[test]
+fn pasted_text_is_never_taken_for_keys() {
+    assert_eq!(desk().paste("1xq").effects(), []);
+}
+
+#[test]
+fn the_evidence_can_be_copied_and_saved() {
+    let effects = desk().press("f y S").effects();
+    let [Effect::Copy(copied), Effect::Save { name, text }] = &effects[..] else {
+        panic!("{effects:?}")
+    };
+    assert_eq!((name.as_str(), copied), ("finding-1-loop.md", text));
+    for part in ["went round 3 times", "faultdeck arm set --agent checker", r#"{"id":"e25-2""#] {
+        assert!(text.contains(part), "{text}");
+    }
+}
+
+#[test]
+fn a_finding_leads_back_to_its_moment() {
+    assert_eq!(desk().press("f m").effects(), [Effect::Request(Request::Seek(at(25_700)))]);
+}
+
+#[test]
+fn choosing_another_kind_drops_what_was_filled_in_for_the_first() {
+    let mut desk = desk();
+    desk.press("f Enter a").shows("--on publish --topic orders").paste("token-bloat");
+    assert_eq!(armed(desk.press("Enter")), "faultdeck arm token-bloat --agent checker");
+}
+
+#[test]
+fn in_a_crowd_those_at_work_come_first() {
+    let mut story = Story::default();
+    for number in 0..50 {
+        story.board.apply(&Change::Clock(at(number * 100_000)));
+        story.add(
+            story.event(&json!({"agent": format!("a{number:02}"), "to": format!("b{number:02}")})),
+        );
+    }
+    Desk::at(&story).shows("▌a49").press("w").shows("▌a49");
+}
+
+#[test]
+fn the_tail_follows_until_the_cursor_moves() {
+    let mut story = Story::of_a_loop();
+    let mut desk = Desk::at(&story);
+    desk.press("e k");
+    story.add(story.event(&json!({"agent": "newcomer"})));
+    desk.show(live(&story.board)).lacks("newcomer").press("G").shows("newcomer");
+}
+
+#[test]
+fn a_filter_that_matches_nothing_says_so_and_escape_clears_it() {
+    let mut desk = desk();
+    desk.press("e /").paste("agent=nobody").press("Enter").shows("Nothing matches agent=nobody");
+    desk.press("Esc").shows("PAYLOAD").press("Esc").shows("TOK/MIN");
+}
+
+#[test]
+fn the_mouse_chooses_tabs_and_rows_and_a_second_click_opens() {
+    let mut desk = desk();
+    desk.click("payer").lacks("Latency").click("payer").shows("Latency");
+    desk.click("Spend").shows("tokens a minute");
+}
+
+#[test]
+fn while_looking_back_the_header_counts_the_faults_of_the_present() {
+    let transport = Transport { paused: true, ..Transport::default() };
+    let past =
+        Snapshot { board: Arc::new(quiet().board), transport, ..live(&Story::of_a_loop().board) };
+    let mut desk = desk();
+    desk.show(past).shows("PAUSED").shows("1 FAULT LIVE");
+    assert_eq!(desk.press("p").effects(), [Effect::Request(Request::Resume)]);
+}
+
+#[test]
+fn empty_views_tell_a_quiet_bus_from_a_lost_one() {
+    let mut snapshot = live(&Board::default());
+    let mut desk = Desk::new(snapshot.clone(), options(), true);
+    for key in ["o", "w", "e", "f", "s"] {
+        desk.press(key).shows("Waiting for the first event").shows("--from 10m");
+    }
+    snapshot.health.connected = false;
+    desk.show(snapshot).shows("OFFLINE").shows("cannot be reached");
+}

@@ -1,0 +1,114 @@
+//! What a fault would do to a real recent message, by the code that interceptors run.
+
+use ratatui::text::Line;
+
+use crate::console::theme::Theme;
+use crate::console::views::point_of;
+use crate::console::widgets::json;
+use crate::console::widgets::text::{BOLD, ink, line, plain, wrap};
+use crate::fault::api::Api;
+use crate::fault::json::{document, get};
+use crate::fault::{Asked, Dice, Rewrite, Selection, Selector, Traffic, rewrite_reply};
+use crate::model::text::counted;
+use crate::model::{Event, EventKind, Fault, FaultKind, Hello, Point};
+use crate::observe::Board;
+
+/// Enough to find a match on a mixed bus, and few enough to search in every frame.
+const EVENTS_SEARCHED: usize = 500;
+const REWRITES_TRIED: usize = 8;
+const MAX_BODY_BYTES: usize = 16 << 10;
+
+/// The body that the fault would work on, if it selects `event`.
+fn selected<'a>(fault: &Fault, selector: &Selector, event: &'a Event) -> Option<&'a [u8]> {
+    let selects = |traffic: Traffic| selector.select(&traffic) == Selection::Selected;
+    let is_own = fault.selects_agent(&event.agent);
+    if point_of(event) == Point::Publish {
+        let for_it = event
+            .to
+            .as_ref()
+            .map_or(!is_own || fault.agent.is_none(), |to| fault.selects_agent(to));
+        let hit = (is_own && selects(Traffic::message(Point::Publish, &event.message)))
+            || (for_it && selects(Traffic::message(Point::Consume, &event.message)));
+        hit.then(|| event.message.body())
+    } else {
+        let call = Traffic::call(event.tool.as_deref(), &event.payload);
+        (is_own && event.kind.is_result() && selects(call)).then_some(&event.payload)
+    }
+}
+
+/// What the fault makes of `body`, if that is something else.
+fn rewritten(kind: FaultKind, fault: &Fault, event: &Event, body: &[u8]) -> Option<Vec<u8>> {
+    let api = match event.kind {
+        EventKind::LlmResult if has(body, "choices") => Api::Chat,
+        EventKind::LlmResult if has(body, "output") => Api::Responses,
+        EventKind::LlmResult if has(body, "stop_reason") => Api::Anthropic,
+        _ => Api::Plain,
+    };
+    let asked = Asked { api, request: b"{}", last_call: None, nonce: 0 };
+    match rewrite_reply(kind, fault, &asked, body, &Dice::new(fault, &event.name(), 0)) {
+        Rewrite::Changed(after) if after != body => Some(after),
+        _ => None,
+    }
+}
+
+fn has(body: &[u8], path: &str) -> bool {
+    document(body).is_some_and(|text| get(text, path).is_some())
+}
+
+/// Why arming it would do nothing, if the interceptors' hellos tell.
+fn obstacle(kind: FaultKind, fault: &Fault, board: &Board) -> Option<String> {
+    let hellos = board.faults.peers(board.now).map(|peer| &peer.hello);
+    let hellos: Vec<_> = hellos.filter(|hello| fault.selects_agent(&hello.agent)).collect();
+    let is_able = |hello: &&Hello| {
+        hello.kinds.iter().any(|own| own == kind.name())
+            && fault.points(kind).any(|point| hello.points.contains(&point))
+    };
+    if hellos.is_empty() {
+        Some("! No interceptor is listening for this agent.".to_owned())
+    } else {
+        (!hellos.iter().any(is_able))
+            .then(|| format!("! Its interceptor does not offer {kind} there."))
+    }
+}
+
+pub fn lines(theme: &Theme, fault: &Fault, board: &Board, width: u16) -> Vec<Line<'static>> {
+    let Ok(kind) = fault.check() else { return Vec::new() };
+    let warning = |text: String| wrap(ink(theme.warning, text), width, 2);
+    let mut lines = obstacle(kind, fault, board).map(warning).unwrap_or_default();
+    let selector = Selector::new(kind, fault);
+    let recent = board.recent.iter().rev().take(EVENTS_SEARCHED);
+    let searched = counted(recent.len() as u64, "event");
+    let matches: Vec<_> =
+        recent.filter_map(|event| Some((event, selected(fault, &selector, event)?))).collect();
+    let Some((newest, newest_body)) = matches.first() else {
+        lines.extend(warning(format!("! It matches none of the last {searched}.")));
+        return lines;
+    };
+    let count = format!("It matches {} of the last {searched}.", matches.len());
+    lines.extend(wrap(plain(count), width, 0));
+
+    let small = || matches.iter().filter(|(_, body)| body.len() <= MAX_BODY_BYTES);
+    let with_field =
+        small().filter(|(_, body)| fault.field.as_ref().is_some_and(|path| has(body, path)));
+    let mut tried = with_field.take(REWRITES_TRIED).chain(small().take(REWRITES_TRIED));
+    let changed =
+        tried.find_map(|(event, body)| Some((*event, *body, rewritten(kind, fault, event, body)?)));
+    let about = |event: &Event, text: &str| {
+        wrap(line([ink(theme.accent, event.name()), plain(text)]), width, 0)
+    };
+    if let Some((event, body, after)) = changed {
+        lines.extend(about(event, " would change:"));
+        lines.extend(json::difference(body, &after, theme, width));
+        lines.extend([Line::default(), ink(theme.muted, "It is now:").into()]);
+        lines.extend(json::body(body, theme, width));
+    } else {
+        let effect = match &fault.field {
+            Some(_) => "It would change none of the latest.".to_owned(),
+            None => format!("It would {}.", kind.summary()),
+        };
+        lines.extend(wrap(ink(BOLD, effect), width, 0));
+        lines.extend(about(newest, " is one:"));
+        lines.extend(json::body(newest_body, theme, width));
+    }
+    lines
+}

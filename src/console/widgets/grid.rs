@@ -1,0 +1,103 @@
+//! Columns that give way in a set order as the room runs out.
+
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+use super::text::ink;
+use super::{Canvas, split_left, split_top};
+
+/// From this width on, columns stand further apart.
+const ROOMY: u16 = 110;
+
+#[derive(Clone, Copy)]
+pub struct Column {
+    title: &'static str,
+    width: u16,
+    right: bool,
+    grows: bool,
+    /// The highest goes first; 0 never does.
+    shed: u8,
+}
+
+impl Column {
+    pub const fn left(title: &'static str, width: u16) -> Self {
+        Self { title, width, right: false, grows: false, shed: 0 }
+    }
+
+    pub const fn right(title: &'static str, width: u16) -> Self {
+        Self { right: true, ..Self::left(title, width) }
+    }
+
+    /// It takes what the others leave, and at least `width`.
+    pub const fn rest(title: &'static str, width: u16) -> Self {
+        Self { grows: true, ..Self::left(title, width) }
+    }
+
+    /// As wide as the widest of `names`, up to `limit`.
+    pub fn fitting<'a>(
+        title: &'static str,
+        names: impl Iterator<Item = &'a str>,
+        limit: u16,
+    ) -> Self {
+        let widest = names.chain([title]).map(unicode_width::UnicodeWidthStr::width).max();
+        Self::left(title, widest.unwrap_or(0).min(limit.into()) as u16)
+    }
+
+    pub const fn wider(self, by: u16) -> Self {
+        Self { width: self.width + by, ..self }
+    }
+
+    pub const fn shed(self, order: u8) -> Self {
+        Self { shed: order, ..self }
+    }
+}
+
+pub struct Grid<const N: usize> {
+    columns: [Column; N],
+    gap: u16,
+}
+
+impl<const N: usize> Grid<N> {
+    pub fn new(mut columns: [Column; N], width: u16) -> Self {
+        let gap = if width < ROOMY { 1 } else { 2 };
+        let needed = |columns: &[Column]| {
+            let widths = columns.iter().filter(|column| column.width > 0);
+            widths.map(|column| column.width + gap).sum::<u16>().saturating_sub(gap)
+        };
+        while needed(&columns) > width {
+            let spare = columns.iter_mut().filter(|column| column.shed > 0 && column.width > 0);
+            let Some(column) = spare.max_by_key(|column| column.shed) else { break };
+            column.width = 0;
+        }
+        let spare = width.saturating_sub(needed(&columns));
+        if let Some(column) = columns.iter_mut().find(|column| column.grows && column.width > 0) {
+            column.width += spare;
+        }
+        Self { columns, gap }
+    }
+
+    /// The part of `area` that belongs to a column; empty if it was shed.
+    pub fn cell(&self, area: Rect, index: usize) -> Rect {
+        let before = self.columns[..index].iter().filter(|column| column.width > 0);
+        let (_, rest) = split_left(area, before.map(|column| column.width + self.gap).sum());
+        split_left(rest, self.columns[index].width).0
+    }
+
+    /// Returns the room below the headings.
+    pub fn heading(&self, canvas: &mut Canvas, area: Rect) -> Rect {
+        let muted = canvas.theme.muted;
+        self.row(canvas, area, self.columns.map(|column| ink(muted, column.title)));
+        split_top(area, 1).1
+    }
+
+    pub fn row(&self, canvas: &mut Canvas, row: Rect, cells: [impl Into<Line<'static>>; N]) {
+        for (index, text) in cells.into_iter().enumerate() {
+            let cell = self.cell(row, index);
+            if self.columns[index].right {
+                canvas.text_right(cell, text);
+            } else {
+                canvas.text(cell, text);
+            }
+        }
+    }
+}

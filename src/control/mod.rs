@@ -1,0 +1,8 @@
+//! The control plane's logic: its wire format, and what an interceptor makes of each command.
+
+mod armory;
+mod signature;
+pub mod wire;
+
+pub use armory::{Armed, Armory, Capabilities, Now, Vet};
+pub use signature::{Secret, Signer};

@@ -1,0 +1,274 @@
+//! Makes one event of one JSON object, or of a message's key and headers alone.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::body::Foreign;
+use super::draft::Draft;
+use super::json::{self, Member};
+use super::mapping::{Path, Rule, Rules};
+use super::names::{self, Scope};
+use super::notes::Notes;
+use super::profile::Profile;
+use super::search::{Candidate, MAX_CANDIDATES, Place, Search, header_value};
+use super::value::{self, Raw};
+use super::{MAX_DEPTH, Role, business, native};
+use crate::model::{Event, Message};
+
+/// The candidate that fills each role.
+type Chosen<'a> = [Option<Candidate<'a>>; Role::ALL.len()];
+
+/// What is needed to read the events of one message.
+pub struct Reading<'r> {
+    pub message: &'r Arc<Message>,
+    pub rules: &'r mut Rules,
+    pub notes: &'r mut Notes,
+}
+
+impl<'r> Reading<'r> {
+    /// The event, if it is plainly native and nothing else has a say in it.
+    pub fn native(&mut self, body: &Bytes, members: &[Member<'_>]) -> Option<Event> {
+        let message = self.message;
+        if self.notes.survey.is_some()
+            || self.rules.for_topic(&message.topic).next().is_some()
+            || !Search::in_headers(message).candidates.is_empty()
+        {
+            return None;
+        }
+        let mut draft = Draft::default();
+        let payload = body.slice_ref(native::read(members, &mut draft)?.as_bytes());
+        Some(draft.finish(message, payload))
+    }
+
+    /// `object` is a slice of `body`, and `members` are its members.
+    pub fn object(&mut self, body: &Bytes, object: &str, members: &[Member<'_>]) -> Event {
+        let profile = Profile::of(self.message, members);
+        let mut search = Search::in_headers(self.message);
+        profile.search(members, &mut search);
+        if profile != (Profile::Native { strict: true }) {
+            business::pass_over_by_value(&mut search);
+        }
+        if profile == Profile::Other {
+            let has_mapped_sender = self.has_mapped_sender(&search, members);
+            business::pass_over_in_unknown(&mut search, members, has_mapped_sender);
+        }
+        let (draft, chosen) = self.choose(&search, object, members);
+        self.notes.format(self.message, profile.name());
+
+        let share = |part: &str| body.slice_ref(part.as_bytes());
+        let payload = match (draft.payload, profile) {
+            (Some(Raw::Json(part)), _) if json::holds(object, part) => share(part),
+            (Some(raw), _) => quoted(&raw.text(Role::Payload).unwrap_or_default()),
+            (None, Profile::CloudEventsBinary) => share(object),
+            (None, Profile::CloudEvents | Profile::Dapr) => {
+                base64_data(members).unwrap_or_default()
+            }
+            (None, _) => remainder(members, search, &chosen).unwrap_or_else(|| share(object)),
+        };
+        self.notes.nameless += u64::from(!draft.has_agent() && self.message.topic.is_empty());
+        let mut event = draft.finish(self.message, payload);
+        self.adjust(&mut event, profile, members);
+        event
+    }
+
+    /// Mapping a field that would have been found anyway changes nothing else.
+    fn has_mapped_sender(&mut self, search: &Search<'_>, members: &[Member<'_>]) -> bool {
+        let message = self.message;
+        let rules = self.rules.for_topic(&message.topic).filter(|rule| rule.role == Role::Agent);
+        let mut found =
+            rules.flat_map(|rule| &rule.paths).filter_map(|path| follow(path, message, members));
+        found.any(|raw| !search.candidates.iter().any(|c| c.role == Role::Agent && c.raw == raw))
+    }
+
+    /// The event that the key and headers describe, if they do. `foreign` is what the body is,
+    /// unless it is JSON or absent.
+    pub fn outside(&mut self, foreign: Option<Foreign>) -> Option<Event> {
+        let message: &'r Message = self.message;
+        let mut search = Search::in_headers(message);
+        let profile = Profile::of(message, &[]);
+        profile.search(&[], &mut search);
+        let has_schema = foreign.is_some_and(Foreign::has_schema);
+        // Tracing adds a header to everything, so that alone does not make an event.
+        let tells = |role| matches!(role, Role::Id | Role::Agent | Role::Conversation);
+        let has_source = |rule: &mut Rule| {
+            tells(rule.role) && rule.paths.iter().any(|path| follow(path, message, &[]).is_some())
+        };
+        let is_event = (has_schema && !message.topic.is_empty())
+            || search.candidates.iter().any(|c| tells(c.role) && c.name != "traceparent")
+            || self.rules.for_topic(&message.topic).any(has_source);
+        if !is_event {
+            return None;
+        }
+        // Avro without a frame looks like any other bytes.
+        let is_binary = has_schema || foreign == Some(Foreign::Binary);
+        match message.key().and_then(header_value).filter(|_| is_binary) {
+            Some(Raw::Plain(key)) if key.starts_with('{') => {
+                search.in_part(&json::members(key), Scope::Context, Place::Header);
+            }
+            Some(key) => {
+                let mut candidate = Candidate::certain(Role::Conversation, key, Place::Header);
+                candidate.rank.likelihood = u8::MAX;
+                search.candidates.push(candidate);
+            }
+            None => {}
+        }
+        let payload = match foreign {
+            None | Some(Foreign::Empty) => Bytes::new(),
+            Some(_) => opaque(message.body()),
+        };
+        let mut event = self.choose(&search, "", &[]).0.finish(self.message, payload);
+        self.adjust(&mut event, profile, &[]);
+        Some(event)
+    }
+
+    fn choose<'a>(
+        &mut self,
+        search: &Search<'a>,
+        object: &str,
+        members: &[Member<'a>],
+    ) -> (Draft<'a>, Chosen<'a>)
+    where
+        'r: 'a,
+    {
+        let message: &'r Message = self.message;
+        let (mut draft, mut chosen): (_, Chosen<'a>) = (Draft::default(), [None; Role::ALL.len()]);
+        let mut mapped = [false; Role::ALL.len()];
+        for rule in self.rules.for_topic(&message.topic) {
+            mapped[rule.role as usize] = true;
+            let mut found = rule.paths.iter().filter_map(|path| follow(path, message, members));
+            if let Some(raw) = found.find(|raw| draft.fill(rule.role, *raw)) {
+                rule.has_matched = true;
+                chosen[rule.role as usize] = Some(Candidate::certain(rule.role, raw, Place::Top));
+            }
+        }
+        let open = || search.candidates.iter().filter(|c| !mapped[c.role as usize]);
+        let mut misfit = None;
+        for candidate in open() {
+            let best = &mut chosen[candidate.role as usize];
+            if best.is_none_or(|best| candidate.rank < best.rank) {
+                if draft.fill(candidate.role, candidate.raw) {
+                    *best = Some(*candidate);
+                } else if !candidate.doubtful && candidate.raw.text(candidate.role).is_some() {
+                    misfit = misfit.or(Some(candidate));
+                }
+            }
+        }
+        if let Some(misfit) = misfit.filter(|misfit| chosen[misfit.role as usize].is_none()) {
+            self.notes.misfit(message, misfit.role, misfit.raw);
+        }
+        if let Some(topic) = self.notes.topic(message) {
+            topic.events += 1;
+            for best in chosen.iter().flatten() {
+                let path = path_to(best.raw, message, object);
+                let field = topic.field(best.role, path, best.rank, best.raw);
+                let tie = open().find(|other| {
+                    (other.role, other.rank.likelihood) == (best.role, best.rank.likelihood)
+                        && other
+                            .raw
+                            .text(other.role)
+                            .is_some_and(|text| Some(text) != best.raw.text(best.role))
+                        && Draft::default().fill(other.role, other.raw)
+                });
+                if let Some((field, other)) = field.zip(tie) {
+                    field.tie.get_or_insert_with(|| path_to(other.raw, message, object));
+                }
+            }
+            let is_open = |c: &&Candidate<'_>| !mapped[c.role as usize] && c.role != Role::Payload;
+            for other in search.passed_over.iter().filter(is_open) {
+                topic.pass_over(other.role, path_to(other.raw, message, object), other.raw);
+            }
+        }
+        (draft, chosen)
+    }
+
+    fn adjust(&self, event: &mut Event, profile: Profile, members: &[Member<'_>]) {
+        if profile == Profile::A2a
+            && let Some(role) = event.agent.strip_prefix("ROLE_")
+        {
+            event.agent = role.to_lowercase().into();
+        }
+        // An id is unique only within its source, but `causationid` refers to it bare.
+        if profile.is_cloud_event() && event.idempotency_key.is_none() {
+            let mut headers = self.message.headers();
+            let header = headers.find(|(name, _)| names::cloud_attribute(name) == Some("source"));
+            let source =
+                json::get(members, "source").filter(|_| profile != Profile::CloudEventsBinary);
+            let source = source.map(Raw::Json).or_else(|| header_value(header?.1?));
+            let identity = event.id.as_ref().zip(source.and_then(|raw| raw.text(Role::Agent)));
+            event.idempotency_key =
+                identity.map(|(id, source)| value::name(&format!("{id}@{source}")));
+        }
+    }
+}
+
+pub fn follow<'a>(path: &Path, message: &'a Message, members: &[Member<'a>]) -> Option<Raw<'a>> {
+    match path {
+        Path::Body(path) => json::find(members, path).map(Raw::Json),
+        Path::Header(wanted) => {
+            let mut named = message.headers().filter(|(name, _)| name.eq_ignore_ascii_case(wanted));
+            named.find_map(|(_, value)| header_value(value?))
+        }
+        Path::Key => header_value(message.key()?),
+        Path::Topic => Some(Raw::Plain(&message.topic)),
+    }
+}
+
+/// The path that a mapping would give for `raw`; empty for a field of a JSON key, which has none.
+fn path_to(raw: Raw<'_>, message: &Message, object: &str) -> String {
+    let written = raw.written();
+    let is_here =
+        |bytes: Option<&[u8]>| bytes.is_some_and(|bytes| bytes.as_ptr() == written.as_ptr());
+    if json::holds(object, written) {
+        json::path_of(object, written)
+    } else if let Some((name, _)) = message.headers().find(|(_, value)| is_here(*value)) {
+        Path::Header(name.to_owned()).to_string()
+    } else if is_here(message.key()) {
+        Path::Key.to_string()
+    } else if is_here(Some(message.topic.as_bytes())) {
+        Path::Topic.to_string()
+    } else {
+        String::new()
+    }
+}
+
+/// The object less its envelope; `None` if that is all of it.
+fn remainder<'a>(members: &[Member<'a>], search: Search<'a>, chosen: &Chosen<'a>) -> Option<Bytes> {
+    let is_envelope =
+        |c: &&Candidate<'_>| (!c.doubtful && !c.name.is_empty()) || c.role == Role::Time;
+    let mut cuts = search.wrappers;
+    cuts.truncate(MAX_CANDIDATES);
+    let fields = search.candidates.iter().filter(is_envelope).chain(chosen.iter().flatten());
+    cuts.extend(fields.map(|candidate| candidate.raw.written()));
+    if cuts.is_empty() {
+        return None;
+    }
+    let mut rest =
+        String::with_capacity(members.iter().map(|m| m.key.len() + m.value.len() + 4).sum());
+    json::write_without(members, &cuts, &mut rest);
+    Some(rest.into())
+}
+
+fn base64_data(members: &[Member<'_>]) -> Option<Bytes> {
+    let data = BASE64_STANDARD.decode(&*json::string(json::get(members, "data_base64")?)?).ok()?;
+    Some(opaque(&data))
+}
+
+/// Any bytes as a payload: JSON as it is, text as a string, and the rest as a fingerprint.
+pub fn opaque(data: &[u8]) -> Bytes {
+    let is_json = |text| {
+        !json::is_deeper_than(text, MAX_DEPTH)
+            && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
+    };
+    match std::str::from_utf8(data) {
+        Ok(text) if is_json(text) => Bytes::copy_from_slice(data.trim_ascii()),
+        Ok(text) if matches!(Foreign::of(data), Foreign::Text | Foreign::Delimited) => quoted(text),
+        _ => format!(r#"{{"fingerprint":"{:016x}"}}"#, xxh3_64(data)).into(),
+    }
+}
+
+fn quoted(text: &str) -> Bytes {
+    serde_json::Value::from(text).to_string().into()
+}

@@ -1,0 +1,187 @@
+//! JSON read in place: every value is a slice of the text that it came from.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    /// Without its quotes, but with any escapes.
+    pub key: &'a str,
+    pub value: &'a str,
+}
+
+struct Collect<'a, 'b>(&'b mut Vec<Member<'a>>);
+
+impl<'a> Visitor<'a> for Collect<'a, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<(), A::Error> {
+        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            let key = between_quotes(key.get()).unwrap_or_default();
+            self.0.push(Member { key, value: value.get() });
+        }
+        Ok(())
+    }
+}
+
+/// The members of `object`, which this also checks to be well formed.
+pub fn parse(object: &str) -> serde_json::Result<Vec<Member<'_>>> {
+    let mut members = Vec::with_capacity(16);
+    let mut reader = serde_json::Deserializer::from_str(object);
+    reader.deserialize_map(Collect(&mut members))?;
+    reader.end().map(|()| members)
+}
+
+/// Empty for anything but an object.
+pub fn members(value: &str) -> Vec<Member<'_>> {
+    if value.starts_with('{') { parse(value).unwrap_or_default() } else { Vec::new() }
+}
+
+pub fn items(array: &str) -> serde_json::Result<Vec<&str>> {
+    Ok(serde_json::from_str::<Vec<&RawValue>>(array)?.into_iter().map(RawValue::get).collect())
+}
+
+pub fn get<'a>(members: &[Member<'a>], key: &str) -> Option<&'a str> {
+    members.iter().find(|member| member.key == key).map(|member| member.value)
+}
+
+fn between_quotes(value: &str) -> Option<&str> {
+    value.strip_prefix('"')?.strip_suffix('"')
+}
+
+fn unescape(text: &str) -> Cow<'_, str> {
+    if !text.as_bytes().contains(&b'\\') {
+        return Cow::Borrowed(text);
+    }
+    // Half of a surrogate pair has no character, so it stays as it was written.
+    serde_json::from_str(&format!("\"{text}\"")).map_or(Cow::Borrowed(text), Cow::Owned)
+}
+
+pub fn string(value: &str) -> Option<Cow<'_, str>> {
+    between_quotes(value).map(unescape)
+}
+
+/// A string's content, or a number as it was written.
+pub fn scalar(value: &str) -> Option<Cow<'_, str>> {
+    let is_number = || value.starts_with(|c: char| c == '-' || c.is_ascii_digit());
+    string(value).or_else(|| is_number().then_some(Cow::Borrowed(value)))
+}
+
+/// Follows a dotted path. A key may itself hold dots, and a number picks an item of an array.
+/// Letter case counts only where it tells two keys apart.
+pub fn find<'a>(members: &[Member<'a>], path: &str) -> Option<&'a str> {
+    let find_by = |is_exact: bool| {
+        members.iter().find_map(|member| {
+            let key = unescape(member.key);
+            let (step, rest) = path.split_at_checked(key.len())?;
+            if !step.eq_ignore_ascii_case(&key) || (step == key) != is_exact {
+                return None;
+            }
+            if rest.is_empty() {
+                Some(member.value)
+            } else {
+                find_in(member.value, rest.strip_prefix('.')?)
+            }
+        })
+    };
+    find_by(true).or_else(|| find_by(false))
+}
+
+fn find_in<'a>(value: &'a str, path: &str) -> Option<&'a str> {
+    if !value.starts_with('[') {
+        return find(&members(value), path);
+    }
+    let (index, rest) = path.split_once('.').unwrap_or((path, ""));
+    let item = *items(value).ok()?.get(index.parse::<usize>().ok()?)?;
+    if rest.is_empty() { Some(item) } else { find_in(item, rest) }
+}
+
+/// Whether `inner` is a slice of `outer`.
+pub fn holds(outer: &str, inner: &str) -> bool {
+    outer.as_bytes().as_ptr_range().contains(&inner.as_ptr())
+}
+
+fn is_same(a: &str, b: &str) -> bool {
+    a.as_ptr() == b.as_ptr()
+}
+
+/// The dotted path at which the slice `inner` stands in `outer`.
+pub fn path_of(outer: &str, inner: &str) -> String {
+    let (mut here, mut steps) = (outer, Vec::new());
+    while !is_same(here, inner) {
+        let named = members(here).into_iter().map(|m| (unescape(m.key).into_owned(), m.value));
+        let numbered = items(here).unwrap_or_default().into_iter().enumerate();
+        let mut children = named.chain(numbered.map(|(index, item)| (index.to_string(), item)));
+        let Some((step, child)) = children.find(|(_, child)| holds(child, inner)) else { break };
+        steps.push(step);
+        here = child;
+    }
+    steps.join(".")
+}
+
+/// Writes the object without the values in `cuts`, or nothing if that leaves it empty.
+pub fn write_without(object: &[Member<'_>], cuts: &[&str], out: &mut String) {
+    let start = out.len();
+    for member in object.iter().filter(|m| !cuts.iter().any(|cut| is_same(cut, m.value))) {
+        let before = out.len();
+        out.extend([if before == start { "{\"" } else { ",\"" }, member.key, "\":"]);
+        if member.value.starts_with('{') && cuts.iter().any(|cut| holds(member.value, cut)) {
+            let after_key = out.len();
+            write_without(&members(member.value), cuts, out);
+            if out.len() == after_key {
+                out.truncate(before);
+            }
+        } else {
+            out.push_str(member.value);
+        }
+    }
+    if out.len() > start {
+        out.push('}');
+    }
+}
+
+/// With `null` for each `NaN` and `Infinity`, which Python writes; `None` if there are none.
+pub fn without_non_finite(text: &str) -> Option<String> {
+    let (mut mended, mut copied, mut quoted) = (String::new(), 0, false);
+    let mut bytes = text.bytes().enumerate();
+    while let Some((at, byte)) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => quoted = !quoted,
+            b'N' | b'I' | b'-' if !quoted && at >= copied => {
+                let mut words = ["NaN", "Infinity", "-Infinity"].into_iter();
+                if let Some(word) = words.find(|word| text[at..].starts_with(word)) {
+                    mended.extend([&text[copied..at], "null"]);
+                    copied = at + word.len();
+                }
+            }
+            _ => {}
+        }
+    }
+    (copied > 0).then(|| mended + &text[copied..])
+}
+
+pub fn is_deeper_than(text: &str, limit: usize) -> bool {
+    if memchr::memchr2_iter(b'{', b'[', text.as_bytes()).nth(limit).is_none() {
+        return false;
+    }
+    let (mut depth, mut quoted, mut bytes) = (0_usize, false, text.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => quoted = !quoted,
+            b'{' | b'[' if !quoted && depth == limit => return true,
+            b'{' | b'[' if !quoted => depth += 1,
+            b'}' | b']' if !quoted => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    false
+}

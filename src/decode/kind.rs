@@ -1,0 +1,99 @@
+//! What an event's type means, in whichever words a framework puts it.
+
+use crate::model::{EventKind, Text};
+
+pub fn of(type_name: &str) -> EventKind {
+    match type_name {
+        "message" => EventKind::Message,
+        "tool_call" => EventKind::ToolCall,
+        "tool_result" => EventKind::ToolResult,
+        "llm_call" => EventKind::LlmCall,
+        "llm_result" => EventKind::LlmResult,
+        other => from_words(other),
+    }
+}
+
+/// Reads from the end, since a prefix such as `com.example.` says nothing. An unknown word
+/// between the subject and the end, as in `model_review_request`, makes it a plain message.
+fn from_words(type_name: &str) -> EventKind {
+    use EventKind as Kind;
+    let spaced = spaced(type_name);
+    let is_filler = |word: &&str| {
+        matches!(*word, "" | "event" | "message" | "msg" | "item")
+            || word.trim_start_matches('v').bytes().all(|byte| byte.is_ascii_digit())
+    };
+    let mut words = spaced.rsplit(' ').filter(|word| !is_filler(word)).peekable();
+    // The last verb decides: `tool_call_result` is a result.
+    let mut outcome = None;
+    while let Some(word) = words.next() {
+        let (call, result) = match word {
+            "dlq" | "deadletter" | "deadlettered" => return Kind::DeadLetter,
+            "letter" | "lettered" if words.peek() == Some(&"dead") => return Kind::DeadLetter,
+            "error" | "exception" if outcome.is_none() => return Kind::Error,
+            "completion" if words.peek() == Some(&"chat") => {
+                outcome.get_or_insert(Outcome::Result);
+                (Kind::LlmCall, Kind::LlmResult)
+            }
+            "tool" | "function" => (Kind::ToolCall, Kind::ToolResult),
+            "llm" | "model" | "inference" => (Kind::LlmCall, Kind::LlmResult),
+            word => {
+                let Some(said) = Outcome::of(word) else { break };
+                outcome.get_or_insert(said);
+                continue;
+            }
+        };
+        return match outcome {
+            Some(Outcome::Call) => call,
+            Some(Outcome::Result) => result,
+            Some(Outcome::Failure) => Kind::Error,
+            None => Kind::Message,
+        };
+    }
+    match spaced.as_str() {
+        "toolcall" | "tooluse" | "functioncall" => Kind::ToolCall,
+        "toolresult" => Kind::ToolResult,
+        "llmcall" => Kind::LlmCall,
+        "llmresult" => Kind::LlmResult,
+        _ => Kind::Message,
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Outcome {
+    Call,
+    Result,
+    Failure,
+}
+
+impl Outcome {
+    fn of(word: &str) -> Option<Self> {
+        match word {
+            "call" | "calls" | "called" | "request" | "requested" | "use" | "start" | "started"
+            | "invoke" | "invoked" | "invocation" => Some(Self::Call),
+            "result" | "results" | "response" | "output" | "return" | "end" | "ended"
+            | "completed" | "finished" | "execution" | "executed" => Some(Self::Result),
+            "failed" | "failure" => Some(Self::Failure),
+            _ => None,
+        }
+    }
+}
+
+/// `LLMCallEvent` and `llm.call.event` both become `llm call event`.
+fn spaced(name: &str) -> Text {
+    let (bytes, mut words) = (name.as_bytes(), Text::default());
+    for (index, byte) in bytes.iter().enumerate() {
+        let begins_word = index > 0
+            && byte.is_ascii_uppercase()
+            && (bytes[index - 1].is_ascii_lowercase()
+                || bytes.get(index + 1).is_some_and(u8::is_ascii_lowercase));
+        if begins_word {
+            words.push(' ');
+        }
+        words.push(if byte.is_ascii_alphanumeric() {
+            byte.to_ascii_lowercase().into()
+        } else {
+            ' '
+        });
+    }
+    words
+}

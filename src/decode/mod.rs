@@ -1,0 +1,248 @@
+//! Reads events out of messages, whatever their envelope. `docs/events.md` has the rules.
+
+mod body;
+mod business;
+mod draft;
+mod envelope;
+mod json;
+mod kind;
+mod mapping;
+mod names;
+mod native;
+mod notes;
+mod profile;
+mod role;
+mod search;
+mod spans;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::sync::Arc;
+
+use body::Foreign;
+use bytes::Bytes;
+use envelope::Reading;
+use json::Member;
+pub use mapping::Mapping;
+use mapping::Rules;
+use notes::Notes;
+pub use notes::{FieldSurvey, Survey, TopicSurvey};
+use profile::Profile;
+pub use role::Role;
+pub use spans::FORMAT as SPANS_FORMAT;
+use spans::Totalled;
+
+use crate::model::text::grouped;
+use crate::model::{Event, Message};
+
+/// Below the depth at which `serde_json` gives up, so that every payload can be parsed.
+const MAX_DEPTH: usize = 100;
+const MAX_BATCH: usize = 100_000;
+
+pub struct Decoder {
+    rules: Rules,
+    notes: Notes,
+    totalled: Totalled,
+}
+
+impl Decoder {
+    pub fn new(mapping: &Mapping) -> Self {
+        Self { rules: Rules::new(mapping), notes: Notes::default(), totalled: Totalled::default() }
+    }
+
+    /// Adds the events in `message` to `events`, and says why if any of it is unreadable. It can
+    /// do both: the headers of an Avro message still make an event.
+    pub fn decode(
+        &mut self,
+        message: &Arc<Message>,
+        events: &mut Vec<Event>,
+    ) -> Result<(), String> {
+        let reading = Reading { message, rules: &mut self.rules, notes: &mut self.notes };
+        Unpacking { reading, totalled: &mut self.totalled, start: events.len(), events }.run()
+    }
+
+    /// For what interceptors publish, to which the user's mapping does not apply.
+    pub fn decode_unmapped(
+        &mut self,
+        message: &Arc<Message>,
+        events: &mut Vec<Event>,
+    ) -> Result<(), String> {
+        let rules = std::mem::take(&mut self.rules);
+        let result = self.decode(message, events);
+        self.rules = rules;
+        result
+    }
+
+    /// Mapped paths that have never matched, and values that could not be used.
+    pub fn warnings(&self) -> Vec<String> {
+        self.rules.warnings().chain(self.notes.warnings()).collect()
+    }
+
+    /// What has been found since the last call. The first call starts the survey.
+    pub fn take_survey(&mut self) -> Survey {
+        self.notes.survey.replace(Survey::new()).unwrap_or_default()
+    }
+}
+
+/// Takes one message apart into the objects that are its events.
+struct Unpacking<'r> {
+    reading: Reading<'r>,
+    totalled: &'r mut Totalled,
+    events: &'r mut Vec<Event>,
+    /// Where this message's events begin.
+    start: usize,
+}
+
+impl Unpacking<'_> {
+    fn run(mut self) -> Result<(), String> {
+        let result = self.body();
+        let events = &mut self.events[self.start..];
+        let siblings = events.len().saturating_sub(1) as u32;
+        for event in events {
+            event.siblings = siblings;
+        }
+        if result.is_err()
+            && let Some(topic) = self.reading.notes.topic(self.reading.message)
+        {
+            topic.unreadable += 1;
+        }
+        result
+    }
+
+    fn body(&mut self) -> Result<(), String> {
+        let message = self.reading.message;
+        let is_cloud_event = || Profile::of(message, &[]).is_cloud_event();
+        let Some(body) = &message.body else {
+            let format =
+                if is_cloud_event() { Profile::CloudEventsBinary.name() } else { "tombstone" };
+            self.outside(None, format);
+            return Ok(());
+        };
+        let Some(part) = body::json_part(body) else {
+            let foreign = Foreign::of(body);
+            // There the data may be anything, and the event is whole without it.
+            if matches!(foreign, Foreign::Empty | Foreign::Text | Foreign::Delimited)
+                && is_cloud_event()
+            {
+                self.outside(Some(foreign), Profile::CloudEventsBinary.name());
+                return Ok(());
+            }
+            self.outside(Some(foreign), foreign.name());
+            return Err(format!("{}, not a JSON object", foreign.name()));
+        };
+        let result = if let Ok(text) = std::str::from_utf8(&part) {
+            self.lenient(&part, text)
+        } else {
+            let part = Bytes::from(body::repair(&part));
+            self.lenient(&part, std::str::from_utf8(&part).unwrap_or_default())
+        };
+        if result.is_err() && self.events.len() == self.start {
+            self.outside(Some(Foreign::of(body)), "unusable JSON");
+        }
+        result
+    }
+
+    fn outside(&mut self, foreign: Option<Foreign>, format: &'static str) {
+        self.reading.notes.format(self.reading.message, format);
+        self.events.extend(self.reading.outside(foreign));
+    }
+
+    /// `text` is `body`, known to be UTF-8.
+    fn lenient(&mut self, body: &Bytes, text: &str) -> Result<(), String> {
+        self.document(body, text).or_else(|reason| {
+            let mended = json::without_non_finite(text).filter(|_| self.events.len() == self.start);
+            let body = Bytes::from(mended.ok_or(reason)?);
+            self.document(&body, std::str::from_utf8(&body).unwrap_or_default())
+        })
+    }
+
+    fn document(&mut self, body: &Bytes, text: &str) -> Result<(), String> {
+        if json::is_deeper_than(text, MAX_DEPTH) {
+            return Err(format!("JSON nested more than {MAX_DEPTH} deep"));
+        }
+        if text.starts_with('{') {
+            let members = json::parse(text).map_err(|error| broken(&error))?;
+            if let Some(event) = self.reading.native(body, &members) {
+                self.events.push(event);
+                return Ok(());
+            }
+            return match wrapped_batch(&members).filter(|_| !self.has_own_id()) {
+                Some(array) => self.batch(body, array),
+                None => self.object(body, text, &members),
+            };
+        }
+        if !self.has_own_id() {
+            return self.batch(body, text);
+        }
+        json::items(text).map_err(|error| broken(&error))?;
+        self.outside(Some(Foreign::Text), Profile::of(self.reading.message, &[]).name());
+        Ok(())
+    }
+
+    /// An id in the headers makes the message one event, whatever its body is.
+    fn has_own_id(&self) -> bool {
+        let search = search::Search::in_headers(self.reading.message);
+        search.candidates.iter().any(|candidate| candidate.role == Role::Id)
+    }
+
+    fn batch(&mut self, body: &Bytes, array: &str) -> Result<(), String> {
+        let items = json::items(array).map_err(|error| broken(&error))?;
+        self.check_room(items.len())?;
+        let mut result = Ok(());
+        for (number, item) in (1..).zip(items) {
+            result = result.and(match json::parse(item) {
+                Ok(members) => self.object(body, item, &members),
+                Err(_) => Err(format!("item {number} of the array is not a JSON object")),
+            });
+        }
+        result
+    }
+
+    fn object(&mut self, body: &Bytes, object: &str, members: &[Member<'_>]) -> Result<(), String> {
+        if let Some(spans) = spans::find(members) {
+            self.check_room(spans.len())?;
+            spans::read(&spans, &mut self.reading, self.totalled, self.events);
+        } else {
+            self.events.push(self.reading.object(body, object, members));
+        }
+        Ok(())
+    }
+
+    fn check_room(&self, more: usize) -> Result<(), String> {
+        if self.events.len() - self.start + more > MAX_BATCH {
+            return Err(format!("more than {} events in one message", grouped(MAX_BATCH as u64)));
+        }
+        Ok(())
+    }
+}
+
+/// The array of events in `text`, if that is an object that only wraps one.
+pub fn batch_in(text: &str) -> Option<&str> {
+    wrapped_batch(&json::members(text))
+}
+
+/// The array in an object such as `{"events": […], "count": 2}`, which is no event itself.
+fn wrapped_batch<'a>(members: &[Member<'a>]) -> Option<&'a str> {
+    let is_batch = |member: &&Member<'_>| {
+        member.value.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'))
+            && (["events", "records"].iter().any(|key| member.key.eq_ignore_ascii_case(key))
+                || (members.len() == 1 && ["data", "items", "results"].contains(&member.key)))
+    };
+    let is_event = |member: &Member<'_>| {
+        names::field(&[member.key])
+            .is_some_and(|field| !matches!(field.role, Role::Time | Role::Payload))
+    };
+    let batch = members.iter().find(is_batch)?;
+    (!members.iter().any(is_event)).then_some(batch.value)
+}
+
+fn broken(error: &serde_json::Error) -> String {
+    if error.is_eof() {
+        return "JSON that is cut short".to_owned();
+    }
+    // Its line would be taken for the file's.
+    let cause = error.to_string();
+    let cause = cause.split(" at line ").next().unwrap_or_default();
+    format!("broken JSON: {cause} at column {}", error.column())
+}

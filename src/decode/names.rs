@@ -1,0 +1,168 @@
+//! The usual names for each role. Letter case and separators make no difference.
+
+use std::sync::LazyLock;
+
+use foldhash::HashMap;
+
+use super::Role;
+
+/// Where a name can be trusted to be the envelope's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// Business data uses it too, so only where the envelope itself is. Marked `?` below.
+    Envelope,
+    /// Also in objects such as `context` and `trace`.
+    Context,
+    /// Also inside the payload. Marked `*` below.
+    Anywhere,
+}
+
+/// Tiers run from likeliest to least likely, parted by `|`. Two names of one tier are a tie,
+/// which the earlier wins.
+pub(super) const FIELDS: [(Role, &str); 17] = [
+    (Role::Id, "event_id message_id msg_id event_uuid | ?id ?uuid"),
+    (
+        Role::Time,
+        "ts timestamp time event_time occurred_at emitted_at sent_at published_at \
+         timestamp_ms ts_ms | ?created_at ?created ?datetime ?start_time",
+    ),
+    (
+        Role::Agent,
+        "agent *agent_name *gen_ai.agent.name sender from_agent source_agent sender_name \
+         agagentsendertype | *agent_id sender_id emitter calf_emitter producer speaker | \
+         ?source ?from ?actor ?author | ?service_name ?service ?role",
+    ),
+    (
+        Role::To,
+        "to_agent target_agent recipient_agent next_agent | \
+         ?to ?recipient ?receiver ?recipient_id ?receiver_id ?recipients | ?target ?destination",
+    ),
+    (Role::Type, "event_type message_type msg_type | ?type event_name ?event | ?kind"),
+    (Role::Tool, "tool tool_name gen_ai.tool.name function_name"),
+    (
+        Role::Conversation,
+        "conversation *conversation_id *gen_ai.conversation.id | *correlation_id session_id \
+         thread_id context_id chat_id *workflow_instance_id saga_id input_run_id run_id \
+         workflow_id ?session ?thread | trace_id traceparent",
+    ),
+    (
+        Role::Parent,
+        "?parent_id causation_id parent_event_id parent_message_id upstream_event_id \
+         in_reply_to caused_by",
+    ),
+    (Role::Seq, "?seq ?seq_no ?seq_num ?sequence_number ?sequence"),
+    (Role::IdempotencyKey, "idempotency_key dedup_key dedupe_key deduplication_id dedup_id"),
+    (Role::Effect, "side_effect ?effect"),
+    (Role::State, "agent_state | ?state"),
+    (Role::Model, "model model_name model_id llm_model gen_ai.response.model gen_ai.request.model"),
+    (
+        Role::InputTokens,
+        "*input_tokens *prompt_tokens *gen_ai.usage.input_tokens *prompt_token_count \
+         *input_token_count *prompt_eval_count *tokens_in",
+    ),
+    (
+        Role::OutputTokens,
+        "*output_tokens *completion_tokens *gen_ai.usage.output_tokens *candidates_token_count \
+         *output_token_count eval_count *tokens_out",
+    ),
+    (Role::TotalTokens, "*total_tokens *total_token_count tokens_used | ?token_count ?tokens"),
+    (Role::Payload, "payload | ?data ?body"),
+];
+
+/// The tier of a conversation's names that holds those of traces.
+pub const TRACE_TIER: u8 = 2;
+
+/// What kind of object the fields in hand belong to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Envelope,
+    Context,
+    Usage,
+    Payload,
+}
+
+pub(super) const WRAPPERS: [(Scope, &str); 3] = [
+    (Scope::Envelope, "meta metadata header headers envelope"),
+    (
+        Scope::Context,
+        "context ctx trace tracing span attributes properties routing labels event message llm \
+         response_metadata",
+    ),
+    (Scope::Usage, "usage token_usage models_usage usage_metadata llm_usage tokens"),
+];
+
+const MAX_NAME_BYTES: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Field {
+    pub role: Role,
+    pub reach: Reach,
+    pub tier: u8,
+    /// Its place among the role's names.
+    pub order: u8,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Meaning {
+    pub field: Option<Field>,
+    pub wrapper: Option<Scope>,
+}
+
+static MEANINGS: LazyLock<HashMap<Vec<u8>, Meaning>> = LazyLock::new(|| {
+    let key = |name: &str| name.bytes().filter(u8::is_ascii_alphanumeric).collect::<Vec<_>>();
+    let mut meanings = HashMap::<_, Meaning>::default();
+    for (role, names) in FIELDS {
+        let mut tier = 0;
+        for (order, name) in (0..).zip(names.split_whitespace()) {
+            let reach = match name.as_bytes()[0] {
+                b'|' => {
+                    tier += 1;
+                    continue;
+                }
+                b'?' => Reach::Envelope,
+                b'*' => Reach::Anywhere,
+                _ => Reach::Context,
+            };
+            meanings.entry(key(name)).or_default().field = Some(Field { role, reach, tier, order });
+        }
+    }
+    for (scope, names) in WRAPPERS {
+        for name in names.split_whitespace() {
+            meanings.entry(key(name)).or_default().wrapper = Some(scope);
+        }
+    }
+    meanings
+});
+
+/// The meaning of `parts` run together, as `trace` and `id` make `trace_id`.
+pub fn meaning(parts: &[&str]) -> Meaning {
+    let (mut name, mut length) = ([0; MAX_NAME_BYTES], 0);
+    for part in parts {
+        for byte in part.bytes().filter(|byte| !matches!(byte, b'_' | b'-' | b'.' | b' ' | b'@')) {
+            let Some(slot) = name.get_mut(length) else { return Meaning::default() };
+            *slot = byte.to_ascii_lowercase();
+            length += 1;
+        }
+    }
+    MEANINGS.get(&name[..length]).copied().unwrap_or_default()
+}
+
+pub fn field(parts: &[&str]) -> Option<Field> {
+    meaning(parts).field
+}
+
+fn without_prefix<'a>(name: &'a str, prefixes: &[&str]) -> Option<&'a str> {
+    prefixes.iter().find_map(|prefix| {
+        let (start, rest) = name.split_at_checked(prefix.len())?;
+        start.eq_ignore_ascii_case(prefix).then_some(rest)
+    })
+}
+
+/// The attribute that a header carries in the binary mode of `CloudEvents`.
+pub fn cloud_attribute(header: &str) -> Option<&str> {
+    without_prefix(header, &["ce_", "ce-", "cloudevents_", "cloudevents:"])
+}
+
+pub fn bare_header(header: &str) -> &str {
+    cloud_attribute(header).or_else(|| without_prefix(header, &["x-", "x_"])).unwrap_or(header)
+}

@@ -1,0 +1,53 @@
+//! The native envelope, which needs no search.
+
+use super::Role;
+use super::draft::Draft;
+use super::json::{self, Member};
+use super::value::Raw;
+
+fn role_of(key: &str) -> Option<Role> {
+    Some(match key {
+        "id" => Role::Id,
+        "ts" => Role::Time,
+        "agent" => Role::Agent,
+        "to" => Role::To,
+        "type" => Role::Type,
+        "tool" => Role::Tool,
+        "conversation" => Role::Conversation,
+        "parent_id" => Role::Parent,
+        "seq" => Role::Seq,
+        "idempotency_key" => Role::IdempotencyKey,
+        "effect" => Role::Effect,
+        "state" => Role::State,
+        "model" => Role::Model,
+        "payload" => Role::Payload,
+        _ => return None,
+    })
+}
+
+pub fn is_field(key: &str) -> bool {
+    key == "usage" || role_of(key).is_some()
+}
+
+/// What the search would find, only sooner. `None` at the first thing out of the ordinary.
+pub fn read<'a>(members: &[Member<'a>], draft: &mut Draft<'a>) -> Option<&'a str> {
+    let mut filled = [false; Role::ALL.len()];
+    let mut fill = |role: Role, value| {
+        let is_new = !std::mem::replace(&mut filled[role as usize], true);
+        (is_new && (value == "null" || draft.fill(role, Raw::Json(value)))).then_some(())
+    };
+    for &Member { key, value } in members {
+        if key != "usage" {
+            fill(role_of(key)?, value)?;
+            continue;
+        }
+        for Member { key, value } in json::members(value) {
+            match key {
+                "input_tokens" => fill(Role::InputTokens, value)?,
+                "output_tokens" => fill(Role::OutputTokens, value)?,
+                _ => return None,
+            }
+        }
+    }
+    draft.payload.filter(|_| draft.has_agent()).map(Raw::written)
+}

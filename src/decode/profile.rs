@@ -1,0 +1,169 @@
+//! Envelopes that are known by sight, and what each says beyond the usual names.
+
+use super::Role;
+use super::json::{self, Member};
+use super::names::{self, Scope};
+use super::native;
+use super::search::{Candidate, Place, Search};
+use super::value::Raw;
+use crate::model::Message;
+
+/// The objects in which A2A wraps a message, from JSON-RPC inwards.
+const A2A_WRAPPERS: [&str; 8] =
+    ["params", "result", "message", "task", "status", "statusUpdate", "artifactUpdate", "artifact"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Profile {
+    /// With `strict`, it has no field that the native envelope lacks; else it has an `agent`.
+    Native {
+        strict: bool,
+    },
+    CloudEvents,
+    CloudEventsBinary,
+    Dapr,
+    A2a,
+    AutoGen,
+    Other,
+}
+
+impl Profile {
+    pub fn of(message: &Message, members: &[Member<'_>]) -> Self {
+        let has = |key| json::get(members, key).is_some();
+        let is_binary = |name| {
+            names::cloud_attribute(name).is_some_and(|name| {
+                name.eq_ignore_ascii_case("specversion") || name.eq_ignore_ascii_case("id")
+            })
+        };
+        if has("specversion") {
+            if has("pubsubname") { Self::Dapr } else { Self::CloudEvents }
+        } else if message.headers().any(|(name, _)| is_binary(name)) {
+            Self::CloudEventsBinary
+        } else if members.iter().all(|member| native::is_field(member.key))
+            // An `id` and a `state` alone may as well be an order's.
+            && (!has("state") || ["agent", "conversation", "payload"].into_iter().any(has))
+            && !members.is_empty()
+        {
+            Self::Native { strict: true }
+        } else if has("agent") {
+            Self::Native { strict: false }
+        } else if has("models_usage") {
+            Self::AutoGen
+        } else if is_a2a(members) {
+            Self::A2a
+        } else {
+            Self::Other
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Native { strict: true } => "native envelope",
+            Self::CloudEvents => "CloudEvents, structured",
+            Self::CloudEventsBinary => "CloudEvents, binary",
+            Self::Dapr => "Dapr",
+            Self::A2a => "A2A",
+            Self::AutoGen => "AutoGen",
+            Self::Native { strict: false } | Self::Other => "JSON",
+        }
+    }
+
+    pub fn is_cloud_event(self) -> bool {
+        matches!(self, Self::CloudEvents | Self::CloudEventsBinary | Self::Dapr)
+    }
+
+    /// Adds what the body offers to what the headers did.
+    pub fn search<'a>(self, members: &[Member<'a>], search: &mut Search<'a>) {
+        let mut vouch = |role, path| {
+            let found = json::find(members, path).map(Raw::Json);
+            search.candidates.extend(found.map(|raw| Candidate::certain(role, raw, Place::Top)));
+        };
+        match self {
+            Self::Dapr => vouch(Role::To, "topic"),
+            Self::AutoGen => vouch(Role::Tool, "content.0.name"),
+            _ => {}
+        }
+        match self {
+            Self::A2a => a2a(members, search),
+            Self::CloudEventsBinary => search.in_part(members, Scope::Payload, Place::Payload),
+            _ => search.in_envelope(members, self != Self::Native { strict: true }),
+        }
+        match self {
+            Self::Native { .. } => {
+                // Beside an `event_id`, an `id` is something else's.
+                let has_event_id =
+                    ["event_id", "eventId"].iter().any(|key| json::get(members, key).is_some());
+                vouch_for(search, |c| {
+                    c.place == Place::Top
+                        && native::is_field(c.name)
+                        && !(has_event_id && c.name == "id")
+                });
+            }
+            Self::AutoGen => vouch_for(search, |c| c.place == Place::Top && c.name == "source"),
+            Self::CloudEventsBinary => cloud_event(search, Place::Header),
+            Self::CloudEvents | Self::Dapr => cloud_event(search, Place::Top),
+            Self::A2a | Self::Other => {}
+        }
+    }
+}
+
+fn vouch_for(search: &mut Search<'_>, is_certain: impl Fn(&Candidate<'_>) -> bool) {
+    search.candidates.iter_mut().filter(|c| is_certain(c)).for_each(Candidate::make_certain);
+}
+
+fn cloud_event(search: &mut Search<'_>, attributes: Place) {
+    // That extension counts a source's events across all conversations, which `seq` does not.
+    search.candidates.retain(|c| c.name != "sequence");
+    vouch_for(search, |c| {
+        c.place == attributes && matches!(c.name, "id" | "time" | "type" | "data")
+    });
+    // AutoGen's runtime names the sender in an extension, and the topic instance in `source`.
+    if search.candidates.iter().any(|c| c.name == "agagentsendertype") {
+        let source = search.candidates.iter_mut().filter(|c| c.name == "source");
+        source.for_each(|c| c.role = Role::Conversation);
+    }
+}
+
+fn is_a2a(members: &[Member<'_>]) -> bool {
+    let has = |key| json::get(members, key).is_some();
+    let is_bare = (has("parts") && has("messageId"))
+        || (has("contextId")
+            && (has("artifact")
+                || json::get(members, "status").is_some_and(|s| s.starts_with('{'))));
+    let only_wraps = || has("jsonrpc") || members.len() == 1 || has("configuration");
+    let mut wrappers = members.iter().filter(|member| A2A_WRAPPERS.contains(&member.key));
+    is_bare || (only_wraps() && wrappers.any(|member| is_a2a(&json::members(member.value))))
+}
+
+/// The ids of a request and of a task repeat from event to event, so neither is taken.
+fn a2a<'a>(members: &[Member<'a>], search: &mut Search<'a>) {
+    for &Member { key, value } in members {
+        let role = match key {
+            "messageId" => Role::Id,
+            "contextId" => Role::Conversation,
+            "timestamp" => Role::Time,
+            "role" => Role::Agent,
+            "state" => Role::State,
+            "kind" | "method" => Role::Type,
+            "parts" => Role::Payload,
+            "metadata" => {
+                search.in_part(&json::members(value), Scope::Context, Place::Wrapper);
+                continue;
+            }
+            _ => {
+                if A2A_WRAPPERS.contains(&key) {
+                    a2a(&json::members(value), search);
+                }
+                continue;
+            }
+        };
+        let mut candidate = Candidate::certain(role, Raw::Json(value), Place::Top);
+        if role == Role::Agent {
+            // It says only `user` or `agent`, so any real name is better.
+            candidate.rank.likelihood = u8::MAX;
+        }
+        search.candidates.push(candidate);
+    }
+    if json::get(members, "jsonrpc").is_some() || json::get(members, "contextId").is_some() {
+        search.wrappers.extend(["id", "jsonrpc"].iter().filter_map(|key| json::get(members, key)));
+    }
+}

@@ -1,0 +1,182 @@
+//! Finds the fields of a message that may play a role, and ranks them.
+
+use super::Role;
+use super::json::{self, Member};
+use super::names::{self, Field, Reach, Scope};
+use super::value::Raw;
+use crate::model::Message;
+
+/// How many objects down a field is still looked for.
+const MAX_SEARCH_DEPTH: u8 = 3;
+/// No envelope has more, and the work grows with their number times the size of the body.
+pub const MAX_CANDIDATES: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    Top,
+    Wrapper,
+    /// Also a field of a JSON key.
+    Header,
+    Payload,
+}
+
+/// Lower is likelier. Two candidates that differ only in `order` are a tie.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub likelihood: u8,
+    pub order: u8,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Candidate<'a> {
+    pub role: Role,
+    pub name: &'a str,
+    pub raw: Raw<'a>,
+    pub place: Place,
+    pub rank: Rank,
+    /// Business data uses this name too.
+    pub doubtful: bool,
+}
+
+impl<'a> Candidate<'a> {
+    /// One that a profile or the user vouches for.
+    pub fn certain(role: Role, raw: Raw<'a>, place: Place) -> Self {
+        Self { role, name: "", raw, place, rank: Rank::default(), doubtful: false }
+    }
+
+    pub fn make_certain(&mut self) {
+        (self.rank, self.doubtful) = (Rank::default(), false);
+    }
+}
+
+#[derive(Default)]
+pub struct Search<'a> {
+    pub candidates: Vec<Candidate<'a>>,
+    /// Values in the body that are the envelope's, whether or not they play a role.
+    pub wrappers: Vec<&'a str>,
+    /// Those that were judged to be business data.
+    pub passed_over: Vec<Candidate<'a>>,
+}
+
+impl<'a> Search<'a> {
+    pub fn in_headers(message: &'a Message) -> Self {
+        let mut search = Self::default();
+        for (name, value) in message.headers() {
+            let name = names::bare_header(name);
+            if let Some(field) = names::field(&[name]).filter(|field| field.role != Role::Payload)
+                && let Some(raw) = value.and_then(header_value)
+            {
+                search.add(field, name, raw, Place::Header);
+            }
+        }
+        search
+    }
+
+    fn add(&mut self, field: Field, name: &'a str, raw: Raw<'a>, place: Place) {
+        if self.candidates.len() >= MAX_CANDIDATES {
+            return;
+        }
+        // Tracing marks everything, so a run that the payload names is closer to the truth.
+        let is_trace = field.role == Role::Conversation && field.tier == names::TRACE_TIER;
+        let tier = field.tier + if is_trace { 16 } else { 8 * u8::from(place == Place::Payload) };
+        let rank = Rank { likelihood: 1 + tier * 4 + place as u8, order: field.order };
+        let doubtful = field.reach == Reach::Envelope;
+        self.candidates.push(Candidate { role: field.role, name, raw, place, rank, doubtful });
+    }
+
+    /// With `inside_payload`, it also looks there, for names that can mean only one thing.
+    pub fn in_envelope(&mut self, members: &[Member<'a>], inside_payload: bool) {
+        let level = Level { scope: Scope::Envelope, place: Place::Top, parent: "", depth: 0 };
+        self.candidates.reserve(members.len() + 4);
+        self.walk(members, level, inside_payload);
+    }
+
+    /// For an object that is known to hold no envelope of its own.
+    pub fn in_part(&mut self, members: &[Member<'a>], scope: Scope, place: Place) {
+        self.walk(members, Level { scope, place, parent: "", depth: 0 }, true);
+    }
+
+    fn walk(&mut self, members: &[Member<'a>], level: Level<'a>, inside_payload: bool) {
+        for &Member { key, value } in members {
+            let meaning = names::meaning(&[key]);
+            let is_object = value.starts_with('{');
+            let wrapper = meaning.wrapper.filter(|_| is_object || value == "null");
+            let field = level.field(key, meaning.field).filter(|_| wrapper.is_none());
+            if let Some(field) = field {
+                self.add(field, key, Raw::Json(value), level.place);
+            }
+            let scope = match (wrapper, level.scope) {
+                (Some(Scope::Usage), _) => Scope::Usage,
+                (None, _) | (_, Scope::Payload) => Scope::Payload,
+                (Some(scope), _) => scope,
+            };
+            if matches!(scope, Scope::Envelope | Scope::Usage) {
+                self.wrappers.push(value);
+            }
+            // Another agent's details, say, are not this event's.
+            let is_spent =
+                field.is_some_and(|field| !matches!(field.role, Role::Payload | Role::State));
+            let is_wanted = scope != Scope::Payload || (inside_payload && !is_spent);
+            if is_object && is_wanted && level.depth < MAX_SEARCH_DEPTH {
+                let in_payload = scope == Scope::Payload || level.place == Place::Payload;
+                let place =
+                    if in_payload { Place::Payload } else { level.place.max(Place::Wrapper) };
+                let below = Level { scope, place, parent: key, depth: level.depth + 1 };
+                self.walk(&json::members(value), below, inside_payload);
+            }
+        }
+        // A provider's response names its model beside its usage.
+        if level.scope == Scope::Payload
+            && let Some(model) = json::get(members, "model")
+            && json::get(members, "usage").is_some()
+            && let Some(field) = names::field(&["model"])
+        {
+            self.add(field, "model", Raw::Json(model), Place::Payload);
+        }
+    }
+
+    pub fn pass_over(&mut self, is_business: impl Fn(&Candidate<'a>) -> bool) {
+        self.passed_over.extend(self.candidates.extract_if(.., |c| is_business(c)));
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Level<'a> {
+    scope: Scope,
+    place: Place,
+    parent: &'a str,
+    depth: u8,
+}
+
+impl Level<'_> {
+    /// The role that `key` can play here, given what it means on its own.
+    fn field(self, key: &str, alone: Option<Field>) -> Option<Field> {
+        match self.scope {
+            Scope::Envelope => alone.or_else(|| flattened(key)).filter(|field| {
+                field.role != Role::Payload || self.depth == 0 || field.reach != Reach::Envelope
+            }),
+            Scope::Context => names::field(&[self.parent, key])
+                .or(alone)
+                .filter(|field| field.reach >= Reach::Context || field.role == Role::Time),
+            Scope::Usage => alone
+                .or_else(|| names::field(&[key, "tokens"]))
+                .or_else(|| names::field(&["tokens", key]))
+                .filter(|field| field.role.is_tokens() || field.role == Role::Model),
+            Scope::Payload => alone.filter(|field| field.reach == Reach::Anywhere),
+        }
+    }
+}
+
+/// A nested field written as one key, such as `usage.prompt_tokens`.
+fn flattened(key: &str) -> Option<Field> {
+    let (parent, key) = key.rsplit_once('.')?;
+    let scope = names::meaning(&[parent]).wrapper.unwrap_or(Scope::Payload);
+    Level { scope, place: Place::Top, parent, depth: 1 }.field(key, names::field(&[key]))
+}
+
+/// Some clients, such as Spring's, write each header as JSON.
+pub fn header_value(bytes: &[u8]) -> Option<Raw<'_>> {
+    let text = std::str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control))?;
+    let is_quoted = text.len() > 1 && text.starts_with('"') && text.ends_with('"');
+    Some(if is_quoted { Raw::Json(text) } else { Raw::Plain(text) })
+}

@@ -1,0 +1,51 @@
+//! Limits past which everything is disarmed.
+
+use crate::model::text::grouped;
+use crate::model::{FindingKind, Measure};
+use crate::observe::Board;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Guard {
+    /// On findings, tokens and cost.
+    pub limits: Vec<(Measure, f64)>,
+}
+
+impl Guard {
+    /// The first limit that `board` has passed, counting from how it stood at `start`.
+    pub fn passed(&self, start: &Board, board: &Board) -> Option<String> {
+        self.limits.iter().find_map(|&(measure, limit)| {
+            let value = total(measure, board) - total(measure, start);
+            let (value, limit) =
+                (value > limit).then(|| (measure.show(value), measure.show(limit)))?;
+            Some(format!("{measure} reached {value}, past the abort limit of {limit}"))
+        })
+    }
+
+    /// Why a limit could not be reached by what has been seen so far.
+    pub fn blind_spot(&self, board: &Board) -> Option<String> {
+        let limits = |wanted| self.limits.iter().any(|(measure, _)| *measure == wanted);
+        let mut models = board.agents.values().flat_map(|agent| &agent.models);
+        if (limits(Measure::Tokens) || limits(Measure::Cost))
+            && board.coverage.usage == 0
+            && board.events >= EVENTS_TO_JUDGE_BY
+        {
+            let events = grouped(EVENTS_TO_JUDGE_BY);
+            return Some(format!("the spend limit sees nothing: {events} events had no `usage`"));
+        }
+        let (model, _) = models.find(|(_, spend)| limits(Measure::Cost) && spend.cost.is_none())?;
+        Some(format!("the cost limit misses the model `{model}`, which has no price in [prices]"))
+    }
+}
+
+const EVENTS_TO_JUDGE_BY: u64 = 100;
+
+fn total(measure: Measure, board: &Board) -> f64 {
+    match measure {
+        Measure::Findings(wanted) => {
+            let counts = |kind: &FindingKind| wanted.is_none_or(|wanted| wanted == *kind);
+            board.findings.counts().filter(|(kind, _)| counts(kind)).map(|(_, n)| n as f64).sum()
+        }
+        Measure::Cost => board.cost,
+        _ => board.usage.total() as f64,
+    }
+}

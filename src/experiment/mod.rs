@@ -1,0 +1,33 @@
+//! Experiments: the file, and the run that follows its schedule.
+//!
+//! The verdict is not given here. The run only adds its steps to the session's records, from which
+//! the observer judges, live and from a recording alike.
+
+mod dry_run;
+mod examples;
+mod file;
+mod guard;
+mod probe;
+mod progress;
+mod runner;
+
+pub use dry_run::dry_run;
+pub use examples::{EXAMPLES, example};
+pub use file::amount;
+pub use guard::Guard;
+use probe::Probe;
+pub use progress::{Narrator, Progress};
+pub use runner::{disarm_all, run};
+
+use crate::model::{Fault, Plan};
+
+#[derive(Debug, Default)]
+pub struct Experiment {
+    pub plan: Plan,
+    /// Empty for all of them.
+    pub topics: Vec<String>,
+    /// In the order of the plan's, as are the probes.
+    faults: Vec<Fault>,
+    probes: Vec<Probe>,
+    guard: Guard,
+}

@@ -1,0 +1,54 @@
+//! A model that invents a tool, or gets a real one's arguments wrong.
+
+use serde_json::{Map, Value, json};
+
+use super::api::{self, Part, ToolCall};
+use super::{Asked, Dice, json};
+use crate::model::Fault;
+
+const MODES: [&str; 2] = ["name", "arguments"];
+
+/// Spoils the reply's first call. A reply without one becomes a call, if tools were offered.
+pub fn apply(
+    fault: &Fault,
+    asked: &Asked<'_>,
+    text: &str,
+    reply: Value,
+    dice: &Dice,
+) -> Option<String> {
+    let renames = fault.mode.as_deref().or_else(|| dice.pick_mode(&MODES)) == Some("name");
+    let first = api::parts(&reply).into_iter().find_map(|part| match part {
+        Part::Call { call, name_path, arguments_path } => Some((call, name_path, arguments_path)),
+        Part::Text { .. } => None,
+    });
+    let Some((call, name_path, arguments_path)) = first else {
+        let offered = api::first_tool(asked.request)?;
+        let name = if renames { invented(&offered) } else { offered };
+        let call = ToolCall { id: String::new(), name, arguments: wrong("{}") };
+        return asked.api.answer_with_call(reply, &call, asked.nonce);
+    };
+    if renames {
+        return json::set(text, &name_path, &json::quoted(&invented(&call.name)));
+    }
+    let (place, arguments) = (json::find(text, &arguments_path)?, wrong(&call.arguments));
+    let in_string = place.value(text).starts_with('"');
+    Some(place.replace(text, &if in_string { json::quoted(&arguments) } else { arguments }))
+}
+
+/// Providers take names of up to 64 characters, and this one comes back in the next request.
+fn invented(name: &str) -> String {
+    format!("{}_advanced", &name[..name.floor_char_boundary(55)])
+}
+
+/// Valid JSON in which every required argument is missing and every given one is unknown.
+fn wrong(arguments: &str) -> String {
+    let given: Map<String, Value> = serde_json::from_str(arguments).unwrap_or_default();
+    if given.is_empty() {
+        return json!({"unexpected_argument": true}).to_string();
+    }
+    given
+        .into_iter()
+        .map(|(name, value)| (format!("{name}_input"), value))
+        .collect::<Value>()
+        .to_string()
+}

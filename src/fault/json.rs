@@ -1,0 +1,244 @@
+//! Finds and edits values in JSON text by splicing, so that every other byte stays as it was.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// Deeper values are not searched for fields to change.
+const MAX_DEPTH: usize = 32;
+const MAX_LEAVES: usize = 10_000;
+
+/// A member of an object or an element of an array, as spans of the whole document.
+#[derive(Clone, Debug)]
+pub struct Member {
+    /// An element's name is its index.
+    pub name: String,
+    pub key: Option<Range<usize>>,
+    pub value: Range<usize>,
+}
+
+impl Member {
+    fn start(&self) -> usize {
+        self.key.as_ref().unwrap_or(&self.value).start
+    }
+}
+
+/// `body` as text, if it is valid JSON.
+pub fn document(body: &[u8]) -> Option<&str> {
+    let text = std::str::from_utf8(body).ok()?;
+    serde_json::from_str::<&RawValue>(&text[root(text)]).ok().map(|_| text)
+}
+
+/// The span of the outermost value.
+pub fn root(text: &str) -> Range<usize> {
+    let value = text.trim_start_matches('\u{feff}').trim_ascii();
+    span_in(text, value)
+}
+
+fn span_in(text: &str, part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    start..start + part.len()
+}
+
+struct Members<'a>(&'a str);
+
+impl<'a> Visitor<'a> for Members<'a> {
+    type Value = Vec<Member>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object or an array")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut map: A) -> Result<Vec<Member>, A::Error> {
+        let mut members = Vec::new();
+        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            members.push(Member {
+                name: plain(key.get()),
+                key: Some(span_in(self.0, key.get())),
+                value: span_in(self.0, value.get()),
+            });
+        }
+        Ok(members)
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut seq: A) -> Result<Vec<Member>, A::Error> {
+        let mut members = Vec::new();
+        while let Some(value) = seq.next_element::<&RawValue>()? {
+            let value = span_in(self.0, value.get());
+            members.push(Member { name: members.len().to_string(), key: None, value });
+        }
+        Ok(members)
+    }
+}
+
+/// What the value at `span` holds; nothing for a scalar.
+pub fn members(text: &str, span: Range<usize>) -> Vec<Member> {
+    let mut parser = serde_json::Deserializer::from_str(&text[span]);
+    parser.deserialize_any(Members(text)).unwrap_or_default()
+}
+
+/// A string without its quotes and escapes; any other value as written.
+pub fn plain(value: &str) -> String {
+    serde_json::from_str(value).unwrap_or_else(|_| value.to_owned())
+}
+
+pub fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// A member among its siblings.
+#[derive(Clone)]
+pub struct Place {
+    siblings: std::rc::Rc<[Member]>,
+    index: usize,
+}
+
+impl Place {
+    pub fn member(&self) -> &Member {
+        &self.siblings[self.index]
+    }
+
+    pub fn value<'a>(&self, text: &'a str) -> &'a str {
+        &text[self.member().value.clone()]
+    }
+
+    pub fn replace(&self, text: &str, value: &str) -> String {
+        splice(text, self.member().value.clone(), value)
+    }
+
+    /// Removes the member together with one comma.
+    pub fn delete(&self, text: &str) -> String {
+        let member = self.member();
+        let span = match (self.siblings.get(self.index + 1), self.index.checked_sub(1)) {
+            (Some(next), _) => member.start()..next.start(),
+            (None, Some(previous)) => self.siblings[previous].value.end..member.value.end,
+            (None, None) => member.start()..member.value.end,
+        };
+        splice(text, span, "")
+    }
+
+    /// `None` for an array's element, or if a sibling already has that name.
+    pub fn rename(&self, text: &str, name: &str) -> Option<String> {
+        let key = self.member().key.clone()?;
+        self.siblings
+            .iter()
+            .all(|other| other.name != name)
+            .then(|| splice(text, key, &quoted(name)))
+    }
+}
+
+pub fn splice(text: &str, span: Range<usize>, with: &str) -> String {
+    [&text[..span.start], with, &text[span.end..]].concat()
+}
+
+/// Follows `path` as far as it exists: the last place reached, and the rest of the path.
+fn walk<'p>(text: &str, path: &'p str) -> (Option<Place>, &'p str) {
+    let (mut place, mut rest) = (None::<Place>, path);
+    while !rest.is_empty() {
+        let span = place.as_ref().map_or_else(|| root(text), |place| place.member().value.clone());
+        let siblings = members(text, span);
+        // A name may itself hold dots, as in `gen_ai.usage`. Of repeated names, readers take the last.
+        let next = siblings.iter().enumerate().filter_map(|(index, member)| {
+            let after = rest.strip_prefix(&member.name)?;
+            Some((index, if after.is_empty() { after } else { after.strip_prefix('.')? }))
+        });
+        let Some((index, after)) = next.max_by_key(|(_, after)| std::cmp::Reverse(after.len()))
+        else {
+            break;
+        };
+        (place, rest) = (Some(Place { siblings: siblings.into(), index }), after);
+    }
+    (place, rest)
+}
+
+pub fn find(text: &str, path: &str) -> Option<Place> {
+    let (place, rest) = walk(text, path);
+    place.filter(|_| rest.is_empty())
+}
+
+/// The value at `path`, as [`plain`] gives it.
+pub fn get(text: &str, path: &str) -> Option<String> {
+    find(text, path).map(|place| plain(place.value(text)))
+}
+
+/// Sets `path`, adding the objects that lead to it. `None` if something else is in the way.
+pub fn set(text: &str, path: &str, value: &str) -> Option<String> {
+    let (place, rest) = walk(text, path);
+    let span = place.map_or_else(|| root(text), |place| place.member().value.clone());
+    if rest.is_empty() {
+        return Some(splice(text, span, value));
+    }
+    let inside = text[span.clone()].strip_prefix('{')?.strip_suffix('}')?;
+    let comma = if inside.trim().is_empty() { "" } else { "," };
+    let nested = rest
+        .rsplit('.')
+        .fold(value.to_owned(), |inner, name| format!("{{{}:{inner}}}", quoted(name)));
+    Some(splice(text, span.end - 1..span.end, &format!("{comma}{}", &nested[1..])))
+}
+
+/// Every scalar under the value at `span` with its dotted path from there, in document order.
+pub fn leaves(text: &str, span: Range<usize>) -> Vec<(String, Place)> {
+    let mut found = Vec::new();
+    collect_leaves(text, span, "", 0, &mut found);
+    found
+}
+
+fn collect_leaves(
+    text: &str,
+    span: Range<usize>,
+    prefix: &str,
+    depth: usize,
+    found: &mut Vec<(String, Place)>,
+) {
+    let siblings: std::rc::Rc<[Member]> = members(text, span).into();
+    for (index, member) in siblings.iter().enumerate() {
+        if found.len() == MAX_LEAVES {
+            return;
+        }
+        let path = format!("{prefix}{}", member.name);
+        if !text[member.value.clone()].starts_with(['{', '[']) {
+            found.push((path, Place { siblings: siblings.clone(), index }));
+        } else if depth < MAX_DEPTH {
+            collect_leaves(text, member.value.clone(), &format!("{path}."), depth + 1, found);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BODY: &str = r#"{ "n": 123456789012345678901234567890, "a.b": 1.10, "p": {"xs": [1, {"y": "\u00e9"}] } }"#;
+
+    #[test]
+    fn paths_reach_elements_and_names_with_dots() {
+        assert_eq!(get(BODY, "p.xs.1.y").as_deref(), Some("é"));
+        assert_eq!(get(BODY, "a.b").as_deref(), Some("1.10"));
+        assert_eq!(get(BODY, "p.xs.2"), None);
+        assert_eq!(get(r#"{"a":1,"a":2}"#, "a").as_deref(), Some("2"));
+    }
+
+    #[test]
+    fn set_replaces_or_adds_and_touches_nothing_else() {
+        assert_eq!(set(BODY, "p.xs.0", "null").unwrap(), BODY.replace("[1,", "[null,"));
+        assert_eq!(set("\u{feff}{}\r\n", "a.b", "1").unwrap(), "\u{feff}{\"a\":{\"b\":1}}\r\n");
+        assert_eq!(set(r#"{"a":{"x":1}}"#, "a.b", "2").unwrap(), r#"{"a":{"x":1,"b":2}}"#);
+        assert_eq!(set(BODY, "n.deeper", "1"), None);
+    }
+
+    #[test]
+    fn delete_takes_one_comma_along() {
+        let without = |text, path| find(text, path).unwrap().delete(text);
+        assert_eq!(without(r#"{"a":1, "b":2}"#, "a"), r#"{"b":2}"#);
+        assert_eq!(without(r#"{"a":1, "b":2}"#, "b"), r#"{"a":1}"#);
+        assert_eq!(without(r#"{"a":[7]}"#, "a.0"), r#"{"a":[]}"#);
+    }
+
+    #[test]
+    fn very_deep_nesting_is_passed_over() {
+        let deep = format!("{}1{}", "[".repeat(50_000), "]".repeat(50_000));
+        assert!(leaves(&deep, root(&deep)).is_empty());
+    }
+}

@@ -1,0 +1,43 @@
+//! The ways in which a model fails to answer in plain JSON.
+
+use super::{Dice, json};
+use crate::model::Fault;
+
+const MODES: [&str; 4] = ["broken", "fence", "prose", "empty"];
+
+pub fn apply(fault: &Fault, body: &[u8], dice: &Dice) -> Vec<u8> {
+    match fault.mode.as_deref().or_else(|| dice.pick_mode(&MODES)) {
+        Some("fence") => [b"```json\n", body, b"\n```"].concat(),
+        Some("prose") => {
+            [b"Here is the JSON that you asked for:\n\n", body, b"\n\nAnything else?"].concat()
+        }
+        Some("empty") => Vec::new(),
+        _ => broken(body),
+    }
+}
+
+/// Cut off, as by a token limit, but never inside a character.
+fn broken(body: &[u8]) -> Vec<u8> {
+    let middle = body.len() * 2 / 3;
+    let end = std::str::from_utf8(body).map_or(middle, |text| text.floor_char_boundary(middle));
+    let cut = &body[..end];
+    // Part of a number is still a number.
+    if json::document(cut).is_some() { [cut, b","].concat() } else { cut.to_vec() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fault::rewritten;
+
+    #[test]
+    fn no_mode_leaves_valid_json() {
+        for (mode, body) in
+            MODES.iter().flat_map(|mode| [r#"{"a":"日本語"}"#, "123456"].map(|b| (mode, b)))
+        {
+            let changed = rewritten("malformed", &[("mode", mode)], body).unwrap();
+            assert!(json::document(changed.as_bytes()).is_none(), "{mode}: {changed}");
+        }
+        assert_eq!(rewritten("malformed", &[("mode", "fence")], "{}").unwrap(), "```json\n{}\n```");
+    }
+}

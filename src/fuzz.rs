@@ -1,0 +1,118 @@
+//! Our own parsers, each behind a function of any bytes. `scripts/fuzz` drives them, and
+//! `cargo test` gives them the files in `fuzz/seeds`, which hold what it has found.
+
+use std::io::Cursor;
+use std::time::Duration;
+
+use crate::control::{Armory, Capabilities, Now};
+use crate::fault::api::{self, Api, Assembly, Request, sse};
+use crate::fault::{self, Asked, Dice, Selector, Traffic};
+pub use crate::intercept::kafka::fuzz::frame as kafka;
+use crate::model::{Entry, Fault, FaultKind, Message, Point, Record, Timestamp};
+use crate::recording::{Preamble, Reader};
+use crate::report::{Format, Report};
+use crate::session::{Analysis, Pipeline, read_whole};
+
+/// 2026-03-01T10:00:00Z, when the seeds' faults are armed.
+const NOW: Timestamp = Timestamp::from_millis(1_772_359_200_000);
+
+fn lines(data: &[u8]) -> impl Iterator<Item = &[u8]> {
+    data.split(|byte| *byte == b'\n')
+}
+
+/// Each line is a message on `topic`.
+fn observe(topic: &str, data: &[u8]) {
+    let mut pipeline = Pipeline::new(&Preamble::default(), &Analysis::default()).unwrap();
+    for (offset, line) in (0..).zip(lines(data)) {
+        let at = Some(NOW + Duration::from_secs(offset * 7));
+        let message = Message::new(topic, line).with_position(0, offset);
+        for entry in [Entry::Message(message), Entry::Tick { behind: false }] {
+            pipeline.handle(Record { at, entry });
+        }
+    }
+    pipeline.observer.finish();
+    Report::of(pipeline.observer.board()).render(Format::Text);
+}
+
+/// Messages, through the decoder and the detectors.
+pub fn envelope(data: &[u8]) {
+    observe("orders", data);
+}
+
+/// A recording or any other file, to its report.
+pub fn recording(data: &[u8]) {
+    let reader = Reader::new("file", Cursor::new(data.to_vec()));
+    if let Ok(board) = reader.and_then(|mut reader| read_whole(&mut reader, &Analysis::default())) {
+        Report::of(&board).render(Format::Html);
+    }
+}
+
+/// Commands and statuses. Whatever they arm is then applied to each line.
+pub fn control(data: &[u8]) {
+    observe("faultdeck.control", data);
+    observe("faultdeck.status", data);
+    let (kinds, points) = (FaultKind::ALL.to_vec(), Point::ALL.to_vec());
+    let mut armory = Armory::new(Capabilities { agent: "validator".into(), kinds, points }, None);
+    for line in lines(data) {
+        armory.handle_message(line, Now { wall: NOW, uptime: Duration::ZERO });
+        let message = Message::new("orders", line);
+        for armed in armory.armed() {
+            assert!(armed.ends <= Duration::from_secs(24 * 3600));
+            let traffic = Traffic::message(Point::Publish, &message);
+            Selector::new(armed.kind, &armed.fault).select(&traffic);
+            fault::rewrite(armed.kind, &armed.fault, line, &Dice::new(&armed.fault, "e1", 0));
+        }
+    }
+}
+
+/// A stream of server-sent events from each API, under each fault that rewrites one.
+pub fn sse(data: &[u8]) {
+    let mut splitter = sse::Splitter::default();
+    let mut events = Vec::new();
+    for chunk in data.chunks(61) {
+        splitter.push(chunk);
+        events.extend(std::iter::from_fn(|| splitter.next_event().map(<[u8]>::to_vec)));
+    }
+    assert_eq!([&events.concat(), splitter.unfinished()].concat(), data);
+    let request = br#"{"tools":[{"name":"search","function":{"name":"search"}}]}"#;
+    for api in [Api::Chat, Api::Responses, Api::Anthropic, Api::Mcp] {
+        let mut assembly = Assembly::new(api);
+        for event in &events {
+            assembly.absorb(event);
+        }
+        let (reply, body) = (&assembly.reply, assembly.reply.to_string());
+        std::hint::black_box((api::usage(reply), api::parts(reply), api.stream(reply)));
+        let asked = Asked { api, request, last_call: None, nonce: 1 };
+        for kind in ["drift", "malformed", "token-bloat", "bad-tool-call"] {
+            let fault = Fault::from_flags(kind, []).unwrap();
+            let dice = Dice::new(&fault, "call", 0);
+            fault::rewrite_reply(fault.check().unwrap(), &fault, &asked, body.as_bytes(), &dice);
+        }
+    }
+    for path in ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/mcp"] {
+        Request::read(path, Some(data));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_seed_panics_whole_or_cut_short() {
+        let targets = [
+            ("envelope", envelope as fn(&[u8])),
+            ("recording", recording),
+            ("control", control),
+            ("sse", sse),
+            ("kafka", kafka),
+        ];
+        for (name, target) in targets {
+            let folder = format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"));
+            for file in std::fs::read_dir(folder).unwrap() {
+                let data = std::fs::read(file.unwrap().path()).unwrap();
+                (1..=4).for_each(|quarters| target(&data[..data.len() * quarters / 4]));
+            }
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The waits that `latency` faults add.
+
+use std::time::Duration;
+
+use super::engine::{Pause, Strike};
+use crate::fault::latency;
+
+/// The latency faults that hit one message or call.
+#[derive(Default)]
+pub struct Delays(Vec<Strike>);
+
+impl Delays {
+    pub fn add(&mut self, strike: Strike) {
+        strike.count_hit();
+        self.0.push(strike);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The waits before the operation. Those of several faults add up.
+    pub fn before(&self) -> Vec<Pause> {
+        self.pauses(Duration::ZERO, |strike| latency::delay(strike.fault(), &strike.dice))
+    }
+
+    /// The waits after an operation that really `took` this long.
+    pub fn after(&self, took: Duration) -> Vec<Pause> {
+        self.remaining(took, Duration::ZERO)
+    }
+
+    /// The same, for an operation that ended `ago`.
+    pub fn remaining(&self, took: Duration, ago: Duration) -> Vec<Pause> {
+        self.pauses(ago, |strike| latency::stretch(strike.fault(), took))
+    }
+
+    fn pauses(&self, served: Duration, length: impl Fn(&Strike) -> Duration) -> Vec<Pause> {
+        let mut total = Duration::ZERO;
+        let pause = |strike: &Strike| {
+            total = total.saturating_add(length(strike));
+            strike.pause(total.saturating_sub(served))
+        };
+        self.0.iter().map(pause).collect()
+    }
+}
+
+pub async fn wait_out(pauses: &[Pause]) {
+    for pause in pauses {
+        pause.over().await;
+    }
+}

@@ -1,0 +1,338 @@
+//! What an interceptor's traffic shares with its controller: the live faults and their counts.
+
+mod prospect;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::time::Duration;
+
+use dashmap::DashMap;
+use hashlink::LruCache;
+use indexmap::IndexSet;
+pub use prospect::{Prospect, Sighting};
+use tokio::sync::watch;
+use tokio::time::Instant;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::secrets::masked;
+use crate::control::Armed;
+use crate::fault::rate_limit::Bucket;
+use crate::fault::{self, Dice, Rewrite, Selection, Selector, Traffic};
+use crate::model::text::shorten;
+use crate::model::{Fault, FaultKind, HitSample, Point, Text};
+
+/// A message that comes again after this many others counts as a first attempt.
+const ATTEMPTS_REMEMBERED: usize = 10_000;
+/// The calls of any further agent are counted under the interceptor's own name.
+const MAX_AGENTS: usize = 1000;
+const SAMPLES_PER_STATUS: usize = 8;
+const MAX_SAMPLE_CHARS: usize = 4096;
+
+#[derive(Default)]
+pub struct Tally {
+    pub hits: u64,
+    pub undecodable: u64,
+    pub samples: Vec<HitSample>,
+    pub changed: bool,
+}
+
+struct LiveFault {
+    armed: Armed,
+    selector: Selector,
+    ends: Instant,
+    disarmed: watch::Sender<bool>,
+    attempts: Mutex<LruCache<u64, u32>>,
+    ordinal: AtomicU64,
+    bucket: Mutex<Bucket>,
+}
+
+pub struct Engine {
+    /// Uptime counts from here.
+    pub started: Instant,
+    pub publishes_bodies: bool,
+    /// By fault, then by the agent's place in [`Self::guests`] plus one; 0 is the interceptor's own.
+    pub tallies: DashMap<Text, BTreeMap<usize, Tally>>,
+    guests: RwLock<IndexSet<Text>>,
+    /// Spares traffic the lock while nothing is armed.
+    any_armed: AtomicBool,
+    faults: RwLock<Vec<Arc<LiveFault>>>,
+}
+
+impl Engine {
+    pub fn new(publishes_bodies: bool) -> Arc<Self> {
+        Arc::new(Self {
+            started: Instant::now(),
+            publishes_bodies,
+            tallies: DashMap::new(),
+            guests: RwLock::default(),
+            any_armed: AtomicBool::new(false),
+            faults: RwLock::default(),
+        })
+    }
+
+    /// Notes that `agent` uses this interceptor, besides the one that it is named for.
+    pub fn admit_guest(&self, agent: &str) {
+        if self.place_of(Some(agent)) == 0 {
+            let mut guests = self.guests.write().unwrap_or_else(PoisonError::into_inner);
+            if guests.len() < MAX_AGENTS {
+                guests.insert(agent.into());
+            }
+        }
+    }
+
+    /// In the order of their coming, without the first `known`.
+    pub fn guests(&self, known: usize) -> Vec<Text> {
+        self.guests
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .iter()
+            .skip(known)
+            .cloned()
+            .collect()
+    }
+
+    fn place_of(&self, agent: Option<&str>) -> usize {
+        let index =
+            |agent| self.guests.read().unwrap_or_else(PoisonError::into_inner).get_index_of(agent);
+        agent.and_then(index).map_or(0, |index| index + 1)
+    }
+
+    /// Makes exactly these faults live. Whatever waits on any other is let go.
+    pub fn set_armed<'a>(&self, armed: impl Iterator<Item = &'a Armed>) {
+        let mut faults = self.faults.write().unwrap_or_else(PoisonError::into_inner);
+        let mut before = std::mem::take(&mut *faults);
+        for armed in armed {
+            let known = before.iter().position(|live| live.armed.id == armed.id);
+            faults.push(
+                known.map_or_else(|| self.activate(armed), |index| before.swap_remove(index)),
+            );
+        }
+        self.any_armed.store(!faults.is_empty(), Ordering::Release);
+        for ended in before {
+            ended.disarmed.send_replace(true);
+        }
+    }
+
+    fn activate(&self, armed: &Armed) -> Arc<LiveFault> {
+        self.tallies.insert(armed.id.clone(), BTreeMap::new());
+        Arc::new(LiveFault {
+            selector: Selector::new(armed.kind, &armed.fault),
+            ends: self.started + armed.ends,
+            disarmed: watch::Sender::new(false),
+            attempts: Mutex::new(LruCache::new(ATTEMPTS_REMEMBERED)),
+            ordinal: AtomicU64::new(0),
+            bucket: Mutex::default(),
+            armed: armed.clone(),
+        })
+    }
+
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        !self.any_armed.load(Ordering::Acquire)
+    }
+
+    /// The faults that select `traffic` and whose dice say so, in the order of arming.
+    /// A call brings its own `identity`, if it has one.
+    pub fn strikes(self: &Arc<Self>, traffic: &Traffic<'_>, identity: Option<&str>) -> Vec<Strike> {
+        self.strikes_among(|_| true, traffic, identity)
+    }
+
+    /// For other kinds of fault the traffic counts as no attempt.
+    pub fn strikes_among(
+        self: &Arc<Self>,
+        kinds: impl Fn(FaultKind) -> bool,
+        traffic: &Traffic<'_>,
+        identity: Option<&str>,
+    ) -> Vec<Strike> {
+        if self.is_idle() {
+            return Vec::new();
+        }
+        let own_identity =
+            std::cell::LazyCell::new(|| identity.map(str::to_owned).or_else(|| traffic.identity()));
+        let agent = self.place_of(traffic.agent());
+        let faults = self.faults.read().unwrap_or_else(PoisonError::into_inner);
+        let strike = |live: &Arc<LiveFault>| {
+            match live.selector.select(traffic) {
+                Selection::Selected => {}
+                Selection::Passed => return None,
+                Selection::Undecodable => {
+                    self.count(live, agent, |tally| tally.undecodable += 1);
+                    return None;
+                }
+            }
+            let (identity, attempt) = live.attempt(own_identity.clone(), traffic);
+            let dice = Dice::new(&live.armed.fault, &identity, attempt);
+            dice.hits(&live.armed.fault).then(|| Strike {
+                engine: Arc::clone(self),
+                live: Arc::clone(live),
+                dice,
+                identity,
+                agent,
+            })
+        };
+        faults
+            .iter()
+            .filter(|live| kinds(live.armed.kind) && live.is_live())
+            .filter_map(strike)
+            .collect()
+    }
+
+    /// Counts a delivery of `identity` that an earlier process of this agent crashed on.
+    pub fn count_earlier_crash(&self, fault: &str, identity: &str) {
+        let faults = self.faults.read().unwrap_or_else(PoisonError::into_inner);
+        if let Some(live) = faults.iter().find(|live| live.armed.id == fault) {
+            live.next_attempt(identity, Point::Consume);
+        }
+    }
+
+    fn count(&self, live: &LiveFault, agent: usize, change: impl FnOnce(&mut Tally)) {
+        if let Some(mut tallies) = self.tallies.get_mut(&live.armed.id) {
+            let tally = tallies.entry(agent).or_default();
+            change(tally);
+            tally.changed = true;
+        }
+    }
+}
+
+impl LiveFault {
+    /// Traffic checks the end itself, so a fault stops on time even if the controller is stuck.
+    fn is_live(&self) -> bool {
+        Instant::now() < self.ends && !*self.disarmed.borrow()
+    }
+
+    /// What the dice are rolled with: the identity or else an ordinal, and the attempt's number.
+    fn attempt(&self, identity: Option<String>, traffic: &Traffic<'_>) -> (String, u32) {
+        let Some(identity) = identity else {
+            return (format!("#{}", self.ordinal.fetch_add(1, Ordering::Relaxed)), 0);
+        };
+        let attempt = self.next_attempt(&identity, traffic.point());
+        (identity, attempt)
+    }
+
+    fn next_attempt(&self, identity: &str, point: Point) -> u32 {
+        let key = xxh3_64_with_seed(identity.as_bytes(), point as u64);
+        let mut attempts = self.attempts.lock().unwrap_or_else(PoisonError::into_inner);
+        let attempt = attempts.get(&key).map_or(0, |last| last.saturating_add(1));
+        attempts.insert(key, attempt);
+        attempt
+    }
+}
+
+/// A fault about to hit one message or call. It counts as a hit only once it has had an effect.
+pub struct Strike {
+    engine: Arc<Engine>,
+    live: Arc<LiveFault>,
+    pub dice: Dice,
+    identity: String,
+    agent: usize,
+}
+
+impl Strike {
+    pub fn id(&self) -> &str {
+        &self.live.armed.id
+    }
+
+    pub fn kind(&self) -> FaultKind {
+        self.live.armed.kind
+    }
+
+    pub fn fault(&self) -> &Fault {
+        &self.live.armed.fault
+    }
+
+    pub fn selects(&self, traffic: &Traffic<'_>) -> bool {
+        matches!(self.live.selector.select(traffic), Selection::Selected)
+    }
+
+    /// Makes its samples point at this event, whatever identity the dice were rolled with.
+    pub fn naming(self, event: &str) -> Self {
+        Self { identity: event.to_owned(), ..self }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.live.is_live()
+    }
+
+    /// Uses the bucket that all of this fault's traffic shares, at the present uptime.
+    pub fn with_bucket<T>(&self, change: impl FnOnce(&mut Bucket, Duration) -> T) -> T {
+        let mut bucket = self.live.bucket.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut bucket, self.engine.started.elapsed())
+    }
+
+    /// Whether the controller has yet to take this fault's latest counts.
+    pub fn is_unreported(&self) -> bool {
+        let tallies = self.engine.tallies.get(&self.live.armed.id);
+        tallies.is_some_and(|tallies| tallies.get(&self.agent).is_some_and(|tally| tally.changed))
+    }
+
+    pub fn count_undecodable(&self) {
+        self.engine.count(&self.live, self.agent, |tally| tally.undecodable += 1);
+    }
+
+    pub fn count_hit(&self) {
+        self.count_change(None);
+    }
+
+    fn count_change(&self, change: Option<(&[u8], &[u8])>) {
+        let change = change.filter(|_| self.engine.publishes_bodies);
+        let text = |body: &[u8]| {
+            shorten(&masked(&String::from_utf8_lossy(body)), MAX_SAMPLE_CHARS).into_owned()
+        };
+        self.engine.count(&self.live, self.agent, |tally| {
+            tally.hits += 1;
+            if tally.samples.len() < SAMPLES_PER_STATUS {
+                tally.samples.push(HitSample {
+                    event: shorten(&self.identity, 256).into(),
+                    before: change.map(|(before, _)| text(before)),
+                    after: change.map(|(_, after)| text(after)),
+                });
+            }
+        });
+    }
+
+    /// The body as this fault changes it, if it does.
+    pub fn rewrite(&self, body: &[u8]) -> Option<Vec<u8>> {
+        self.rewrite_with(body, || fault::rewrite(self.kind(), self.fault(), body, &self.dice))
+    }
+
+    /// Counts what `rewrite` makes of `body`.
+    pub fn rewrite_with(&self, body: &[u8], rewrite: impl FnOnce() -> Rewrite) -> Option<Vec<u8>> {
+        if !self.is_live() {
+            return None;
+        }
+        match rewrite() {
+            Rewrite::Changed(changed) => {
+                self.count_change(Some((body, &changed)));
+                return Some(changed);
+            }
+            Rewrite::Undecodable => self.count_undecodable(),
+            Rewrite::Untouched => {}
+        }
+        None
+    }
+
+    /// A wait that starts now, and ends early if the fault does.
+    pub fn pause(&self, duration: Duration) -> Pause {
+        let now = Instant::now();
+        let until = now + duration.min(self.live.ends.saturating_duration_since(now));
+        Pause { until, disarmed: self.live.disarmed.subscribe() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Pause {
+    until: Instant,
+    disarmed: watch::Receiver<bool>,
+}
+
+impl Pause {
+    /// Safe to cancel and to await again.
+    pub async fn over(&self) {
+        if Instant::now() < self.until {
+            let mut disarmed = self.disarmed.clone();
+            let _ =
+                tokio::time::timeout_at(self.until, disarmed.wait_for(|disarmed| *disarmed)).await;
+        }
+    }
+}

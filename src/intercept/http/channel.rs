@@ -1,0 +1,175 @@
+//! MCP's first HTTP transport: calls are posted to an address that an event stream announces, and
+//! their answers come on that stream.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+use bytes::Bytes;
+use hyper::body::Incoming;
+use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH};
+use hyper::http::request::Parts;
+use hyper::{Method, Request, Response, StatusCode, Uri};
+use serde_json::Value;
+use tokio::sync::{Mutex as AsyncMutex, mpsc, oneshot};
+use tokio::time::Instant;
+
+use super::body::{Body, Broken};
+use super::coding::Decoder;
+use super::exchange::{Route, unreachable};
+use super::tamper::{Arrival, read_events};
+use super::watch::is_event_stream;
+use crate::fault::api::{self, Api, sse};
+use crate::intercept::sidecar::{Entry, Plan};
+
+/// The open streams, by the path and query that each has announced.
+#[derive(Default)]
+pub struct Channels(Mutex<HashMap<String, Weak<Channel>>>);
+
+pub struct Channel {
+    /// Whoever holds its lock is in the middle of an event.
+    to_client: AsyncMutex<mpsc::Sender<Result<Bytes, Broken>>>,
+    /// By the JSON of the request's id.
+    calls: Mutex<HashMap<String, oneshot::Sender<Bytes>>>,
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Only its path tells such a stream from a tool that streams its answer.
+pub fn is_opened_by(head: &Parts) -> bool {
+    head.method == Method::GET && head.uri.path().trim_end_matches('/').ends_with("/sse")
+}
+
+impl Channels {
+    pub fn announced(&self, target: &Uri) -> Option<Arc<Channel>> {
+        locked(&self.0).get(target.path_and_query()?.as_str())?.upgrade()
+    }
+
+    fn announce(&self, target: &str, channel: &Arc<Channel>) {
+        let mut channels = locked(&self.0);
+        channels.retain(|_, known| known.upgrade().is_some_and(|it| !Arc::ptr_eq(&it, channel)));
+        channels.insert(target.to_owned(), Arc::downgrade(channel));
+    }
+}
+
+impl Route {
+    pub async fn open_channel(self: &Arc<Self>, mut head: Parts, body: Incoming) -> Response<Body> {
+        head.headers.remove(ACCEPT_ENCODING);
+        let path = head.uri.path().to_owned();
+        let response = self.upstream.send(Request::from_parts(head, Body::relay(body))).await;
+        let (mut head, body) = match response {
+            Ok(response) => response.into_parts(),
+            Err(cause) => return unreachable(&cause, Api::Plain, &Value::Null),
+        };
+        if !is_event_stream(&head.headers) || head.headers.contains_key(CONTENT_ENCODING) {
+            return Response::from_parts(head, Body::relay(body));
+        }
+        head.headers.remove(CONTENT_LENGTH);
+        let ((sender, stream), route) = (Body::channel(), Arc::clone(self));
+        tokio::spawn(async move {
+            let channel =
+                Arc::new(Channel { to_client: sender.clone().into(), calls: Mutex::default() });
+            let (arrivals, events) = mpsc::channel(1);
+            tokio::select! {
+                () = read_events(body, Decoder::Identity, arrivals) => {}
+                () = route.relay(&channel, &path, events) => {}
+                () = sender.closed() => {}
+            }
+            locked(&channel.calls).clear();
+        });
+        Response::from_parts(head, stream)
+    }
+
+    async fn relay(&self, channel: &Arc<Channel>, path: &str, mut events: mpsc::Receiver<Arrival>) {
+        while let Some(arrival) = events.recv().await {
+            let mut passing = arrival.map(|(event, _)| event);
+            if let Ok(event) = &mut passing
+                && let Some(data) = sse::data(event)
+            {
+                if sse::name(event) == Some("endpoint") {
+                    let Some(target) = self.upstream.target().resolve(path, &data) else {
+                        tracing::warn!("an MCP server announces an endpoint on another host");
+                        return;
+                    };
+                    self.channels.announce(&target, channel);
+                    if target != data {
+                        *event = sse::with_data(event, &target).into();
+                    }
+                } else if let Some(caller) = channel.take_caller(&data)
+                    && caller.send(data.into()).is_ok()
+                {
+                    continue;
+                }
+            }
+            let _ = channel.to_client.lock().await.send(passing).await;
+        }
+    }
+
+    /// A client posts one message at a time, so a call that a fault holds is accepted at once.
+    pub async fn call_on(
+        self: &Arc<Self>,
+        channel: Arc<Channel>,
+        request: Request<Body>,
+        mut entry: Entry,
+        mut plan: Plan,
+    ) -> Response<Body> {
+        let (answer, mut answered) = oneshot::channel();
+        locked(&channel.calls).insert(plan.rpc_id.to_string(), answer);
+        let (receipt, received) = oneshot::channel();
+        let (route, receipt) = (Arc::clone(self), plan.is_empty().then_some(receipt));
+        tokio::spawn(async move {
+            let admitted = tokio::select! {
+                admitted = plan.admit(&mut entry) => admitted,
+                _ = &mut answered => return,
+            };
+            if let Err(refusal) = admitted {
+                channel.cancel(&plan.rpc_id);
+                return channel.send(&plan.refusal_message(&refusal, &mut entry), &plan).await;
+            }
+            let sent = Instant::now();
+            let response = route.upstream.send(request).await.map_or_else(
+                |cause| unreachable(&cause, plan.api, &plan.rpc_id),
+                |response| response.map(Body::relay),
+            );
+            let status = response.status();
+            let is_told = receipt.is_some_and(|receipt| receipt.send(response).is_ok());
+            if !status.is_success() {
+                channel.cancel(&plan.rpc_id);
+                let message = plan.failure_message(status.as_u16(), &mut entry);
+                if !is_told {
+                    channel.send(&message, &plan).await;
+                }
+            } else if let Ok(answer) = answered.await {
+                let answer = plan.answer_message(answer, sent, &mut entry).await;
+                entry.answered(&answer);
+                channel.send(&answer, &plan).await;
+            }
+        });
+        received.await.unwrap_or_else(|_| {
+            let mut accepted = Response::new(Body::default());
+            *accepted.status_mut() = StatusCode::ACCEPTED;
+            accepted
+        })
+    }
+}
+
+impl Channel {
+    pub fn cancel(&self, rpc_id: &Value) {
+        locked(&self.calls).remove(&rpc_id.to_string());
+    }
+
+    fn take_caller(&self, data: &str) -> Option<oneshot::Sender<Bytes>> {
+        let message = serde_json::from_str(data).ok().filter(api::is_rpc_answer)?;
+        locked(&self.calls).remove(&message["id"].to_string())
+    }
+
+    async fn send(&self, message: &[u8], plan: &Plan) {
+        let event = sse::event(Some("message"), &String::from_utf8_lossy(message)).into();
+        let client = self.to_client.lock().await;
+        for (index, piece) in plan.pieces(&event).into_iter().enumerate() {
+            plan.drip(index).await;
+            let _ = client.send(Ok(piece)).await;
+        }
+    }
+}

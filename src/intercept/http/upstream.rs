@@ -1,0 +1,117 @@
+//! Connections to the one server that a listener forwards to.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use hyper::body::Incoming;
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::{Request, Response, Version};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+
+use super::body::Body;
+use super::target::Target;
+use crate::intercept::tls::trusting;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Under the five seconds after which Node and uvicorn close an idle connection, so that no call
+/// is sent on one that is closing.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
+const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
+const HOP_BY_HOP: [&str; 9] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+pub struct Upstream {
+    target: Target,
+    client: Client<HttpsConnector<HttpConnector>, Body>,
+}
+
+impl Upstream {
+    /// Trusts the system's roots, and those in `ca_file`. No error repeats `url`, which may hold a key.
+    pub fn new(url: &str, ca_file: Option<&Path>) -> Result<Self> {
+        let target = Target::parse(url)
+            .context("the upstream must be a URL such as https://api.openai.com/v1")?;
+        let tls = trusting(target.is_secure(), ca_file)?.with_no_client_auth();
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(TCP_KEEPALIVE));
+        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let connector =
+            HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(IDLE_TIMEOUT)
+            .build(connector.wrap_connector(tcp));
+        Ok(Self { target, client })
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// `request` already has its URI from [`Target::locate`]. The error names the cause, and no path.
+    pub(super) async fn send(
+        &self,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, String> {
+        *request.version_mut() = Version::HTTP_11;
+        let headers = request.headers_mut();
+        remove_hop_by_hop(headers, |name| {
+            name == header::EXPECT || name.as_str().starts_with("x-faultdeck-")
+        });
+        self.target.address(headers);
+        let mut response = self.client.request(request).await.map_err(|error| {
+            let error = anyhow::Error::from(error);
+            let cause = error.root_cause().to_string();
+            let remedy = if cause.contains("UnknownIssuer") {
+                "; give its CA with --ca-file, or install ca-certificates"
+            } else {
+                ""
+            };
+            format!("faultdeck got no answer from {}: {cause}{remedy}", self.target.origin())
+        })?;
+        *response.version_mut() = Version::HTTP_11;
+        remove_hop_by_hop(response.headers_mut(), |_| false);
+        self.keep_redirect_here(response.headers_mut());
+        Ok(response)
+    }
+
+    /// A caller that followed the upstream's own address would leave the sidecar for good.
+    fn keep_redirect_here(&self, headers: &mut HeaderMap) -> Option<()> {
+        let path = self.target.local_path(headers.get(header::LOCATION)?.to_str().ok()?)?;
+        let path = HeaderValue::from_str(path).ok()?;
+        headers.insert(header::LOCATION, path).map(drop)
+    }
+}
+
+/// Removes the headers that concern one connection only, and any others that are `unwanted`.
+fn remove_hop_by_hop(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
+    if headers.contains_key(header::TRANSFER_ENCODING) {
+        headers.remove(header::CONTENT_LENGTH);
+    }
+    let listed = |name: &HeaderName| {
+        let lists =
+            headers.get_all(header::CONNECTION).into_iter().filter_map(|list| list.to_str().ok());
+        lists
+            .flat_map(|list| list.split(','))
+            .any(|item| item.trim().eq_ignore_ascii_case(name.as_str()))
+    };
+    let goes =
+        |name: &&HeaderName| HOP_BY_HOP.contains(&name.as_str()) || unwanted(name) || listed(name);
+    for name in headers.keys().filter(goes).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
+    }
+}

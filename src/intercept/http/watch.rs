@@ -1,0 +1,153 @@
+//! Reads a response as it passes to the caller, to publish what the caller got.
+
+use bytes::Bytes;
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
+use hyper::http::response::Parts;
+use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::coding::Decoder;
+use crate::fault::api::sse::Splitter;
+use crate::fault::api::{Api, Assembly};
+use crate::intercept::secrets::masked;
+use crate::intercept::sidecar::{Entry, MAX_BODY_BYTES};
+
+/// An event has some 250 bytes for each token, and little of that is kept.
+const MAX_STREAM_BYTES: usize = 128 << 20;
+/// Of a tool's answer that is not JSON, which may be a download or a stream without end.
+const KEPT_BYTES: usize = 16 << 10;
+
+fn has_type(headers: &HeaderMap, part: &str) -> bool {
+    let given = headers.get(CONTENT_TYPE).map_or(&[][..], |value| value.as_bytes());
+    given.windows(part.len()).any(|window| window.eq_ignore_ascii_case(part.as_bytes()))
+}
+
+pub fn is_event_stream(headers: &HeaderMap) -> bool {
+    has_type(headers, "text/event-stream")
+}
+
+enum Reading {
+    Events(Splitter, Assembly),
+    Whole(Vec<u8>),
+    /// With a hash of the rest.
+    Start(Vec<u8>, u64),
+    Unreadable,
+}
+
+pub struct Watch {
+    entry: Entry,
+    decoder: Option<Decoder>,
+    reading: Reading,
+    decoded: usize,
+    /// hyper stops asking a body for more once its stated length has passed.
+    left: Option<u64>,
+}
+
+impl Watch {
+    pub fn new(mut entry: Entry, head: &Parts) -> Self {
+        let headers = &head.headers;
+        if head.status.as_u16() >= 400 {
+            let message = head.status.canonical_reason().unwrap_or("the upstream refused");
+            entry.failed(head.status.as_u16(), message, &Value::Null);
+        }
+        let reading = match entry.api {
+            Api::Plain if !has_type(headers, "json") => Reading::Start(Vec::new(), 0),
+            api if is_event_stream(headers) => {
+                Reading::Events(Splitter::default(), Assembly::new(api))
+            }
+            _ => Reading::Whole(Vec::new()),
+        };
+        let left =
+            headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        Self { entry, decoder: Decoder::new(headers), reading, decoded: 0, left }
+    }
+
+    /// The outcome is published before its last bytes go, so it precedes the agent's next call.
+    pub fn see(&mut self, chunk: &Bytes) {
+        if self.entry.is_closed {
+            return;
+        }
+        if self.read(chunk).is_none() {
+            (self.reading, self.decoder) = (Reading::Unreadable, None);
+        }
+        self.left = self.left.map(|left| left.saturating_sub(chunk.len() as u64));
+        if self.left == Some(0)
+            || matches!(&self.reading, Reading::Events(_, assembly) if assembly.ended)
+        {
+            self.end();
+        }
+    }
+
+    fn read(&mut self, chunk: &Bytes) -> Option<()> {
+        let chunk = self.decoder.as_mut()?.decode(chunk)?;
+        self.decoded = self.decoded.saturating_add(chunk.len());
+        let fits = match &mut self.reading {
+            Reading::Events(splitter, assembly) => {
+                splitter.push(&chunk);
+                while let Some(event) = splitter.next_event() {
+                    assembly.absorb(event);
+                }
+                splitter.unfinished().len() <= MAX_BODY_BYTES && self.decoded <= MAX_STREAM_BYTES
+            }
+            Reading::Whole(body) => {
+                body.extend_from_slice(&chunk);
+                body.len() <= MAX_BODY_BYTES
+            }
+            Reading::Start(start, hash) => {
+                let (kept, rest) = chunk.split_at(chunk.len().min(KEPT_BYTES - start.len()));
+                start.extend_from_slice(kept);
+                if !rest.is_empty() {
+                    *hash = xxh3_64_with_seed(rest, *hash);
+                }
+                true
+            }
+            Reading::Unreadable => false,
+        };
+        fits.then_some(())
+    }
+
+    pub fn end(&mut self) {
+        if self.entry.is_closed {
+            return;
+        }
+        match &mut self.reading {
+            Reading::Events(splitter, assembly) => {
+                assembly.absorb(splitter.unfinished());
+                if assembly.is_whole() {
+                    self.entry.replied(&assembly.reply);
+                } else {
+                    self.entry.failed(
+                        502,
+                        "the stream ended before its last event",
+                        &assembly.reply,
+                    );
+                }
+            }
+            Reading::Start(start, hash) if self.decoded > KEPT_BYTES => {
+                let start = json!({"text": masked(&String::from_utf8_lossy(start)), "hash": format!("{hash:016x}")});
+                self.entry.answered(start.to_string().as_bytes());
+            }
+            Reading::Whole(body) | Reading::Start(body, _) => self.entry.answered(body),
+            Reading::Unreadable => self.entry.answered_unreadably(),
+        }
+    }
+
+    pub fn broke(&mut self) {
+        self.entry.failed(502, "the response was cut short", self.reading.so_far());
+    }
+}
+
+impl Reading {
+    fn so_far(&self) -> &Value {
+        match self {
+            Self::Events(_, assembly) => &assembly.reply,
+            _ => &Value::Null,
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.entry.abandoned(self.reading.so_far());
+    }
+}

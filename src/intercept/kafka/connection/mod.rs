@@ -1,0 +1,126 @@
+//! One client connection and its twin to a broker.
+//!
+//! Requests are read, then queued, then sent, so the delays of requests in flight overlap as they
+//! would on a slow network. Responses come in the order of the requests.
+
+mod requests;
+mod responses;
+
+use std::net::IpAddr;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::net::TcpStream;
+use tokio::sync::broadcast::error::RecvError;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
+
+use super::Shared;
+use super::faults::lock;
+use super::fetch::{Asked, Stashes};
+use super::frames::Frames;
+use super::ports::Route;
+use super::produce::Plan;
+use super::wire::Call;
+use crate::model::Text;
+
+/// Past this many unanswered requests, the client is not read.
+const MAX_IN_FLIGHT: usize = 10_000;
+/// For the broker to read what a client sent just before it hung up.
+const LINGER: Duration = Duration::from_secs(5);
+
+/// What the two directions share.
+struct Link<'a> {
+    shared: &'a Arc<Shared>,
+    /// Our address, as the client reached it.
+    reached: IpAddr,
+    agent: Mutex<Text>,
+    stashes: Mutex<Stashes>,
+    /// A version 0 SASL handshake has been made, after which tokens have no header.
+    has_bare_tokens: AtomicBool,
+    /// The embedded broker answers these, although Kafka does not.
+    has_unacknowledged_produces: AtomicBool,
+}
+
+/// A request whose response the client is waiting for.
+struct Pending {
+    call: Call,
+    handling: Handling,
+}
+
+enum Handling {
+    Pass,
+    /// The request went no further, and this is the answer.
+    Answer(bytes::Bytes),
+    Produce(Box<Plan>),
+    Fetch(Box<Asked>),
+}
+
+/// With the time at which the request left for the broker.
+type Sent = (Pending, Instant);
+
+pub async fn serve(shared: &Arc<Shared>, client: TcpStream, route: Route) {
+    if let Err(error) = relay(shared, client, route).await {
+        // Either end may go away at any time.
+        let is_hang_up = error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() != std::io::ErrorKind::InvalidData);
+        if !is_hang_up {
+            shared.notices.warn(&format!("{error:#}"));
+        }
+    }
+}
+
+async fn relay(shared: &Arc<Shared>, client: TcpStream, route: Route) -> Result<()> {
+    client.set_nodelay(true)?;
+    let link = Link {
+        shared,
+        reached: client.local_addr()?.ip(),
+        agent: Mutex::new(shared.agent.clone()),
+        stashes: Mutex::default(),
+        has_bare_tokens: AtomicBool::new(false),
+        has_unacknowledged_produces: AtomicBool::new(false),
+    };
+    let (broker, from_broker, to_broker) =
+        shared.upstream.connect(&shared.brokers_on(route)).await?;
+    let (from_client, to_client) = client.into_split();
+    let from_client = Frames::new(
+        Box::new(from_client),
+        "the sidecar listens in plaintext, so use PLAINTEXT or SASL_PLAINTEXT",
+    );
+    let from_broker = Frames::new(from_broker, "add --tls");
+    let (sent, pending) = mpsc::channel(MAX_IN_FLIGHT);
+    let requests = async {
+        requests::run(&link, from_client, to_broker, sent)
+            .await
+            .context("closed a client's connection")?;
+        tokio::time::sleep(LINGER).await;
+        Ok(())
+    };
+    let responses = responses::run(&link, from_broker, Box::new(to_client), pending);
+    tokio::select! {
+        ended = requests => ended,
+        ended = responses => ended.with_context(|| format!("closed a connection to the broker {broker}")),
+        () = link.crash() => Ok(()),
+    }
+}
+
+impl Link<'_> {
+    fn agent(&self) -> Text {
+        lock(&self.agent).clone()
+    }
+
+    /// Resolves when a `crash` fault hits this connection's agent, on any connection.
+    async fn crash(&self) {
+        let mut crashes = self.shared.crashes.subscribe();
+        loop {
+            match crashes.recv().await {
+                Ok(agent) if agent != self.agent() => {}
+                Err(RecvError::Lagged(_)) => {}
+                _ => return,
+            }
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What all connections share about faults: which are armed, and what they have done so far.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use hashlink::LruCache;
+
+use super::batch::Content;
+use super::fetch::{Moves, Sightings};
+use super::soundness::objection;
+use crate::fault::{self, Rewrite};
+use crate::intercept::engine::{Engine, Prospect, Strike};
+use crate::model::{Namespace, Point};
+
+/// A batch that is sent again after this many others were hit counts as new.
+const BATCHES_REMEMBERED: usize = 10_000;
+
+pub struct Faults {
+    pub engine: Arc<Engine>,
+    /// An agent may reach these through the sidecar, and a disarm must get through.
+    own_topics: [String; 3],
+    struck_batches: Mutex<LruCache<u64, ()>>,
+    pub sightings: Mutex<Sightings>,
+    pub moves: Mutex<Moves>,
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// For tables that are keyed by names and need not keep them.
+pub fn key_of(parts: impl std::hash::Hash) -> u64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(parts)
+}
+
+impl Faults {
+    pub fn new(engine: Arc<Engine>, namespace: &Namespace) -> Self {
+        Self {
+            engine,
+            own_topics: [namespace.control(), namespace.status(), namespace.events()],
+            struck_batches: Mutex::new(LruCache::new(BATCHES_REMEMBERED)),
+            sightings: Mutex::default(),
+            moves: Mutex::default(),
+        }
+    }
+
+    /// The faults that may hit records of this topic, in the order of arming.
+    pub fn prospects(&self, agent: &str, point: Point, topic: &str) -> Vec<Prospect> {
+        let mut prospects = self.engine.prospects(agent, point, topic);
+        prospects.retain(|prospect| {
+            objection(prospect.kind(), prospect.fault(), point).is_none()
+                && self.own_topics.iter().all(|own| own != topic)
+        });
+        prospects
+    }
+
+    /// Whether this is the first time that the fault strikes the batch.
+    pub fn is_first_strike(&self, fault: &str, batch: u64) -> bool {
+        lock(&self.struck_batches).insert(key_of((fault, batch)), ()).is_none()
+    }
+}
+
+/// Applies a fault that changes content, and says whether it did. What the value grows by is taken
+/// from `room`; a change that does not fit is left out, and counted as undecodable.
+pub fn change_value(strike: &Strike, content: &mut Content, room: &mut usize, count: bool) -> bool {
+    let value = content.value();
+    let mut rewrite = || match fault::rewrite(strike.kind(), strike.fault(), value, &strike.dice) {
+        Rewrite::Changed(new) => match room.checked_sub(new.len().saturating_sub(value.len())) {
+            Some(left) => {
+                *room = left;
+                Rewrite::Changed(new)
+            }
+            None => Rewrite::Undecodable,
+        },
+        other => other,
+    };
+    let changed = if count {
+        strike.rewrite_with(value, rewrite)
+    } else if let Rewrite::Changed(new) = rewrite() {
+        Some(new)
+    } else {
+        None
+    };
+    changed.map(|new| content.set_value(&new)).is_some()
+}

@@ -1,0 +1,142 @@
+//! The records of one partition that the client is to get: their order, and their batches.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::Place;
+use super::moves::Moved;
+use crate::fault::reorder;
+use crate::intercept::engine::Strike;
+use crate::intercept::kafka::batch::{Batch, Codec, Record};
+use crate::intercept::kafka::faults::{Faults, lock};
+
+/// A record's part in a reorder.
+pub enum Role {
+    Bystander,
+    Held(Box<Strike>),
+    /// An earlier response began to reorder these, and they stay as it had them.
+    Settled,
+}
+
+pub struct Slot {
+    pub batch: usize,
+    pub record: Record,
+    /// Of the record as the log has it. Only a reorder needs it.
+    pub fingerprint: u64,
+    pub role: Role,
+}
+
+#[derive(Default)]
+pub struct Delivery {
+    slots: Vec<Slot>,
+    /// The first offset that is held back.
+    end: Option<i64>,
+    /// For each batch, whether its records have changed.
+    pub edited: Vec<bool>,
+    /// How much longer the record at the end is delayed.
+    pub delay: Option<Duration>,
+    pub crash: bool,
+}
+
+impl Delivery {
+    pub fn is_open(&self) -> bool {
+        self.end.is_none()
+    }
+
+    pub fn push(&mut self, slot: Slot) {
+        if self.is_open() {
+            self.slots.push(slot);
+        }
+    }
+
+    /// Holds back `offset` and all after it. False if it was held back already.
+    pub fn end_before(&mut self, offset: i64) -> bool {
+        let is_sooner = self.end.is_none_or(|end| offset < end);
+        if is_sooner {
+            self.end = Some(offset);
+            self.slots.truncate(self.slots.partition_point(|slot| slot.record.offset < offset));
+        }
+        is_sooner
+    }
+
+    /// Moves each held record behind its overtakers. Offsets must ascend, so it is the contents that
+    /// move. Returns true if it ended the delivery at a record that has too few of them yet.
+    pub(super) fn reorder(
+        &mut self,
+        faults: &Faults,
+        place: &Place<'_>,
+        next: i64,
+        may_wait: bool,
+    ) -> bool {
+        let settled = self.slots.iter().rposition(|slot| matches!(slot.role, Role::Settled));
+        let (mut at, mut spans) = (settled.map_or(0, |last| last + 1), Vec::new());
+        let mut lacks_overtakers = false;
+        while let Some(slot) = self.slots.get_mut(at) {
+            let Role::Held(strike) = std::mem::replace(&mut slot.role, Role::Bystander) else {
+                at += 1;
+                continue;
+            };
+            let (offset, end) =
+                (slot.record.offset, at + 1 + reorder::window(strike.fault()) as usize);
+            // Only the first has done any waiting.
+            if end > self.slots.len() && (may_wait || at > 0) {
+                lacks_overtakers = self.end_before(offset);
+                break;
+            }
+            let end = end.min(self.slots.len());
+            if end - at > 1 {
+                spans.push((self.rotate(at..end), strike));
+            }
+            at = end;
+        }
+        let mut moves = lock(&faults.moves);
+        let counted = moves.forget(place.agents_key, place.from..self.end.unwrap_or(next));
+        for (span, strike) in spans {
+            if counted.binary_search(&span[0].offset).is_err() {
+                strike.count_hit();
+            }
+            moves.remember(place.agents_key, span.into());
+        }
+        lacks_overtakers
+    }
+
+    fn rotate(&mut self, span: std::ops::Range<usize>) -> Vec<Moved> {
+        let slots = &mut self.slots[span];
+        let mut contents: Vec<_> =
+            slots.iter().map(|slot| slot.record.content.detached()).collect();
+        contents.rotate_left(1);
+        let fill = |(slot, content): (&mut Slot, _)| {
+            self.edited[slot.batch] = true;
+            slot.record.content.clone_from(&content);
+            Moved { offset: slot.record.offset, fingerprint: slot.fingerprint, content }
+        };
+        slots.iter_mut().zip(contents).map(fill).collect()
+    }
+
+    /// The partition's new bytes, or `None` if they are the same. Edited batches go uncompressed.
+    pub fn assemble(&self, batches: &[Batch], from: i64) -> Option<Bytes> {
+        if self.is_open() && !self.edited.contains(&true) {
+            return None;
+        }
+        let (end, mut slots) = (self.end.unwrap_or(i64::MAX), &self.slots[..]);
+        let size: usize = batches.iter().map(|batch| batch.bytes().len()).sum();
+        let mut out = Vec::with_capacity(size + size / 16);
+        for (index, batch) in batches.iter().enumerate() {
+            if batch.base_offset().max(from) >= end {
+                break;
+            }
+            let own;
+            (own, slots) = slots.split_at(slots.partition_point(|slot| slot.batch == index));
+            let last = batch.last_offset().min(end - 1);
+            if !self.edited[index] && last == batch.last_offset() {
+                out.extend_from_slice(batch.bytes());
+            } else if own.is_empty() {
+                batch.skip_to(last, &mut out);
+            } else {
+                batch.rebuild(own.iter().map(|slot| &slot.record), last, Codec::None, &mut out);
+            }
+        }
+        Some(out.into())
+    }
+}

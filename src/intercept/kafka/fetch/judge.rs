@@ -1,0 +1,212 @@
+//! Puts each record of a fetched partition to the faults.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use kafka_protocol::messages::fetch_response::AbortedTransaction;
+use tokio::time::Instant;
+
+use super::Place;
+use super::delivery::{Delivery, Role, Slot};
+use super::moves::Span;
+use super::sightings::Seen;
+use crate::fault::{Traffic, latency};
+use crate::intercept::engine::{Prospect, Sighting, Strike};
+use crate::intercept::kafka::batch::{Batch, MAX_EXPANDED_BYTES, Record};
+use crate::intercept::kafka::faults::{Faults, change_value, key_of, lock};
+use crate::model::{FaultKind, Point};
+
+/// How much one record's value may grow.
+const MAX_GROWTH_BYTES: usize = 4 << 20;
+
+/// What one response has used so far. Once either is spent, the rest waits for the next fetch.
+#[derive(Default)]
+pub struct Budget {
+    expanded: usize,
+    grown: usize,
+}
+
+impl Budget {
+    fn has_outgrown(&self) -> bool {
+        self.grown >= MAX_GROWTH_BYTES
+    }
+}
+
+pub struct Judge<'a> {
+    faults: &'a Faults,
+    place: &'a Place<'a>,
+    prospects: Vec<(&'a Prospect, Seen)>,
+    begun: Option<Span>,
+    may_reorder: bool,
+    budget: &'a mut Budget,
+    now: Instant,
+    delivery: Delivery,
+}
+
+impl<'a> Judge<'a> {
+    pub(super) fn new(
+        faults: &'a Faults,
+        place: &'a Place<'a>,
+        prospects: &'a [Prospect],
+        begun: Option<Span>,
+        budget: &'a mut Budget,
+    ) -> Self {
+        let mut sightings = lock(&faults.sightings);
+        let seen = |prospect: &'a Prospect| {
+            (prospect, sightings.of(key_of((place.agents_key, prospect.id()))))
+        };
+        Self {
+            faults,
+            place,
+            prospects: prospects.iter().map(seen).collect(),
+            begun,
+            may_reorder: prospects.iter().any(|prospect| prospect.kind() == FaultKind::Reorder),
+            budget,
+            now: Instant::now(),
+            delivery: Delivery::default(),
+        }
+    }
+
+    pub fn all(mut self, batches: &[Batch], aborted: &[AbortedTransaction]) -> Delivery {
+        let mut next = self.place.from;
+        self.delivery.edited = vec![false; batches.len()];
+        let mut aborts = Aborts::new(aborted);
+        'batches: for (index, batch) in batches.iter().enumerate() {
+            if !aborts.hides(batch) && batch.last_offset() >= next {
+                if self.budget.expanded >= MAX_EXPANDED_BYTES {
+                    self.delivery.end_before(next);
+                    break;
+                }
+                for record in self.open(batch, next) {
+                    if record.offset < next {
+                        continue;
+                    }
+                    if self.budget.has_outgrown() {
+                        self.delivery.end_before(next);
+                        break 'batches;
+                    }
+                    next = record.offset + 1;
+                    self.one(index, record);
+                }
+            }
+            next = next.max(batch.last_offset() + 1);
+        }
+        let mut sightings = lock(&self.faults.sightings);
+        for (prospect, _) in &self.prospects {
+            let key = key_of((self.place.agents_key, prospect.id()));
+            sightings.add(key, self.place.from..next, self.now);
+        }
+        self.delivery
+    }
+
+    /// A batch that cannot be read has no records here, and so passes as it is.
+    fn open(&mut self, batch: &Batch, next: i64) -> Vec<Record> {
+        let records = batch.records().unwrap_or_else(|| {
+            let unseen = |seen: &Seen| seen.since(next.max(batch.base_offset())).is_none();
+            for (prospect, _) in self.prospects.iter().filter(|(_, seen)| unseen(seen)) {
+                prospect.count_undecodable();
+            }
+            Vec::new()
+        });
+        let sizes = records.iter().map(|record| size_of::<Slot>() + record.content.size());
+        self.budget.expanded += sizes.sum::<usize>();
+        records
+    }
+
+    fn one(&mut self, batch: usize, mut record: Record) {
+        if let Some(span) = &self.begun
+            && let Ok(found) = span.binary_search_by_key(&record.offset, |moved| moved.offset)
+            && span[found].fingerprint == record.content.fingerprint()
+        {
+            record.content = span[found].content.clone();
+            self.delivery.edited[batch] = true;
+            return self.delivery.push(Slot { batch, record, fingerprint: 0, role: Role::Settled });
+        }
+        let fingerprint = if self.may_reorder { record.content.fingerprint() } else { 0 };
+        let (mut role, mut delays, mut wait) = (Role::Bystander, Duration::ZERO, Duration::ZERO);
+        for (strike, since) in self.roll(&record) {
+            let is_new = since.is_none();
+            let count = || is_new.then(|| strike.count_hit());
+            match strike.kind() {
+                FaultKind::Drop => {
+                    count();
+                    self.delivery.edited[batch] = true;
+                    return;
+                }
+                FaultKind::Latency => {
+                    count();
+                    delays += latency::delay(strike.fault(), &strike.dice);
+                    wait = wait.max((since.unwrap_or(self.now) + delays).duration_since(self.now));
+                }
+                FaultKind::Crash if is_new && !self.delivery.crash => {
+                    count();
+                    self.delivery.crash = true;
+                }
+                FaultKind::Reorder if matches!(role, Role::Bystander) => {
+                    role = Role::Held(Box::new(strike));
+                }
+                _ => {
+                    let mut room = MAX_GROWTH_BYTES;
+                    self.delivery.edited[batch] |=
+                        change_value(&strike, &mut record.content, &mut room, is_new);
+                    self.budget.grown += MAX_GROWTH_BYTES - room;
+                }
+            }
+        }
+        if !wait.is_zero() && self.delivery.end_before(record.offset) {
+            self.delivery.delay = Some(wait);
+        }
+        self.delivery.push(Slot { batch, record, fingerprint, role });
+    }
+
+    /// Each strike, with the time when its fault first saw the record if that was before now.
+    fn roll(&self, record: &Record) -> Vec<(Strike, Option<Instant>)> {
+        // Behind a delayed record, the others are only counted and their own delays begun.
+        let matters = |(prospect, seen): &(&Prospect, Seen)| {
+            (self.delivery.is_open() || seen.since(record.offset).is_none())
+                && !prospect.rules_out(record.content.value())
+        };
+        if !self.prospects.iter().any(matters) {
+            return Vec::new();
+        }
+        let message = record.content.message(self.place.topic);
+        let message = message.with_position(self.place.partition, record.offset);
+        let traffic = Traffic::message(Point::Consume, &message);
+        let roll = |(prospect, seen): &(&Prospect, Seen)| {
+            let since = seen.since(record.offset);
+            let sighting = if since.is_some() { Sighting::Again } else { Sighting::First };
+            Some((prospect.roll(&traffic, sighting)?, since))
+        };
+        self.prospects.iter().filter_map(roll).collect()
+    }
+}
+
+/// Follows transactions through a partition as a `read_committed` client does.
+struct Aborts {
+    /// The first offset and the producer of those not reached yet, last first.
+    ahead: Vec<(i64, i64)>,
+    open: HashSet<i64>,
+}
+
+impl Aborts {
+    fn new(aborted: &[AbortedTransaction]) -> Self {
+        let mut ahead: Vec<_> = aborted.iter().map(|a| (a.first_offset, a.producer_id.0)).collect();
+        ahead.sort_unstable_by(|a, b| b.cmp(a));
+        Self { ahead, open: HashSet::new() }
+    }
+
+    /// Whether the application never sees this batch. Call it for each, in order.
+    fn hides(&mut self, batch: &Batch) -> bool {
+        while let Some((_, producer)) =
+            self.ahead.pop_if(|(first, _)| *first <= batch.last_offset())
+        {
+            self.open.insert(producer);
+        }
+        let producer = batch.stamp().map_or(-1, |stamp| stamp.producer);
+        if batch.is_control() {
+            self.open.remove(&producer);
+            return true;
+        }
+        batch.is_transactional() && self.open.contains(&producer)
+    }
+}

@@ -1,0 +1,218 @@
+//! Faults on `consume`: what becomes of a Fetch request, and of its response.
+//!
+//! Nothing that a fault holds back is owed to the client. The partition just ends early, and the
+//! client asks for the rest again, so no timeout, rebalance or restart can lose a record.
+
+mod delivery;
+mod judge;
+mod moves;
+mod sightings;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use bytes::Bytes;
+use delivery::Delivery;
+use judge::{Budget, Judge};
+use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData};
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+pub use moves::Moves;
+pub use sightings::Sightings;
+use tokio::time::Instant;
+
+use super::batch::{self, Batch};
+use super::faults::{Faults, key_of, lock};
+use crate::fault::reorder::MAX_HOLD;
+use crate::intercept::engine::Prospect;
+use crate::model::Point;
+
+/// While something is held back, the client asks again at least this often.
+const RECHECK: Duration = Duration::from_millis(100);
+/// For each connection. Past it, a reorder makes do with the records in hand.
+const MAX_STASH_BYTES: usize = 16 << 20;
+const NO_SESSION: i32 = -1;
+
+/// Batches that wait for later records to overtake one of theirs. The broker is asked for what
+/// follows them, because it may never put both in one response.
+struct Stash {
+    /// The offset that the client is asking for.
+    from: i64,
+    next: i64,
+    batches: Bytes,
+    aborted: Vec<AbortedTransaction>,
+    until: Instant,
+}
+
+/// One connection's, by topic and partition.
+#[derive(Default)]
+pub struct Stashes(HashMap<u64, Stash>);
+
+/// A Fetch on its way to the broker.
+pub struct Asked {
+    /// What the client asked for, by topic and partition.
+    offsets: HashMap<u64, i64>,
+    stashes: Stashes,
+    pub changed_request: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub changed_response: bool,
+    /// How long to keep a response that has nothing left in it, or the client would spin.
+    pub wait: Duration,
+    pub crash: bool,
+}
+
+impl Asked {
+    pub fn new(request: &mut FetchRequest, waiting: &mut Stashes) -> Self {
+        // In a session, requests leave out offsets that have not changed. Brokers may decline one
+        // at any time, so every client can do without.
+        let changed_request = request.session_epoch == 0;
+        if changed_request {
+            request.session_epoch = NO_SESSION;
+        }
+        let (mut offsets, mut stashes) = (HashMap::new(), Stashes::default());
+        for topic in &mut request.topics {
+            for wanted in &mut topic.partitions {
+                let (key, from) = (key_of((&**topic.topic, wanted.partition)), wanted.fetch_offset);
+                offsets.insert(key, from);
+                if let Some(stash) = waiting.0.remove(&key).filter(|stash| stash.from == from) {
+                    (wanted.fetch_offset, wanted.last_fetched_epoch) = (stash.next, -1);
+                    request.max_wait_ms = request.max_wait_ms.min(RECHECK.as_millis() as i32);
+                    stashes.0.insert(key, stash);
+                }
+            }
+        }
+        Self { changed_request: changed_request || !stashes.0.is_empty(), offsets, stashes }
+    }
+
+    /// Whether the response has to be read at all.
+    pub fn concerns_response(&self, faults: &Faults, agent: &str) -> bool {
+        !self.stashes.0.is_empty()
+            || faults.engine.is_armed_for(agent, Point::Consume)
+            || !lock(&faults.moves).is_empty()
+    }
+
+    /// Edits `response` as the armed faults say.
+    pub fn respond(
+        mut self,
+        faults: &Faults,
+        agent: &str,
+        response: &mut FetchResponse,
+        waiting: &mut Stashes,
+    ) -> Outcome {
+        let mut pass = Pass {
+            faults,
+            budget: Budget::default(),
+            waiting,
+            outcome: Outcome::default(),
+            soonest: None,
+        };
+        let mut delivers = false;
+        for topic in &mut response.responses {
+            let name: &str = &topic.topic;
+            let prospects = faults.prospects(agent, Point::Consume, name);
+            for data in &mut topic.partitions {
+                let key = key_of((name, data.partition_index));
+                if let Some(&from) = self.offsets.get(&key).filter(|_| data.error_code == 0) {
+                    let place = Place {
+                        topic: name,
+                        partition: data.partition_index,
+                        key,
+                        agents_key: key_of((agent, key)),
+                        from,
+                    };
+                    pass.treat(&place, &prospects, self.stashes.0.remove(&key), data);
+                }
+                delivers |= data.records.as_ref().is_some_and(|records| !records.is_empty());
+            }
+        }
+        let wait = pass.soonest.filter(|_| !delivers).unwrap_or_default().min(RECHECK);
+        Outcome { wait, ..pass.outcome }
+    }
+}
+
+/// A partition, and the offset that the client asked for.
+struct Place<'a> {
+    topic: &'a str,
+    partition: i32,
+    key: u64,
+    /// The same partition is another for each agent.
+    agents_key: u64,
+    from: i64,
+}
+
+/// The work on one response.
+struct Pass<'a> {
+    faults: &'a Faults,
+    budget: Budget,
+    waiting: &'a mut Stashes,
+    outcome: Outcome,
+    /// The time until the first of the delays is over.
+    soonest: Option<Duration>,
+}
+
+impl Pass<'_> {
+    fn treat(
+        &mut self,
+        place: &Place<'_>,
+        prospects: &[Prospect],
+        stash: Option<Stash>,
+        data: &mut PartitionData,
+    ) {
+        let until = stash.as_ref().map(|stash| stash.until);
+        if let Some(stash) = stash {
+            stash.put_before(data);
+            self.outcome.changed_response = true;
+        }
+        let records = data.records.clone().unwrap_or_default();
+        let Some(batches) = batch::split(&records) else {
+            return prospects.iter().for_each(Prospect::count_undecodable);
+        };
+        let Some(next) = batches.last().map(|last| last.last_offset() + 1) else { return };
+        let begun = lock(&self.faults.moves).begun(place.agents_key, place.from);
+        if prospects.is_empty() && begun.is_none() {
+            lock(&self.faults.moves).forget(place.agents_key, place.from..next);
+            return;
+        }
+
+        let aborted = data.aborted_transactions.as_deref().unwrap_or_default();
+        let judge = Judge::new(self.faults, place, prospects, begun, &mut self.budget);
+        let mut delivery: Delivery = judge.all(&batches, aborted);
+        let stashed: usize = self.waiting.0.values().map(|stash| stash.batches.len()).sum();
+        let may_wait = until.is_none_or(|until| Instant::now() < until)
+            && stashed + records.len() <= MAX_STASH_BYTES;
+        let lacks_overtakers = delivery.reorder(self.faults, place, next, may_wait);
+        self.outcome.crash |= delivery.crash;
+        self.soonest = self.soonest.into_iter().chain(delivery.delay).min();
+
+        let Some(edited) = delivery.assemble(&batches, place.from) else { return };
+        if lacks_overtakers && edited.is_empty() {
+            let whole = batches.iter().map(Batch::bytes).map(Bytes::len).sum();
+            let stash = Stash {
+                from: place.from,
+                next,
+                batches: Bytes::copy_from_slice(&records[..whole]),
+                aborted: aborted.to_vec(),
+                until: until.unwrap_or_else(|| Instant::now() + MAX_HOLD),
+            };
+            self.waiting.0.insert(place.key, stash);
+        }
+        (data.records, self.outcome.changed_response) = (Some(edited), true);
+    }
+}
+
+impl Stash {
+    fn put_before(self, data: &mut PartitionData) {
+        let later = data.records.take().unwrap_or_default();
+        data.records = Some([self.batches, later].concat().into());
+        if !self.aborted.is_empty() {
+            let all = data.aborted_transactions.get_or_insert_default();
+            all.extend(self.aborted);
+            all.sort_by_key(|aborted| aborted.first_offset);
+            all.dedup();
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The sidecar's own ports: one to bootstrap from, and one for each broker.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tokio::net::{TcpListener, TcpSocket};
+
+use super::faults::lock;
+use super::wire::addresses::HostPort;
+use super::{Shared, connection};
+
+const MAX_BROKERS: usize = 1000;
+/// How many taken ports are passed over for one broker.
+const MAX_TRIES: u16 = 100;
+const LISTEN_QUEUE: u32 = 1024;
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+/// Where a port leads.
+#[derive(Clone, Copy)]
+pub enum Route {
+    Bootstrap,
+    Broker(i32),
+}
+
+pub struct Ports {
+    pub bootstrap: SocketAddr,
+    /// The user chose the bootstrap port, so the others follow it and can be published in advance.
+    are_fixed: bool,
+    advertise: Option<HostPort<Option<u16>>>,
+    /// Our port and the real address, by broker id.
+    brokers: Mutex<HashMap<i32, (u16, HostPort)>>,
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(LISTEN_QUEUE)
+}
+
+impl Ports {
+    pub fn bind(
+        address: SocketAddr,
+        advertise: Option<HostPort<Option<u16>>>,
+    ) -> Result<(Self, TcpListener)> {
+        let are_fixed = address.port() != 0;
+        ensure!(
+            are_fixed || advertise.as_ref().is_none_or(|advertise| advertise.port.is_none()),
+            "a port in --advertise needs a port in --listen that it leads to"
+        );
+        let listener = listen(address)
+            .with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
+        let bootstrap = listener.local_addr()?;
+        Ok((Self { bootstrap, are_fixed, advertise, brokers: Mutex::default() }, listener))
+    }
+
+    /// How a client that reached us at `reached` gets to `port`.
+    pub fn advertised(&self, reached: IpAddr, port: u16) -> HostPort {
+        let Some(HostPort { host, port: first }) = &self.advertise else {
+            return HostPort { host: reached.to_canonical().to_string(), port };
+        };
+        let shifted = first.map(|first| first.saturating_add(port - self.bootstrap.port()));
+        HostPort { host: host.clone(), port: shifted.unwrap_or(port) }
+    }
+
+    fn listen_for_broker(&self, after: u16) -> Result<TcpListener> {
+        let on = |port| listen(SocketAddr::new(self.bootstrap.ip(), port));
+        if !self.are_fixed {
+            return on(0).context("cannot open a port for a broker");
+        }
+        (1..=MAX_TRIES).find_map(|step| on(after.checked_add(step)?).ok()).with_context(|| {
+            format!("no port after {after} is free for a broker; choose another --listen")
+        })
+    }
+}
+
+impl Shared {
+    /// The port that leads to this broker, opened if it is new.
+    pub(super) fn port_for(self: &Arc<Self>, id: i32, real: HostPort) -> Result<u16> {
+        let ports = &self.ports;
+        // So a cluster of one needs one port.
+        if self.upstream.seeds == std::slice::from_ref(&real) {
+            return Ok(ports.bootstrap.port());
+        }
+        let mut brokers = lock(&ports.brokers);
+        if let Some((port, known)) = brokers.get_mut(&id) {
+            *known = real;
+            return Ok(*port);
+        }
+        ensure!(brokers.len() < MAX_BROKERS, "the cluster has over {MAX_BROKERS} brokers");
+        let last = brokers.values().map(|(port, _)| *port).max();
+        let listener = ports.listen_for_broker(last.unwrap_or(ports.bootstrap.port()))?;
+        let port = listener.local_addr()?.port();
+        self.notices.note(&format!("Port {port} leads to broker {id} at {real}."));
+        brokers.insert(id, (port, real));
+        tokio::spawn(Arc::clone(self).accept(listener, Route::Broker(id)));
+        Ok(port)
+    }
+
+    pub(super) fn brokers_on(&self, route: Route) -> Vec<HostPort> {
+        match route {
+            Route::Bootstrap => self.upstream.seeds.clone(),
+            Route::Broker(id) => lock(&self.ports.brokers)
+                .get(&id)
+                .map(|(_, real)| real.clone())
+                .into_iter()
+                .collect(),
+        }
+    }
+
+    pub(super) async fn accept(self: Arc<Self>, listener: TcpListener, route: Route) {
+        while let Ok(place) = Arc::clone(&self.places).acquire_owned().await {
+            match listener.accept().await {
+                Ok((client, _)) => {
+                    let shared = Arc::clone(&self);
+                    tokio::spawn(async move {
+                        connection::serve(&shared, client, route).await;
+                        drop(place);
+                    });
+                }
+                Err(error) => {
+                    self.notices.warn(&format!("cannot accept a connection: {error}"));
+                    tokio::time::sleep(ACCEPT_RETRY).await;
+                }
+            }
+        }
+    }
+}

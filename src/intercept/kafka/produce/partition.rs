@@ -1,0 +1,186 @@
+//! What faults make of the one batch that a Produce holds for a partition.
+
+use bytes::Bytes;
+use hashlink::LruCache;
+use kafka_protocol::error::ResponseError;
+
+use crate::fault::Traffic;
+use crate::intercept::delays::Delays;
+use crate::intercept::engine::{Prospect, Sighting, Strike};
+use crate::intercept::kafka::batch::{self, Batch, Codec, Record, Stamp};
+use crate::intercept::kafka::faults::{Faults, change_value, key_of};
+use crate::model::{FaultKind, Point};
+
+/// A broker's default `message.max.bytes`. A batch that grew past it would be lost whole.
+const USUAL_BATCH_LIMIT: usize = 1_048_588;
+const MAX_GAPS: usize = 10_000;
+
+/// The idempotent batches that `error` kept from the broker on one connection, by partition.
+///
+/// A broker that has not heard from a producer takes any sequence number. It would store the next
+/// batch in flight, and then reject the failed one for ever.
+pub struct Gaps(LruCache<u64, Stamp>);
+
+impl Default for Gaps {
+    fn default() -> Self {
+        Self(LruCache::new(MAX_GAPS))
+    }
+}
+
+impl Gaps {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn is_jumped_by(&mut self, partition: u64, stamp: Stamp) -> bool {
+        let jumps = self.0.get(&partition).is_some_and(|gap| {
+            // Sequence numbers wrap at 2³¹.
+            let ahead = stamp.sequence.wrapping_sub(gap.sequence) & i32::MAX;
+            (gap.producer, gap.epoch) == (stamp.producer, stamp.epoch)
+                && (1..i32::MAX / 2).contains(&ahead)
+        });
+        if !jumps {
+            self.0.remove(&partition);
+        }
+        jumps
+    }
+}
+
+#[derive(Default)]
+pub struct Fate {
+    pub replacement: Option<Bytes>,
+    /// The batch is not sent, and the client is told this.
+    pub refusal: Option<ResponseError>,
+    pub delays: Vec<Delays>,
+    pub lost_ack: Vec<Strike>,
+    /// A batch of copies for each `duplicate` fault.
+    pub duplicates: Vec<(Bytes, Vec<Strike>)>,
+}
+
+pub struct Partition<'a> {
+    pub faults: &'a Faults,
+    pub prospects: &'a [Prospect],
+    pub topic: &'a str,
+    pub index: i32,
+    /// False under `acks=0`.
+    pub acknowledged: bool,
+}
+
+/// The records that one fault hit, by their index in the batch.
+type Hits = Vec<(usize, Strike)>;
+
+impl Partition<'_> {
+    pub fn decide(&self, records: &Bytes, gaps: &mut Gaps) -> Fate {
+        if self.prospects.is_empty() && gaps.is_empty() {
+            return Fate::default();
+        }
+        let place = key_of((self.topic, self.index));
+        let batch = batch::split(records)
+            .and_then(|batches| batches.into_iter().next())
+            .filter(|batch| batch.bytes().len() == records.len() && !batch.is_control());
+        let stamp = batch.as_ref().and_then(Batch::stamp);
+        if stamp.is_some_and(|stamp| gaps.is_jumped_by(place, stamp)) {
+            let refusal = Some(ResponseError::OutOfOrderSequenceNumber);
+            return Fate { refusal, ..Fate::default() };
+        }
+        if self.prospects.is_empty() {
+            return Fate::default();
+        }
+        let Some((records, batch)) = batch.and_then(|batch| Some((batch.records()?, batch))) else {
+            self.prospects.iter().for_each(Prospect::count_undecodable);
+            return Fate::default();
+        };
+        let hits = self.roll(&records, place, stamp);
+        if let Some(errors) = hits.iter().find(|hits| kind_of(hits) == FaultKind::Error) {
+            for (_, strike) in errors {
+                strike.count_hit();
+            }
+            stamp.map(|stamp| gaps.0.insert(place, stamp));
+            // Every client retries this one, and knows that nothing was stored.
+            return Fate { refusal: Some(ResponseError::NotEnoughReplicas), ..Fate::default() };
+        }
+        apply(&batch, records, hits)
+    }
+
+    /// The hits of each fault that has any.
+    fn roll(&self, records: &[Record], place: u64, stamp: Option<Stamp>) -> Vec<Hits> {
+        let mut all: Vec<Hits> = self.prospects.iter().map(|_| Vec::new()).collect();
+        for (index, Record { content, .. }) in records.iter().enumerate() {
+            if self.prospects.iter().all(|prospect| prospect.rules_out(content.value())) {
+                continue;
+            }
+            let message = content.message(self.topic);
+            let traffic = Traffic::message(Point::Publish, &message);
+            for (prospect, hits) in self.prospects.iter().zip(&mut all) {
+                hits.extend(prospect.roll(&traffic, Sighting::Attempt).map(|hit| (index, hit)));
+            }
+        }
+        all.retain(|hits| {
+            let Some((_, strike)) = hits.first() else { return false };
+            // A retry begins with the same record, though librdkafka may add others to it.
+            let is_first = || {
+                let batch = key_of((place, stamp, records[0].content.fingerprint()));
+                self.faults.is_first_strike(strike.id(), batch)
+            };
+            match strike.kind() {
+                FaultKind::Error | FaultKind::LostAck if !self.acknowledged => {
+                    for (_, strike) in hits {
+                        strike.count_undecodable();
+                    }
+                    false
+                }
+                // These befall a whole batch. The retry passes, or bystanders would never arrive.
+                FaultKind::Error => is_first() || hits.len() == records.len(),
+                FaultKind::Latency | FaultKind::LostAck => is_first(),
+                _ => true,
+            }
+        });
+        all
+    }
+}
+
+fn kind_of(hits: &Hits) -> FaultKind {
+    hits[0].1.kind()
+}
+
+fn apply(batch: &Batch, mut records: Vec<Record>, mut all: Vec<Hits>) -> Fate {
+    let mut fate = Fate::default();
+    let size = batch.bytes().len();
+    // Where larger batches are allowed the limit is unknown, but clients keep some way below it.
+    let mut room = USUAL_BATCH_LIMIT.checked_sub(size).unwrap_or(size / 32);
+    let mut take = |kind| all.extract_if(.., |hits| kind_of(hits) == kind).collect::<Vec<_>>();
+    let [latency, duplicates, lost_acks] =
+        [FaultKind::Latency, FaultKind::Duplicate, FaultKind::LostAck].map(&mut take);
+
+    let mut delays = std::collections::BTreeMap::<usize, Delays>::new();
+    for (index, strike) in latency.into_iter().flatten() {
+        delays.entry(index).or_default().add(strike);
+    }
+    fate.delays = delays.into_values().collect();
+
+    let mut changed = false;
+    for (index, strike) in all.iter().flatten() {
+        changed |= change_value(strike, &mut records[*index].content, &mut room, true);
+    }
+
+    let excerpt = |hits: Hits| {
+        let excerpt = batch.excerpt(hits.iter().map(|(index, _)| records[*index].content.clone()));
+        (excerpt, hits.into_iter().map(|(_, strike)| strike).collect())
+    };
+    match lost_acks.into_iter().next() {
+        // The client will send it all again and the broker will not notice, so only the selected
+        // records are stored now. The others are then stored once.
+        Some(hits) if batch.stamp().is_none() && hits.len() < records.len() => {
+            let (selected, lost_ack) = excerpt(hits);
+            return Fate { replacement: Some(selected), lost_ack, ..fate };
+        }
+        Some(hits) => fate.lost_ack = hits.into_iter().map(|(_, strike)| strike).collect(),
+        None => fate.duplicates = duplicates.into_iter().map(excerpt).collect(),
+    }
+    if changed {
+        let (codec, mut out) = (batch.codec().unwrap_or(Codec::None), Vec::with_capacity(size));
+        batch.rebuild(&records, batch.last_offset(), codec, &mut out);
+        fate.replacement = Some(out.into());
+    }
+    fate
+}

@@ -1,0 +1,75 @@
+//! What the tests of `produce` and `fetch` share.
+
+use std::time::Duration;
+
+use super::faults::Faults;
+use super::soundness::vet;
+use crate::control::Armed;
+use crate::intercept::engine::Engine;
+use crate::model::{Fault, Namespace};
+
+pub const AGENT: &str = "payment";
+pub const TOPIC: &str = "orders";
+
+/// `line` is what follows `faultdeck arm`.
+fn fault(line: &str) -> Fault {
+    let words = shlex::split(line).unwrap();
+    let flags = words[1..].chunks(2).map(|pair| (&pair[0][2..], pair[1].as_str()));
+    Fault::from_flags(&words[0], flags).unwrap()
+}
+
+/// The faults are named `f0`, `f1` and so on, and last an hour.
+pub fn armed(lines: &[&str]) -> Faults {
+    let arm = |(index, line): (usize, &&str)| Armed {
+        id: format!("f{index}").into(),
+        kind: fault(line).check().unwrap(),
+        fault: fault(line),
+        ends: Duration::from_secs(3600),
+        refused_disarm: None,
+    };
+    let engine = Engine::new(false);
+    engine.set_armed(lines.iter().enumerate().map(arm).collect::<Vec<_>>().iter());
+    Faults::new(engine, &Namespace::default())
+}
+
+pub fn disarm(faults: &Faults) {
+    faults.engine.set_armed(std::iter::empty());
+}
+
+/// The first fault's hits, and the matches that it could do nothing with.
+pub fn counts(faults: &Faults) -> (u64, u64) {
+    let tallies = faults.engine.tallies.get("f0").unwrap();
+    tallies.get(&0).map_or((0, 0), |tally| (tally.hits, tally.undecodable))
+}
+
+/// The `n`th event, which `--where tier=gold` selects if it is `gold`.
+pub fn event(n: i64, gold: bool) -> String {
+    format!(r#"{{"n":{n},"tier":"{}"}}"#, if gold { "gold" } else { "tin" })
+}
+
+#[test]
+fn a_fault_is_refused_only_if_none_of_its_points_is_sound() {
+    let refusal = |line| vet(fault(line).check().unwrap(), &fault(line)).err().unwrap_or_default();
+    for (line, alternative) in [
+        ("drop --on publish", "use --on consume"),
+        ("reorder --on publish", "use --on consume"),
+        ("duplicate --on consume", "use --on publish"),
+        ("latency --on consume --factor 3", "use --delay"),
+        ("error --status context", "leave out --status"),
+    ] {
+        assert!(refusal(line).contains(alternative), "{line}");
+    }
+    for line in ["drop", "duplicate", "reorder --on consume", "latency --factor 3", "error"] {
+        assert_eq!(refusal(line), "", "{line}");
+    }
+}
+
+#[test]
+fn faultdeck_s_own_topics_and_unsound_points_are_out_of_reach() {
+    use crate::model::Point::{Consume, Publish};
+    let faults = armed(&["drop"]);
+    let reached = |point, topic| faults.prospects(AGENT, point, topic).len();
+    let found =
+        [reached(Consume, TOPIC), reached(Publish, TOPIC), reached(Consume, "faultdeck.control")];
+    assert_eq!(found, [1, 0, 0]);
+}

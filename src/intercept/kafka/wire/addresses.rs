@@ -1,0 +1,127 @@
+//! Replaces every broker address in a response. A client would follow one that was missed, and
+//! leave the sidecar for good.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use kafka_protocol::messages::{self as m, ApiKey};
+use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
+
+use super::shape::Shaped;
+use super::{Call, Decoded};
+
+/// The first versions in which a response may name a partition's new leader with its address.
+const PRODUCE_WITH_ENDPOINTS: i16 = 10;
+const FETCH_WITH_ENDPOINTS: i16 = 16;
+
+/// A host and, if it was given, a port. An IPv6 host has no brackets here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HostPort<Port = u16> {
+    pub host: String,
+    pub port: Port,
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+impl FromStr for HostPort<Option<u16>> {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const FORM: &str = "write it as HOST or HOST:PORT";
+        let text = text.trim();
+        let is_bare_ipv6 = text.parse::<std::net::Ipv6Addr>().is_ok() || text.ends_with(']');
+        let (host, port) = match text.rsplit_once(':').filter(|_| !is_bare_ipv6) {
+            Some((host, port)) => (host, Some(port.parse().ok().filter(|p| *p > 0).ok_or(FORM)?)),
+            None => (text, None),
+        };
+        let host = host.trim_start_matches('[').trim_end_matches(']');
+        let legal = |c: char| c.is_ascii_alphanumeric() || ".-_:%".contains(c);
+        let sound = (1..=255).contains(&host.len()) && host.chars().all(legal);
+        sound.then(|| Self { host: host.to_owned(), port }).ok_or(FORM)
+    }
+}
+
+/// From a broker's id and address to the address that the client is told.
+pub type Readdress<'a> = &'a dyn Fn(i32, HostPort) -> Result<HostPort>;
+
+type Named<'a> = (i32, &'a mut StrBytes, &'a mut i32);
+
+macro_rules! named {
+    ($list:expr, $id:ident) => {
+        $list.iter_mut().map(|node| (node.$id.into(), &mut node.host, &mut node.port)).collect()
+    };
+}
+
+pub fn may_be_in(call: Call) -> bool {
+    call.is_readable()
+        && match call.api {
+            Some(ApiKey::Produce) => call.version >= PRODUCE_WITH_ENDPOINTS,
+            Some(ApiKey::Fetch) => call.version >= FETCH_WITH_ENDPOINTS,
+            api => api != Some(ApiKey::ApiVersions),
+        }
+}
+
+/// A response that names no broker comes back as it was.
+pub fn rewrite(frame: Bytes, call: Call, to: Readdress<'_>) -> Result<Bytes> {
+    match call.api.filter(|_| may_be_in(call)) {
+        Some(ApiKey::Metadata) => {
+            edit(frame, call, to, |r: &mut m::MetadataResponse| named!(r.brokers, node_id))
+        }
+        Some(ApiKey::FindCoordinator) => edit(frame, call, to, coordinators),
+        Some(ApiKey::DescribeCluster) => {
+            edit(frame, call, to, |r: &mut m::DescribeClusterResponse| named!(r.brokers, broker_id))
+        }
+        Some(ApiKey::Produce) => {
+            edit(frame, call, to, |r: &mut m::ProduceResponse| named!(r.node_endpoints, node_id))
+        }
+        Some(ApiKey::Fetch) => {
+            edit(frame, call, to, |r: &mut m::FetchResponse| named!(r.node_endpoints, node_id))
+        }
+        Some(ApiKey::ShareFetch) => {
+            edit(frame, call, to, |r: &mut m::ShareFetchResponse| named!(r.node_endpoints, node_id))
+        }
+        Some(ApiKey::ShareAcknowledge) => {
+            edit(frame, call, to, |r: &mut m::ShareAcknowledgeResponse| {
+                named!(r.node_endpoints, node_id)
+            })
+        }
+        _ => Ok(frame),
+    }
+}
+
+/// One at the top until version 3, and a list since.
+fn coordinators(response: &mut m::FindCoordinatorResponse) -> Vec<Named<'_>> {
+    let mut all: Vec<_> = named!(response.coordinators, node_id);
+    all.push((response.node_id.into(), &mut response.host, &mut response.port));
+    all
+}
+
+fn edit<M: Shaped + Decodable + Encodable>(
+    frame: Bytes,
+    call: Call,
+    readdress: Readdress<'_>,
+    brokers: impl Fn(&mut M) -> Vec<Named<'_>>,
+) -> Result<Bytes> {
+    let mut response = Decoded::<M>::response(&frame, call)?;
+    let mut brokers = brokers(&mut response.body);
+    // An error leaves the address empty.
+    brokers.retain(|(_, host, port)| !host.is_empty() && **port > 0);
+    if brokers.is_empty() {
+        return Ok(frame);
+    }
+    // Ports are handed out as brokers are met, and should not depend on the order of a response.
+    brokers.sort_by_key(|(id, ..)| *id);
+    for (id, host, port) in brokers {
+        let real = (*port).try_into().ok().context("a broker's port is out of range")?;
+        let ours = readdress(id, HostPort { host: host.to_string(), port: real })?;
+        (*host, *port) = (StrBytes::from_string(ours.host), ours.port.into());
+    }
+    response.frame()
+}

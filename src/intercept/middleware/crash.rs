@@ -1,0 +1,39 @@
+//! The `crash` fault.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Interceptor;
+use crate::fault::Traffic;
+use crate::model::{FaultKind, Message, Point};
+
+const REPORT_PATIENCE: Duration = Duration::from_secs(1);
+const REPORT_POLL: Duration = Duration::from_millis(10);
+
+impl Interceptor {
+    /// Whether a `crash` fault strikes `message`. Ask after its side effect and before its commit,
+    /// and if so, end the process without committing. By then the hit has been reported.
+    ///
+    /// The fault is refused unless [`Builder::allow`](super::Builder::allow) names it.
+    #[must_use]
+    pub async fn should_crash(&self, message: &Message) -> bool {
+        let is_crash = |kind| kind == FaultKind::Crash;
+        let mut strikes =
+            self.engine.strikes_among(is_crash, &Traffic::message(Point::Consume, message), None);
+        let Some(strike) = strikes.pop() else { return false };
+        strike.count_hit();
+        if let Some(connection) = &self.connection {
+            let taken = async {
+                while strike.is_unreported() {
+                    tokio::time::sleep(REPORT_POLL).await;
+                }
+                // The controller sends the counts just after it has taken them.
+                tokio::time::sleep(REPORT_POLL).await;
+            };
+            let _ = tokio::time::timeout(REPORT_PATIENCE, taken).await;
+            let telemetry = Arc::clone(&connection.telemetry);
+            let _ = tokio::task::spawn_blocking(move || telemetry.flush(REPORT_PATIENCE)).await;
+        }
+        true
+    }
+}

@@ -1,0 +1,56 @@
+//! What can go wrong, really or on purpose.
+
+use crate::fault::error::{Failure, failure};
+use crate::intercept::engine::Strike;
+
+/// The outcome of a publish or a call that failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error<E> {
+    /// A fault made it fail. Treat it as the real failure that it stands for.
+    #[error(transparent)]
+    Injected(Injected),
+    /// It really failed.
+    #[error(transparent)]
+    Real(E),
+}
+
+/// A failure that a fault made up.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("status {} (injected by fault {fault})", failure.status)]
+pub struct Injected {
+    fault: String,
+    failure: Failure,
+}
+
+impl Injected {
+    pub(super) fn by(strike: &Strike) -> Self {
+        strike.count_hit();
+        Self { fault: strike.id().to_owned(), failure: failure(strike.fault()) }
+    }
+
+    /// The HTTP status that it stands for.
+    pub fn status(&self) -> u16 {
+        self.failure.status
+    }
+
+    /// A JSON error body in the shape of the OpenAI API.
+    pub fn body(&self) -> &str {
+        &self.failure.body
+    }
+
+    /// The id of the fault.
+    pub fn fault_id(&self) -> &str {
+        &self.fault
+    }
+}
+
+/// An interceptor cannot be set up as asked, or is not connected.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(String);
+
+impl SetupError {
+    pub(super) fn new(cause: impl std::fmt::Display) -> Self {
+        Self(format!("{cause:#}"))
+    }
+}

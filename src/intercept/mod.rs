@@ -1,0 +1,15 @@
+//! Interceptors: the running parts that obey the control topic and apply faults to traffic.
+
+mod controller;
+mod crashes;
+mod delays;
+mod engine;
+pub mod http;
+pub mod kafka;
+pub mod mcp;
+pub mod middleware;
+pub mod relay;
+mod secrets;
+pub mod sidecar;
+mod telemetry;
+mod tls;

@@ -1,0 +1,220 @@
+//! The events of one call. Payloads leave out what changes every time, such as ids and the
+//! history, so that the same call or answer has the same fingerprint.
+
+use std::sync::Arc;
+
+use compact_str::format_compact;
+use serde_json::{Value, json};
+
+use super::threads::{Awaited, key};
+use super::{Caller, Refusal, Shared};
+use crate::fault::api::{self, Api, Part, Request, ToolCall, ToolResult};
+use crate::fault::json;
+use crate::intercept::engine::Strike;
+use crate::intercept::telemetry::{CallEvent, Telemetry};
+use crate::model::text::shorten;
+use crate::model::{Text, Usage};
+
+/// As nginx logs it.
+const CALLER_HUNG_UP: u16 = 499;
+const MAX_TOOL_CHARS: usize = 128;
+
+/// A call that has been published. Its outcome follows once, at the latest when this is dropped.
+pub struct Entry {
+    shared: Arc<Shared>,
+    pub api: Api,
+    pub id: Text,
+    agent: Text,
+    conversation: Text,
+    thread: u64,
+    tool: Option<Text>,
+    model: Option<Text>,
+    /// The rate limits that have reserved tokens for it.
+    pub(super) reservations: Vec<(Strike, f64)>,
+    pub is_closed: bool,
+}
+
+impl Entry {
+    pub(super) fn open(
+        shared: &Arc<Shared>,
+        agent: &str,
+        caller: &Caller<'_>,
+        request: &Request,
+    ) -> Self {
+        let who = key(agent, key(&shared.instance, 0));
+        let (thread, conversation) = match caller.conversation {
+            Some(name) => (key(name, who), name.into()),
+            None if request.api.is_model() => shared.threads.infer(who, request),
+            None => (0, format_compact!("t-{:012x}", key(caller.session.unwrap_or(""), who) >> 16)),
+        };
+        let mut entry = Self {
+            shared: Arc::clone(shared),
+            api: request.api,
+            id: Text::default(),
+            agent: agent.into(),
+            conversation,
+            thread,
+            tool: request.tool.clone(),
+            model: request.model.clone(),
+            reservations: Vec::new(),
+            is_closed: false,
+        };
+        request.results.iter().for_each(|result| entry.publish_tool_result(result));
+        let type_name = if request.api.is_model() { "llm_call" } else { "tool_call" };
+        let payload = entry.telemetry().payload(request.news.as_bytes());
+        let call = CallEvent { model: entry.model.clone(), payload, ..entry.event(type_name) };
+        entry.id = entry.telemetry().publish(&call);
+        entry
+    }
+
+    fn telemetry(&self) -> &Telemetry {
+        &self.shared.controller.telemetry
+    }
+
+    fn event<'a>(&'a self, type_name: &'a str) -> CallEvent<'a> {
+        CallEvent {
+            agent: Some(&self.agent),
+            type_name,
+            tool: self.tool.as_deref(),
+            conversation: Some(&self.conversation),
+            ..CallEvent::default()
+        }
+    }
+
+    pub(super) fn last_call(&self) -> Option<ToolCall> {
+        self.shared.threads.last_call(self.thread)
+    }
+
+    fn publish_tool_result(&self, result: &ToolResult) {
+        let Some(call) = self.shared.threads.take_awaited(self.thread, &result.call_id) else {
+            return;
+        };
+        let (type_name, payload) = if result.failed {
+            let detail = self.telemetry().payload(result.content.as_bytes());
+            ("error", raw(&json!({"status": 500, "message": "the tool failed", "detail": detail})))
+        } else {
+            ("tool_result", self.telemetry().payload(result.content.as_bytes()))
+        };
+        let (tool, parent_id) = (Some(&*call.tool), Some(&*call.event));
+        self.telemetry().publish(&CallEvent { tool, parent_id, payload, ..self.event(type_name) });
+    }
+
+    /// The call was answered with this body.
+    pub fn answered(&mut self, body: &[u8]) {
+        let reply = api::parse(body).map(|(_, reply)| reply);
+        match reply {
+            Some(reply) if self.api != Api::Plain => self.replied(&reply),
+            reply => {
+                let payload = self.telemetry().payload(body);
+                self.close(false, payload, &reply.unwrap_or_default());
+            }
+        }
+    }
+
+    /// The answer was too large to read, or in an unknown encoding, so its usage is missing.
+    pub fn answered_unreadably(&mut self) {
+        self.telemetry().count_dropped();
+        self.close(false, None, &Value::Null);
+    }
+
+    /// A model or an MCP tool has answered.
+    pub fn replied(&mut self, reply: &Value) {
+        let (mut texts, mut calls) = (Vec::new(), Vec::new());
+        for part in api::parts(reply) {
+            match part {
+                Part::Text { text, .. } => texts.push(text),
+                Part::Call { call, .. } => calls.push(call),
+            }
+        }
+        let text = texts.join("\n");
+        if let Some(status) = api::failure_status(reply) {
+            let detail = self.telemetry().payload(text.as_bytes()).filter(|_| !text.is_empty());
+            let problem = json!({"status": status, "message": "the answer reports an error", "detail": detail});
+            self.close(true, raw(&problem), reply);
+            return;
+        }
+        let said = match &reply["result"] {
+            result if self.api == Api::Mcp && text.is_empty() => {
+                result.get("structuredContent").unwrap_or(&result["content"]).to_string()
+            }
+            _ if self.api == Api::Mcp => text,
+            _ if calls.is_empty() => format!(r#"{{"text":{}}}"#, json::quoted(&text)),
+            _ => {
+                let call = |call: &ToolCall| json!({"name": call.name, "arguments": call.plain_arguments()});
+                json!({"text": text, "tool_calls": calls.iter().map(call).collect::<Value>()})
+                    .to_string()
+            }
+        };
+        let Some(result) = self.close(false, self.telemetry().payload(said.as_bytes()), reply)
+        else {
+            return;
+        };
+        if let (Api::Responses, Some(id)) = (self.api, reply["id"].as_str()) {
+            self.shared.threads.note_response(self.thread, id);
+        }
+        for call in calls {
+            let tool: Text = shorten(&call.name, MAX_TOOL_CHARS).into();
+            let event = self.telemetry().publish(&CallEvent {
+                tool: Some(&tool),
+                parent_id: Some(&result),
+                payload: self.telemetry().payload(call.plain_arguments().to_string().as_bytes()),
+                ..self.event("tool_call")
+            });
+            self.shared.threads.note_call(self.thread, call, Awaited { event, tool });
+        }
+    }
+
+    /// `message` is ours: an upstream's own can quote the key that it rejected.
+    /// `so_far` is what had come of the reply, for its usage.
+    pub fn failed(&mut self, status: u16, message: &str, so_far: &Value) {
+        self.close(true, raw(&json!({"status": status, "message": message})), so_far);
+    }
+
+    pub fn refused(&mut self, Refusal { problem, fault }: &Refusal) {
+        let problem = json!({"status": problem.status, "message": problem.message, "fault": fault});
+        self.close(true, raw(&problem), &Value::Null);
+    }
+
+    pub fn abandoned(&mut self, so_far: &Value) {
+        if !self.is_closed {
+            self.failed(CALLER_HUNG_UP, "the caller hung up", so_far);
+        }
+    }
+
+    /// The id of the event, unless the outcome was already published.
+    fn close(&mut self, failed: bool, payload: Payload, reply: &Value) -> Option<Text> {
+        if std::mem::replace(&mut self.is_closed, true) {
+            return None;
+        }
+        let usage = api::usage(reply);
+        if let Some(used) = usage.map(Usage::total) {
+            for (strike, reserved) in &self.reservations {
+                strike
+                    .with_bucket(|bucket, now| bucket.settle(strike.fault(), *reserved, used, now));
+            }
+        }
+        let type_name = match (failed, self.api.is_model()) {
+            (true, _) => "error",
+            (false, true) => "llm_result",
+            (false, false) => "tool_result",
+        };
+        // A tool's answer may well have a `model` of a car.
+        let named = api::model(reply).filter(|_| self.api.is_model() || usage.is_some());
+        let model = named.or_else(|| self.model.clone());
+        let event =
+            CallEvent { parent_id: Some(&self.id), model, usage, payload, ..self.event(type_name) };
+        Some(self.telemetry().publish(&event))
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        self.abandoned(&Value::Null);
+    }
+}
+
+type Payload = Option<Box<serde_json::value::RawValue>>;
+
+fn raw(value: &Value) -> Payload {
+    serde_json::value::to_raw_value(value).ok()
+}

@@ -1,0 +1,40 @@
+//! What an MCP client is told where an answer is one message among others, not an HTTP response.
+
+use bytes::Bytes;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{Entry, Plan, Refusal};
+use crate::fault::error::Problem;
+use crate::fault::truncate::{Ending, first_half};
+
+impl Plan {
+    pub fn refusal_message(&self, refusal: &Refusal, entry: &mut Entry) -> Bytes {
+        entry.refused(refusal);
+        refusal.problem.body(self.api, &self.rpc_id).into()
+    }
+
+    /// The server did not take the call, but answered with this HTTP status.
+    pub fn failure_message(&self, status: u16, entry: &mut Entry) -> Bytes {
+        let message = format!("the call did not reach the tool: HTTP status {status}");
+        entry.failed(status, &message, &Value::Null);
+        Problem::new(502, &message).body(self.api, &self.rpc_id).into()
+    }
+
+    /// The server's `answer` to a call that was `sent`, when and as the faults let it through.
+    pub async fn answer_message(&self, answer: Bytes, sent: Instant, entry: &mut Entry) -> Bytes {
+        self.stretch(sent, Instant::now()).await;
+        if let Some(refusal) = self.lose_ack() {
+            return self.refusal_message(&refusal, entry);
+        }
+        let answer = self.rewrite(&answer).map_or(answer, Bytes::from);
+        match self.truncate() {
+            Some(Ending::Error) => Problem::overloaded().body(self.api, &self.rpc_id).into(),
+            Some(Ending::Cut | Ending::Silent) => {
+                entry.failed(502, "the response was cut short", &Value::Null);
+                first_half(&answer)
+            }
+            None => answer,
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! What the HTTP and the MCP sidecar share: the link to the control plane, and the course of a call.
+
+mod journal;
+mod message;
+mod plan;
+mod threads;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use compact_str::format_compact;
+pub(super) use journal::Entry;
+pub(super) use plan::{Plan, Refusal};
+use threads::Threads;
+
+use super::controller::{Handle, Settings};
+use super::engine::Engine;
+use crate::bus::{Address, ClientSettings};
+use crate::control::{Capabilities, Secret, Vet};
+use crate::fault::Traffic;
+use crate::fault::api::Request;
+use crate::model::{FaultKind, MAX_MESSAGE_BYTES, Namespace, Point, Text};
+
+/// A larger request or response passes unread and unchanged.
+pub const MAX_BODY_BYTES: usize = MAX_MESSAGE_BYTES;
+/// Events go to Kafka in batches, which costs a busy sidecar far less than one request for each.
+const LINGER_MS: &str = "20";
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// Where the control, status and events topics are.
+pub struct ControlPlane {
+    pub address: Address,
+    pub client: ClientSettings,
+    pub namespace: Namespace,
+    pub secret: Option<Secret>,
+}
+
+pub struct Options {
+    /// The agent of every call that names none.
+    pub agent: Text,
+    /// Others that it answers for even before their first call.
+    pub guests: Vec<Text>,
+    /// Ends its id.
+    pub instance: Text,
+    /// Without one it only forwards.
+    pub control: Option<ControlPlane>,
+    pub points: Vec<Point>,
+    pub allowed: Vec<FaultKind>,
+    pub publishes_bodies: bool,
+    /// Callers may name other agents than its own.
+    pub serves_fleet: bool,
+    pub vet: Option<Vet>,
+}
+
+impl Options {
+    pub fn new(agent: &str, control: Option<ControlPlane>) -> Self {
+        Self {
+            agent: agent.into(),
+            guests: Vec::new(),
+            instance: format_compact!("{:08x}", fastrand::u32(..)),
+            control,
+            points: vec![Point::Llm, Point::Tool],
+            allowed: FaultKind::ALL.to_vec(),
+            publishes_bodies: false,
+            serves_fleet: true,
+            vet: None,
+        }
+    }
+}
+
+/// One interceptor, behind any number of listeners. Clones are the same one.
+#[derive(Clone)]
+pub struct Sidecar(Option<Arc<Shared>>);
+
+struct Shared {
+    agent: Text,
+    instance: Text,
+    engine: Arc<Engine>,
+    controller: Handle,
+    threads: Threads,
+}
+
+/// What a caller says of itself.
+#[derive(Default)]
+pub(super) struct Caller<'a> {
+    pub agent: Option<&'a str>,
+    pub conversation: Option<&'a str>,
+    /// Identifies the call to the dice.
+    pub call: Option<&'a str>,
+    /// MCP's. It lets its holder in, so it is never published.
+    pub session: Option<&'a str>,
+}
+
+impl Sidecar {
+    /// Returns at once, and connects in the background for as long as it takes.
+    pub fn start(options: Options) -> Result<Self> {
+        let Options {
+            agent, guests, instance, control, points, mut allowed, publishes_bodies, ..
+        } = options;
+        let Some(ControlPlane { address, mut client, namespace, secret }) = control else {
+            return Ok(Self(None));
+        };
+        if address.to_string().starts_with("kafka:") {
+            client.values.entry("linger.ms".to_owned()).or_insert_with(|| LINGER_MS.to_owned());
+        }
+        allowed.retain(|kind| kind.points().iter().any(|point| points.contains(point)));
+        let engine = Engine::new(publishes_bodies);
+        guests.iter().filter(|guest| **guest != agent).for_each(|guest| engine.admit_guest(guest));
+        let settings = Settings {
+            instance: instance.clone(),
+            address,
+            client,
+            namespace,
+            secret,
+            capabilities: Capabilities { agent: agent.clone(), kinds: allowed, points },
+            serves_fleet: options.serves_fleet,
+            vet: options.vet,
+        };
+        let controller = Handle::start(settings, &engine)?;
+        Ok(Self(Some(Arc::new(Shared {
+            agent,
+            instance,
+            engine,
+            controller,
+            threads: Threads::new(),
+        }))))
+    }
+
+    /// Waits until it knows what is armed. The error says why it still does not after `timeout`.
+    pub async fn ready(&self, timeout: Duration) -> Result<(), String> {
+        self.0
+            .as_ref()
+            .ok_or("no bus is given; use --bus or FAULTDECK_BUS")?
+            .controller
+            .ready(timeout)
+            .await
+    }
+
+    /// Ends its faults and says goodbye, unless the bus takes too long. Returns how many events
+    /// it had to drop.
+    pub async fn shutdown(&self) -> u64 {
+        let Some(shared) = &self.0 else { return 0 };
+        let _ = tokio::time::timeout(LAST_WORDS, shared.controller.shutdown()).await;
+        shared.controller.telemetry.unpublished()
+    }
+
+    /// How many events it has had, whether or not they reached the bus.
+    pub fn published(&self) -> u64 {
+        self.0.as_ref().map_or(0, |shared| shared.controller.telemetry.published())
+    }
+
+    /// Without a bus, one in which nothing is ever armed.
+    pub(super) fn engine(&self) -> Arc<Engine> {
+        self.0.as_ref().map_or_else(|| Engine::new(false), |shared| Arc::clone(&shared.engine))
+    }
+
+    pub(super) fn has_bus(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Publishes a call and rolls its dice. `None` without a bus.
+    pub(super) fn begin(
+        &self,
+        caller: &Caller<'_>,
+        request: &Request,
+        body: &Bytes,
+    ) -> Option<(Entry, Plan)> {
+        let shared = self.0.as_ref()?;
+        let agent = caller.agent.unwrap_or(&shared.agent);
+        if agent != shared.agent {
+            shared.engine.admit_guest(agent);
+        }
+        let entry = Entry::open(shared, agent, caller, request);
+        let traffic = Traffic::call(request.tool.as_deref(), body).by(agent);
+        let plan = Plan::new(shared.engine.strikes(&traffic, caller.call), &entry, request, body);
+        Some((entry, plan))
+    }
+}

@@ -1,0 +1,160 @@
+//! What operators and interceptors say to each other. `control` puts it on the wire.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, Point, Text, Timestamp};
+
+/// The prefix of faultdeck's own three topics.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Namespace(String);
+
+impl Namespace {
+    pub fn control(&self) -> String {
+        format!("{self}.control")
+    }
+
+    pub fn status(&self) -> String {
+        format!("{self}.status")
+    }
+
+    pub fn events(&self) -> String {
+        format!("{self}.events")
+    }
+}
+
+impl Default for Namespace {
+    fn default() -> Self {
+        Self("faultdeck".to_owned())
+    }
+}
+
+impl fmt::Display for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl FromStr for Namespace {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let legal = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
+        if (1..=100).contains(&name.len()) && name.chars().all(legal) {
+            Ok(Self(name.to_owned()))
+        } else {
+            Err(format!("namespace `{name}` must be 1 to 100 letters, digits, `.`, `_` or `-`"))
+        }
+    }
+}
+
+/// A message on the control topic.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    Arm(Box<Arm>),
+    Disarm(Disarm),
+    /// Asks every interceptor to say hello now.
+    Ping,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Arm {
+    /// Never used twice: a second arm with the same id is a replay.
+    pub id: Text,
+    pub operator: Text,
+    pub issued: Timestamp,
+    pub deadline: Timestamp,
+    pub duration_ms: u64,
+    pub fault: Fault,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Disarm {
+    /// Absent for every fault armed so far.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<Text>,
+    pub operator: Text,
+    pub issued: Timestamp,
+}
+
+/// A message on the status topic.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Status {
+    Hello(Hello),
+    /// A fault changed state in this interceptor.
+    Ack(FaultStatus),
+    /// The counts of an active fault.
+    Hits(FaultStatus),
+    Receipt(Receipt),
+    Bye(Hello),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hello {
+    /// Names one run of one interceptor.
+    pub interceptor: Text,
+    pub agent: Text,
+    #[serde(default)]
+    pub kinds: Vec<Text>,
+    #[serde(default)]
+    pub points: Vec<Point>,
+    /// It obeys signed messages only.
+    #[serde(default)]
+    pub signed: bool,
+    /// Events and receipts that it could not publish.
+    #[serde(default)]
+    pub dropped: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Answer {
+    Active,
+    Refused,
+    Ended,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FaultStatus {
+    pub interceptor: Text,
+    pub agent: Text,
+    pub fault: Text,
+    pub state: Answer,
+    /// Why it was refused; on an active fault, why a disarm was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Totals since this interceptor took the fault on.
+    #[serde(default)]
+    pub hits: u64,
+    #[serde(default)]
+    pub undecodable: u64,
+    /// Some of the hits since the last status.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub samples: Vec<HitSample>,
+}
+
+impl FaultStatus {
+    /// The reason of an interceptor that is not where the fault is meant to strike.
+    pub const ELSEWHERE: &str = "it sees none of the points that the fault selects";
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HitSample {
+    /// The id of the message or call.
+    pub event: Text,
+    /// The body before and after, only from an interceptor that publishes bodies.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
+}
+
+/// These events reached their recipient.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub interceptor: Text,
+    pub agent: Text,
+    pub events: Vec<Text>,
+}

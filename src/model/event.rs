@@ -1,0 +1,140 @@
+//! A message, understood.
+
+use std::ops::AddAssign;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Message, Text, Timestamp};
+
+/// The native envelope, onto which every other maps. Users' events may lack any field.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub id: Option<Text>,
+    /// The sender's own time for it, if it gave a plausible one.
+    pub ts: Option<Timestamp>,
+    /// The sender; failing that, the topic.
+    pub agent: Text,
+    pub to: Option<Text>,
+    /// The `type` field as written.
+    pub type_name: Option<Text>,
+    pub kind: EventKind,
+    pub tool: Option<Text>,
+    pub conversation: Option<Text>,
+    pub parent_id: Option<Text>,
+    pub seq: Option<u64>,
+    pub idempotency_key: Option<Text>,
+    pub effect: Option<Text>,
+    pub state: Option<Text>,
+    pub model: Option<Text>,
+    pub usage: Option<Usage>,
+    /// JSON text, usually a slice of the message's body; empty if there is none.
+    pub payload: Bytes,
+    /// What it was read from.
+    #[serde(skip)]
+    pub message: Arc<Message>,
+    /// How many other events that message holds.
+    pub siblings: u32,
+    /// An interceptor published it on the agent's behalf.
+    pub from_interceptor: bool,
+
+    // The observer fills in the rest, before detectors see the event.
+    /// Its place in the order of arrival, from 0.
+    pub arrival: u64,
+    /// Its own time, else the broker's, else when the tap saw it; absent if order is all there is.
+    pub time: Option<Timestamp>,
+    /// Where it stands on the observer's time axis, which rates and timeouts use. Unlike `time`
+    /// it is always there, and a sender's wrong clock does not move it.
+    pub seen: Timestamp,
+    /// The agent whose event this one answers: by `parent_id`, else by turn order.
+    pub answers: Option<Text>,
+    /// That event named no recipient, so this one is the only sign of where it went.
+    pub answers_unaddressed: bool,
+    /// How long after that event it came; for a result, how long the call took.
+    pub latency: Option<Duration>,
+    /// The price of `usage`, if the price table knows the model.
+    pub cost: Option<f64>,
+}
+
+impl Event {
+    /// What findings call it: its id, else its place.
+    pub fn name(&self) -> Text {
+        self.id.clone().unwrap_or_else(|| self.message.place().into())
+    }
+
+    pub fn is_named(&self, name: &str) -> bool {
+        match &self.id {
+            Some(id) => id == name,
+            None => name.ends_with(self.message.position.offset.as_str()) && self.name() == name,
+        }
+    }
+
+    pub fn payload_text(&self) -> &str {
+        std::str::from_utf8(&self.payload).unwrap_or_default()
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.usage.map_or(0, Usage::total)
+    }
+
+    /// Roughly the memory that keeping it takes.
+    pub fn size(&self) -> usize {
+        // The events of a batch share one message.
+        let share = self.message.size() / (self.siblings as usize + 1);
+        size_of::<Self>() + size_of::<Message>() + share.max(self.payload.len())
+    }
+}
+
+/// The types of event that have a meaning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum EventKind {
+    /// Also any type that is none of the others.
+    #[default]
+    Message,
+    ToolCall,
+    ToolResult,
+    LlmCall,
+    LlmResult,
+    Error,
+    DeadLetter,
+}
+
+impl EventKind {
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::ToolCall | Self::LlmCall)
+    }
+
+    pub fn is_result(self) -> bool {
+        matches!(self, Self::ToolResult | Self::LlmResult)
+    }
+
+    pub fn is_llm(self) -> bool {
+        matches!(self, Self::LlmCall | Self::LlmResult)
+    }
+
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Error | Self::DeadLetter)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+impl Usage {
+    pub fn total(self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+    }
+}

@@ -1,0 +1,166 @@
+//! What a tap or a file yields, before anything is understood about it.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Step, Text, Timestamp};
+
+/// A larger message is counted as unreadable, and is neither decoded nor recorded.
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
+
+/// One message on a bus, as raw bytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Message {
+    pub(crate) topic: Text,
+    pub(crate) position: Position,
+    /// The broker's time for it.
+    pub(crate) time: Option<Timestamp>,
+    pub(crate) key: Option<Bytes>,
+    pub(crate) headers: Vec<Header>,
+    /// Absent in a tombstone.
+    pub(crate) body: Option<Bytes>,
+}
+
+/// Names may repeat and values may be null, as on Kafka.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Header {
+    pub name: Text,
+    pub value: Option<Bytes>,
+}
+
+/// Where a message stands in its topic. Above `bus` the parts are only compared and shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Position {
+    /// Messages of one partition keep their order. Empty in a file that names none.
+    pub partition: Text,
+    /// In a file that names none, `line N`.
+    pub offset: Text,
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.partition.is_empty() {
+            f.write_str(&self.offset)
+        } else {
+            write!(f, "{}@{}", self.partition, self.offset)
+        }
+    }
+}
+
+impl Message {
+    /// A message for `topic`, with no key and no headers.
+    pub fn new(topic: &str, body: impl Into<Vec<u8>>) -> Self {
+        Self { topic: topic.into(), body: Some(body.into().into()), ..Self::default() }
+    }
+
+    /// Sets the key.
+    #[must_use]
+    pub fn with_key(mut self, key: impl Into<Vec<u8>>) -> Self {
+        self.key = Some(key.into().into());
+        self
+    }
+
+    /// Adds a header.
+    #[must_use]
+    pub fn with_header(mut self, name: &str, value: impl Into<Vec<u8>>) -> Self {
+        self.headers.push(Header { name: name.into(), value: Some(value.into().into()) });
+        self
+    }
+
+    /// Says where a consumed message came from, which identifies it to faults if it has no id.
+    #[must_use]
+    pub fn with_position(
+        mut self,
+        partition: impl fmt::Display,
+        offset: impl fmt::Display,
+    ) -> Self {
+        self.position = Position {
+            partition: compact_str::format_compact!("{partition}"),
+            offset: compact_str::format_compact!("{offset}"),
+        };
+        self
+    }
+
+    /// The topic that it goes to or came from.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The key, if it has one.
+    pub fn key(&self) -> Option<&[u8]> {
+        self.key.as_deref()
+    }
+
+    /// The body; empty if it has none.
+    pub fn body(&self) -> &[u8] {
+        self.body.as_deref().unwrap_or_default()
+    }
+
+    /// Each header's name and value, in order.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
+        self.headers.iter().map(|header| (header.name.as_str(), header.value.as_deref()))
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        let headers: usize =
+            self.headers().map(|(name, value)| name.len() + value.map_or(0, <[u8]>::len)).sum();
+        self.body().len() + self.key().map_or(0, <[u8]>::len) + headers
+    }
+
+    /// Such as `orders 2@1071`, or `line 7`.
+    pub(crate) fn place(&self) -> String {
+        format!("{} {}", self.topic, self.position).trim_start().to_owned()
+    }
+}
+
+/// One step of input. The same records always give the same result.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    /// When the tap saw it. Unknown in a plain file of events.
+    pub at: Option<Timestamp>,
+    pub entry: Entry,
+}
+
+impl Record {
+    /// Roughly the memory that keeping it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>()
+            + if let Entry::Message(message) = &self.entry { message.size() } else { 0 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Entry {
+    Message(Message),
+    /// Something that could not be taken as a message at all: oversized, or a broken line.
+    Skipped {
+        place: String,
+        reason: String,
+    },
+    /// Time has passed. Timeouts only run while the tap is not `behind`.
+    Tick {
+        behind: bool,
+    },
+    Gap(Gap),
+    Bookmark {
+        note: String,
+    },
+    Experiment(Step),
+}
+
+impl Entry {
+    pub fn oversized(place: String) -> Self {
+        Self::Skipped { place, reason: format!("larger than {} MiB", MAX_MESSAGE_BYTES >> 20) }
+    }
+}
+
+/// A stretch of a topic that the tap could not see.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub topic: Text,
+    pub reason: String,
+    /// How many positions were passed over, where the bus can tell.
+    pub missed: Option<u64>,
+}

@@ -1,0 +1,71 @@
+//! Names the fault that probably caused a finding.
+
+use std::time::Duration;
+
+use super::board::{FaultRecord, Faults};
+use crate::model::{FaultKind, Finding, FindingKind, Text};
+
+/// Timeouts and retries go on surfacing for a while after their cause has ended.
+const AFTERMATH: Duration = Duration::from_secs(90);
+/// An interceptor can act on a fault just before the tap reads its arm message.
+const LEAD: Duration = Duration::from_secs(1);
+
+/// Of the faults that could have this result and were in effect, the one that hit an event in the
+/// evidence; else one on an agent in the finding; else the latest.
+pub fn probable_cause(finding: &Finding, faults: &Faults) -> Option<Text> {
+    let in_effect = |record: &&FaultRecord| {
+        record.was_active()
+            && record.armed - LEAD <= finding.last_seen
+            && finding.raised <= record.end() + AFTERMATH
+    };
+    let hit_evidence = |record: &FaultRecord| {
+        record.samples.iter().any(|sample| finding.evidence.contains(&sample.event))
+    };
+    let plausible = |record: &&FaultRecord| {
+        record.arm.fault.kind.parse().is_ok_and(|kind| can_cause(kind, finding.kind))
+    };
+    let candidates = faults.iter().filter(in_effect).filter(plausible);
+    let best = candidates.max_by_key(|record| {
+        let on_agent = finding.agents.iter().any(|agent| record.arm.fault.selects_agent(agent));
+        (hit_evidence(record), finding.raised <= record.end(), on_agent, record.armed)
+    });
+    best.map(|record| record.arm.id.clone())
+}
+
+fn can_cause(fault: FaultKind, finding: FindingKind) -> bool {
+    use FaultKind as Fault;
+    let changes_content = matches!(fault, Fault::Drift | Fault::Set | Fault::Malformed);
+    let misleads = matches!(fault, Fault::BadToolCall | Fault::RepeatToolCall);
+    let provokes_retries = matches!(
+        fault,
+        Fault::Latency
+            | Fault::Error
+            | Fault::LostAck
+            | Fault::RateLimit
+            | Fault::Hang
+            | Fault::Truncate
+            | Fault::SlowStream
+    );
+    match finding {
+        FindingKind::Loop => {
+            let fails = provokes_retries && !matches!(fault, Fault::Latency | Fault::SlowStream);
+            changes_content || misleads || fails
+        }
+        FindingKind::DuplicateKey | FindingKind::DuplicateEffect => {
+            provokes_retries
+                || matches!(fault, Fault::Duplicate | Fault::Crash | Fault::RepeatToolCall)
+        }
+        // Whatever spends more, a loop included, can use up a rate limit.
+        FindingKind::TokenSpike | FindingKind::RateLimitCascade => {
+            !matches!(fault, Fault::Drop | Fault::Reorder)
+        }
+        FindingKind::SchemaDrift => {
+            changes_content || matches!(fault, Fault::BadToolCall | Fault::Truncate)
+        }
+        FindingKind::OutOfOrder => matches!(fault, Fault::Reorder | Fault::Latency),
+        FindingKind::LostEvent
+        | FindingKind::Stall
+        | FindingKind::DeadLetter
+        | FindingKind::SagaIncomplete => !matches!(fault, Fault::Duplicate | Fault::TokenBloat),
+    }
+}

@@ -1,0 +1,242 @@
+//! Everything that there is to show at one moment.
+//!
+//! The board changes only through [`Board::apply`], so a list of changes rebuilds it without the
+//! detectors. It is cheap to clone: the large parts are shared until they change.
+
+mod agent;
+mod coverage;
+mod faults;
+mod findings;
+mod series;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Deref;
+use std::sync::Arc;
+
+pub use agent::{Agent, Edge, ModelSpend, Second};
+pub use coverage::Coverage;
+pub use faults::{FaultRecord, FaultState, Faults};
+pub use findings::Findings;
+use serde::{Deserialize, Serialize};
+pub use series::Series;
+
+use crate::model::{
+    Command, Event, Finding, FindingKind, Gap, Standing, Status, Text, Timestamp, Usage,
+};
+
+/// Events of further agents count under [`OTHER_AGENTS`].
+const MAX_AGENTS: usize = 2000;
+const OTHER_AGENTS: &str = "(other agents)";
+pub const MAX_RECENT_EVENTS: usize = 5000;
+const RECENT_BUDGET_BYTES: usize = 16 << 20;
+const MAX_NOTES: usize = 1000;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Change {
+    Clock(Timestamp),
+    Event(Arc<Event>),
+    /// A new finding, or a newer version of one.
+    Finding(Arc<Finding>),
+    Command {
+        at: Timestamp,
+        command: Command,
+    },
+    Status {
+        at: Timestamp,
+        status: Status,
+    },
+    Unreadable {
+        place: String,
+        reason: String,
+    },
+    Gap(Gap),
+    Bookmark {
+        note: String,
+    },
+    Detectors(Vec<DetectorState>),
+    Experiment(Arc<Standing>),
+    Baseline {
+        agent: Text,
+        baseline: Baseline,
+    },
+    /// Later events showed a finding to be wrong.
+    Withdrawal {
+        kind: FindingKind,
+        number: u64,
+    },
+}
+
+/// What an agent usually spends, in tokens, and what it may. The former is absent until learnt.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Baseline {
+    pub per_call: Option<u64>,
+    pub per_minute: Option<u64>,
+    pub budget_per_call: Option<u64>,
+    pub budget_per_minute: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DetectorState {
+    pub kind: FindingKind,
+    pub lacks: Option<Cow<'static, str>>,
+    pub evicted: u64,
+    pub window: Option<Window>,
+}
+
+/// How far back a detector of duplicates still remembers, once it has had to forget.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    pub keys: u64,
+    /// Absent if the events have no times.
+    pub seconds: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Board {
+    pub now: Timestamp,
+    /// Where the earliest event stands.
+    pub first_seen: Option<Timestamp>,
+    pub events: u64,
+    pub usage: Usage,
+    /// Of the usage whose model has a price.
+    pub cost: f64,
+    pub coverage: Coverage,
+    pub unreadable: u64,
+    /// The place of the first unreadable message, and why.
+    pub first_unreadable: Option<(String, String)>,
+    pub agents: BTreeMap<Text, Arc<Agent>>,
+    /// Oldest first.
+    pub recent: VecDeque<Arc<Event>>,
+    recent_bytes: usize,
+    pub findings: Findings,
+    pub faults: Faults,
+    pub detectors: Vec<DetectorState>,
+    pub baselines: Arc<BTreeMap<Text, Baseline>>,
+    /// `gaps` lists the first of them.
+    pub gap_count: u64,
+    pub gaps: Arc<Vec<(Timestamp, Gap)>>,
+    pub bookmarks: Arc<Vec<(Timestamp, String)>>,
+    pub experiment: Option<Arc<Standing>>,
+}
+
+impl Board {
+    pub fn new(since: Option<Timestamp>) -> Self {
+        Self { faults: Faults::new(since), ..Self::default() }
+    }
+
+    pub fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Clock(now) => self.now = *now,
+            Change::Event(event) => self.add_event(event),
+            Change::Finding(finding) => self.findings.put(Arc::clone(finding)),
+            Change::Withdrawal { kind, number } => self.findings.withdraw(*kind, *number),
+            Change::Command { at, command } => self.faults.handle_command(*at, command),
+            Change::Status { at, status } => self.faults.handle_status(*at, status),
+            Change::Unreadable { place, reason } => {
+                self.unreadable += 1;
+                self.first_unreadable.get_or_insert_with(|| (place.clone(), reason.clone()));
+            }
+            Change::Gap(gap) => {
+                self.gap_count += 1;
+                if self.gaps.len() < MAX_NOTES {
+                    Arc::make_mut(&mut self.gaps).push((self.now, gap.clone()));
+                }
+            }
+            Change::Bookmark { note } => {
+                if self.bookmarks.len() < MAX_NOTES {
+                    Arc::make_mut(&mut self.bookmarks).push((self.now, note.clone()));
+                }
+            }
+            Change::Detectors(states) => self.detectors.clone_from(states),
+            Change::Experiment(standing) => self.experiment = Some(Arc::clone(standing)),
+            Change::Baseline { agent, baseline } => {
+                if self.agents.contains_key(agent) {
+                    Arc::make_mut(&mut self.baselines).insert(agent.clone(), *baseline);
+                }
+            }
+        }
+    }
+
+    /// A lighter copy, which equals this board again after [`MAX_RECENT_EVENTS`] more events.
+    pub fn without_recent(&self) -> Self {
+        Self { recent: VecDeque::new(), recent_bytes: 0, ..self.clone() }
+    }
+
+    /// Findings and detectors' memories that were let go to stay within budget.
+    pub fn evicted(&self) -> u64 {
+        self.findings.evicted() + self.detectors.iter().map(|state| state.evicted).sum::<u64>()
+    }
+
+    fn add_event(&mut self, event: &Arc<Event>) {
+        self.events += 1;
+        self.first_seen = Some(self.first_seen.map_or(event.seen, |first| first.min(event.seen)));
+        self.usage += event.usage.unwrap_or_default();
+        self.cost += event.cost.unwrap_or(0.0);
+        self.coverage.count(event);
+        // An event with a wild time must not push an agent's history out of its window.
+        let at = event.seen.min(self.now);
+        match self.agents.get_mut(&event.agent) {
+            Some(agent) => Arc::make_mut(agent).add(event, at),
+            None => Arc::make_mut(self.new_agent(&event.agent)).add(event, at),
+        }
+        for (from, to) in edges_of(event) {
+            if let Some(sender) = self.agents.get_mut(from) {
+                Arc::make_mut(sender).add_sent(to, at);
+            }
+        }
+
+        self.recent_bytes += event.size();
+        self.recent.push_back(Arc::clone(event));
+        while self.recent.len() > MAX_RECENT_EVENTS
+            || (self.recent_bytes > RECENT_BUDGET_BYTES && self.recent.len() > 1)
+        {
+            self.recent_bytes -= self.recent.pop_front().map_or(0, |oldest| oldest.size());
+        }
+    }
+
+    fn new_agent(&mut self, name: &Text) -> &mut Arc<Agent> {
+        let fits = self.agents.len() < MAX_AGENTS;
+        self.agents.entry(if fits { name.clone() } else { OTHER_AGENTS.into() }).or_default()
+    }
+}
+
+/// Who talked to whom, as far as `event` shows. An addressed event says so itself; an
+/// unaddressed one is known to have reached someone only when they answer it.
+pub fn edges_of(event: &Event) -> impl Iterator<Item = (&Text, &Text)> {
+    let answered =
+        event.answers.as_ref().filter(|from| event.answers_unaddressed && **from != event.agent);
+    let inferred = answered.filter(|_| !event.from_interceptor).map(|from| (from, &event.agent));
+    inferred.into_iter().chain(event.to.as_ref().map(|to| (&event.agent, to)))
+}
+
+/// A board, and on request a journal of the changes made to it.
+pub struct Journaled {
+    board: Board,
+    journal: Option<Vec<Change>>,
+}
+
+impl Journaled {
+    pub fn new(board: Board) -> Self {
+        Self { board, journal: None }
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        self.board.apply(&change);
+        if let Some(journal) = &mut self.journal {
+            journal.push(change);
+        }
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        self.journal.replace(Vec::new()).unwrap_or_default()
+    }
+}
+
+impl Deref for Journaled {
+    type Target = Board;
+
+    fn deref(&self) -> &Board {
+        &self.board
+    }
+}

@@ -1,0 +1,131 @@
+//! The dead-letter queue grows.
+
+use serde_json::Value;
+
+use super::Detector;
+use crate::model::text::{counted, shorten};
+use crate::model::{Event, EventKind, Finding, FindingKind, Text, Timestamp};
+use crate::observe::board::Coverage;
+use crate::observe::context::{Context, Episode};
+use crate::observe::rules::{AtLeast, Globs, Rules, Span, rule};
+use crate::observe::table::{Table, key_of};
+
+const BUDGET_BYTES: usize = 1 << 20;
+const QUEUE_WORDS: [&str; 5] = ["dlq", "dlt", "dlx", "deadletter", "deadletters"];
+
+rule! {
+    min_letters: AtLeast<1> = AtLeast(1),
+    /// An episode ends after this long without one.
+    window: Span = Span::seconds(60),
+    /// Dead-letter queues with other names than the usual ones.
+    topics: Globs = Globs::default(),
+}
+
+/// Whether one of `words` is a word of `topic`, or two of its words joined.
+pub fn has_word(topic: &str, words: &[&str]) -> bool {
+    let mut previous = "";
+    topic.split(|c: char| !c.is_ascii_alphabetic()).any(|part| {
+        let before = std::mem::replace(&mut previous, part);
+        words.iter().any(|word| {
+            word.eq_ignore_ascii_case(part)
+                || word.split_at_checked(before.len()).is_some_and(|(head, tail)| {
+                    tail.eq_ignore_ascii_case(part) && head.eq_ignore_ascii_case(before)
+                })
+        })
+    })
+}
+
+/// Knows dead letters by their type or their topic.
+pub struct Queues {
+    rules: Rules<Rule>,
+    by_topic: Table<bool>,
+}
+
+impl Queues {
+    pub fn new(rules: Rules<Rule>) -> Self {
+        Self { rules, by_topic: Table::new(BUDGET_BYTES, |_| 0) }
+    }
+
+    pub fn hold(&mut self, event: &Event) -> bool {
+        let topic = &event.message.topic;
+        let usual = || has_word(topic, &QUEUE_WORDS) || topic.contains("DeadLetter");
+        event.kind == EventKind::DeadLetter
+            || self.by_topic.update(key_of(&[topic]), usual, |is_queue| *is_queue)
+            || self.rules.of(&event.agent).topics.matches(topic)
+    }
+}
+
+#[derive(Default)]
+struct Pile {
+    letters: u64,
+    latest: Timestamp,
+    names: Vec<Text>,
+    episode: Option<Episode>,
+}
+
+pub struct DeadLetter {
+    rules: Rules<Rule>,
+    piles: Table<Pile>,
+}
+
+impl DeadLetter {
+    pub fn new(rules: Rules<Rule>) -> Self {
+        Self { rules, piles: Table::new(BUDGET_BYTES, |pile| pile.names.len() * 64) }
+    }
+}
+
+fn reason_of(event: &Event) -> Option<String> {
+    let payload: Value = serde_json::from_slice(&event.payload).ok()?;
+    let places = ["/error", "/error/message", "/reason", "/message"];
+    let reason = places.into_iter().find_map(|place| payload.pointer(place)?.as_str())?;
+    Some(format!(": {}", shorten(reason, 80)))
+}
+
+impl Detector for DeadLetter {
+    fn kind(&self) -> FindingKind {
+        FindingKind::DeadLetter
+    }
+
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+        if !context.link.is_dead_letter {
+            return;
+        }
+        let (rule, now) = (self.rules.of(&event.agent), context.clock());
+        self.piles.update(key_of(&[&event.agent, &event.message.topic]), Pile::default, |pile| {
+            if now.since(pile.latest) > rule.window.0 {
+                *pile = Pile::default();
+            }
+            pile.latest = now;
+            pile.letters += 1;
+            let count = format!("{} from {}", counted(pile.letters, "dead letter"), event.agent);
+            if let Some(episode) = pile.episode {
+                return context.extend(episode, |finding| {
+                    let opening = format!(" from {}", event.agent);
+                    let reason = finding.summary.split_once(&opening).map_or("", |(_, rest)| rest);
+                    finding.summary = count + reason;
+                    finding.evidence.push(event.name());
+                    finding.waste(event);
+                });
+            }
+            if pile.names.len() == Finding::MAX_EVIDENCE {
+                pile.names.remove(0);
+            }
+            pile.names.push(event.name());
+            if pile.letters >= rule.min_letters.0 {
+                let summary = count + &reason_of(event).unwrap_or_default();
+                let mut finding = Finding::new(FindingKind::DeadLetter, event, summary);
+                finding.evidence = std::mem::take(&mut pile.names);
+                finding.waste(event);
+                pile.episode = Some(context.raise(finding));
+            }
+        });
+    }
+
+    fn lacks(&self, _seen: &Coverage) -> Option<&'static str> {
+        None
+    }
+
+    fn evicted(&self) -> u64 {
+        self.piles.evicted()
+    }
+}

@@ -1,0 +1,126 @@
+//! One idempotency key, else one id, at two positions of one topic.
+
+use super::Detector;
+use super::dead_letter::has_word;
+use crate::model::{Event, Finding, FindingKind, Text, Timestamp, text::shorten};
+use crate::observe::board::{Board, Coverage, Window};
+use crate::observe::context::{Context, Episode};
+use crate::observe::rules::{Globs, Rules, rule};
+use crate::observe::table::{Table, heap_of, key_of};
+
+const BUDGET_BYTES: usize = 20 << 20;
+const RETRY_WORDS: [&str; 2] = ["retry", "retries"];
+
+rule! {
+    /// Topics on which a key may recur, such as compacted ones.
+    ignore_topics: Globs = Globs::default(),
+}
+
+struct Original {
+    name: Text,
+    position: u64,
+    payload: u64,
+    seen: Timestamp,
+    repeat: Option<Box<Repeat>>,
+}
+
+struct Repeat {
+    position: u64,
+    copies: u64,
+    conflict: bool,
+    episode: Episode,
+}
+
+pub struct DuplicateKey {
+    rules: Rules<Rule>,
+    seen: Table<Original>,
+}
+
+impl DuplicateKey {
+    pub fn new(rules: Rules<Rule>) -> Self {
+        let heap = |original: &Original| {
+            heap_of(&original.name) + original.repeat.as_ref().map_or(0, |_| size_of::<Repeat>())
+        };
+        Self { rules, seen: Table::new(BUDGET_BYTES, heap) }
+    }
+}
+
+/// Many systems put one key on every step of an order, so a repeat is the same step again.
+fn step_of(event: &Event, key: &str) -> u64 {
+    let parts = [&event.type_name, &event.tool, &event.state, &event.conversation, &event.to];
+    let [type_name, tool, state, conversation, to] =
+        parts.map(|part| part.as_deref().unwrap_or_default());
+    // Where a file names no topics, each recipient or sender may well have had its own.
+    let topic = [event.message.topic.as_str(), to].into_iter().find(|name| !name.is_empty());
+    let topic = topic.unwrap_or(&event.agent);
+    if event.idempotency_key.is_some() {
+        key_of(&[topic, key, type_name, tool, state])
+    } else {
+        // An id may be a counter of its conversation or its sender.
+        let is_number = key.bytes().all(|byte| byte.is_ascii_digit());
+        let sender = if is_number { event.agent.as_str() } else { "" };
+        key_of(&[topic, key, type_name, tool, state, conversation, sender])
+    }
+}
+
+impl Detector for DuplicateKey {
+    fn kind(&self) -> FindingKind {
+        FindingKind::DuplicateKey
+    }
+
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+        let Some(key) = event.idempotency_key.as_ref().or(event.id.as_ref()) else { return };
+        let (message, rules) = (&event.message, &self.rules);
+        let position = key_of(&[&message.position.partition, &message.position.offset]);
+        let (payload, seen) = (context.link.payload, context.at());
+        let first = || Original { name: event.name(), position, payload, seen, repeat: None };
+        self.seen.update(step_of(event, key), first, |original| {
+            original.seen = seen;
+            if original.position == position
+                || original.repeat.as_ref().is_some_and(|repeat| repeat.position == position)
+                || context.link.is_dead_letter
+                || has_word(&message.topic, &RETRY_WORDS)
+                || rules.of(&event.agent).ignore_topics.matches(&message.topic)
+            {
+                return;
+            }
+            let conflict = original.payload != payload;
+            let summary = |copies, conflict| {
+                let times = if copies == 2 { "twice".into() } else { format!("{copies} times") };
+                let payloads = if conflict { "conflict" } else { "match" };
+                format!(
+                    "{} sent {} {times}; the payloads {payloads}",
+                    event.agent,
+                    shorten(key, 16)
+                )
+            };
+            if let Some(repeat) = &mut original.repeat {
+                repeat.position = position;
+                repeat.copies += 1;
+                repeat.conflict |= conflict;
+                return context.extend(repeat.episode, |finding| {
+                    finding.summary = summary(repeat.copies, repeat.conflict);
+                    finding.evidence.push(event.name());
+                    finding.waste(event);
+                });
+            }
+            let mut finding = Finding::new(FindingKind::DuplicateKey, event, summary(2, conflict));
+            finding.evidence.insert(0, original.name.clone());
+            finding.waste(event);
+            let episode = context.raise(finding);
+            original.repeat = Some(Box::new(Repeat { position, copies: 2, conflict, episode }));
+        });
+    }
+
+    fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
+        (seen.id + seen.idempotency_key == 0).then_some("an `idempotency_key` or an `id`")
+    }
+
+    fn evicted(&self) -> u64 {
+        self.seen.evicted()
+    }
+
+    fn window(&self, board: &Board) -> Option<Window> {
+        super::window_of(&self.seen, board, |entry| entry.seen)
+    }
+}

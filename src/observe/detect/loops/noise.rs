@@ -1,0 +1,160 @@
+//! Recognises what changes on every round whether or not work advances: ids, times and counters.
+
+/// What a JSON key says about its value.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Field {
+    /// Free text, which can be reworded. Also whatever stands outside any key.
+    Text,
+    /// Bookkeeping: never evidence of progress.
+    Noise,
+    /// An id of the request itself, unless the payload has nothing else.
+    Trace,
+    /// Describes a message or a result, but in a call's arguments says what to work on.
+    Stamp,
+    /// A bare `id`, which may name the message or its subject.
+    Id,
+    /// Looks random but stands for content, so a change is real.
+    Digest,
+    Data,
+}
+
+/// What a token that contains a digit is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Figure {
+    Time,
+    /// A UUID or another machine-made id.
+    Opaque,
+    Value,
+}
+
+/// Classifies a key, in any of the usual casings, by its last two words.
+pub fn field(key: &[u8]) -> Field {
+    let (rest, last) = split_last_word(key);
+    let before = || Lower::new(split_last_word(rest).1);
+    match Lower::new(last).bytes() {
+        b"text" | b"content" | b"message" | b"msg" | b"query" | b"q" | b"sql" | b"code"
+            if rest.is_empty() =>
+        {
+            Field::Text
+        }
+        b"id" | b"uuid" if rest.is_empty() => Field::Id,
+        b"hash" | b"fingerprint" | b"digest" | b"sha" | b"sha256" | b"checksum" | b"commit"
+        | b"cursor" | b"token" | b"next" => Field::Digest,
+        b"ts" | b"timestamp" | b"now" | b"nonce" | b"traceparent" => Field::Noise,
+        b"at" if rest.ends_with(b"ed") || rest.ends_with(b"sent") => Field::Noise,
+        b"at" | b"time" | b"ms" | b"duration" | b"latency" | b"uptime" | b"tokens" | b"seq"
+        | b"revision" => Field::Stamp,
+        b"id" | b"uuid" | b"key" => match before().bytes() {
+            b"request" | b"req" | b"trace" | b"span" | b"correlation" | b"call"
+            | b"idempotency" | b"attempt" => Field::Trace,
+            b"message" | b"msg" | b"event" | b"response" | b"parent" | b"run" => Field::Stamp,
+            _ => Field::Data,
+        },
+        b"count" | b"number" | b"num" | b"no" | b"index" | b"left" | b"after" | b"s"
+        | b"seconds"
+            if counts_tries(before().bytes()) =>
+        {
+            Field::Noise
+        }
+        word if counts_tries(word) => Field::Noise,
+        _ => Field::Data,
+    }
+}
+
+/// Classifies a token by its shape alone.
+pub fn figure(token: &[u8]) -> Figure {
+    // Too short, or a plain word.
+    if token.len() < 7 || !token.iter().any(u8::is_ascii_digit) {
+        return Figure::Value;
+    }
+    let clock = token.windows(5).any(|w| matches!(w, [b':', b'0'..=b'5', b'0'..=b'9', b':', _]));
+    let dated = matches!(token, [_, _, _, _, b'-', _, _, b'-', _, _, b'T', ..]);
+    let digits = token.iter().take_while(|b| b.is_ascii_digit()).count();
+    let epoch = matches!(digits, 10 | 13 | 16 | 19) && matches!(token, [b'1', b'5'..=b'9', ..]);
+    let uuid = token.windows(16).any(|w| [0, 5, 10, 15].iter().all(|&i| w[i] == b'-'));
+    if clock || dated || epoch {
+        Figure::Time
+    } else if uuid || token.split(|b| !b.is_ascii_alphanumeric()).any(looks_random) {
+        Figure::Opaque
+    } else {
+        Figure::Value
+    }
+}
+
+/// Whether the words around a number make it bookkeeping: "attempt 3", "8 seconds ago".
+pub fn in_passing(before: &[u8], token: &[u8], after: &[u8]) -> bool {
+    if before.is_empty() && matches!(after, [] | [b',' | b'}' | b']' | b'"', ..]) {
+        return false;
+    }
+    if matches!(before, [_, _, .., b'i' | b'I', b'd' | b'D']) && field(before) == Field::Trace {
+        return true;
+    }
+    let before = Lower::new(before);
+    if counts_tries(before.bytes()) || matches!(before.bytes(), b"req" | b"msg" | b"trace") {
+        return true;
+    }
+    let after = after.strip_prefix(b" ").unwrap_or(after);
+    if ["次", "回目", "轮", "번째"].iter().any(|unit| after.starts_with(unit.as_bytes())) {
+        return true;
+    }
+    let length = after.iter().take(12).take_while(|b| b.is_ascii_alphabetic()).count();
+    let (next, rest) = after.split_at(length);
+    let timed = token.ends_with(b"s") || matches!(next, b"s" | b"ms" | b"seconds");
+    matches!(next, b"attempt" | b"attempts" | b"retry" | b"retries" | b"try" | b"tries" | b"ago")
+        || rest.starts_with(b" ago")
+        || (timed && matches!(before.bytes(), b"in" | b"after"))
+}
+
+fn counts_tries(word: &[u8]) -> bool {
+    matches!(
+        word,
+        b"attempt"
+            | b"attempts"
+            | b"retry"
+            | b"retries"
+            | b"try"
+            | b"tries"
+            | b"round"
+            | b"iteration"
+            | b"turn"
+            | b"elapsed"
+            | b"took"
+    )
+}
+
+fn looks_random(run: &[u8]) -> bool {
+    let long = run.len() >= 16 || (run.len() >= 8 && run.iter().all(u8::is_ascii_hexdigit));
+    long && run.iter().any(u8::is_ascii_digit) && run.iter().any(u8::is_ascii_alphabetic)
+}
+
+fn split_last_word(key: &[u8]) -> (&[u8], &[u8]) {
+    for (at, pair) in key.windows(2).enumerate().rev() {
+        if !pair[0].is_ascii_alphanumeric() {
+            return (&key[..at], &key[at + 1..]);
+        }
+        if pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase() {
+            return key.split_at(at + 1);
+        }
+    }
+    (&[], key)
+}
+
+/// A short word in lower case, on the stack. A longer one is on no list, and comes out empty.
+struct Lower([u8; 12], usize);
+
+impl Lower {
+    fn new(word: &[u8]) -> Self {
+        let mut lower = Self([0; 12], 0);
+        if word.len() <= lower.0.len() {
+            for (to, from) in lower.0.iter_mut().zip(word) {
+                *to = from.to_ascii_lowercase();
+            }
+            lower.1 = word.len();
+        }
+        lower
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.0[..self.1]
+    }
+}

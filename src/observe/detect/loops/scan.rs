@@ -1,0 +1,140 @@
+//! Finds the edges of words and short strings in raw text of any script.
+
+use super::words::mix;
+
+/// Longest string that can be a key or a single value.
+const SHORT: usize = 128;
+
+/// Reads the ASCII token at `start`: its end, a hash that ignores case, and whether it has digits.
+/// A token with digits runs on through joining marks, so that a date or a UUID stays whole.
+pub fn token(bytes: &[u8], start: usize) -> (usize, u64, bool) {
+    let mut end = start;
+    let mut hash = 0_u64;
+    loop {
+        let (count, letters) = leading_letters(bytes.get(end..).unwrap_or_default());
+        hash = mix(hash, letters);
+        end += count;
+        if count < 8 {
+            break;
+        }
+    }
+    let digits = match bytes.get(end) {
+        Some(b'-') => {
+            end - start == 8 && [13, 18].iter().all(|i| bytes.get(start + i) == Some(&b'-'))
+        }
+        next => next.is_some_and(u8::is_ascii_digit),
+    };
+    if digits {
+        loop {
+            end += match bytes.get(end..) {
+                Some([byte, ..]) if byte.is_ascii_alphanumeric() => 1,
+                Some([b'-' | b':' | b'.' | b'_' | b'+', next, ..])
+                    if next.is_ascii_alphanumeric() =>
+                {
+                    2
+                }
+                // A date and a time of day with a space between are one timestamp.
+                Some([b' ', b'0'..=b'2', _, b':', _, _, b':', ..]) if end - start == 10 => 1,
+                _ => break,
+            };
+        }
+    }
+    (end, hash, digits)
+}
+
+/// How many of the first eight bytes are ASCII letters in a row, and those letters in lower case.
+/// All eight are tested at once: a loop over bytes mispredicts the end of every word.
+fn leading_letters(bytes: &[u8]) -> (usize, u64) {
+    const EACH: u64 = u64::MAX / 0xff;
+    let chunk = bytes
+        .first_chunk()
+        .copied()
+        .unwrap_or_else(|| std::array::from_fn(|i| bytes.get(i).copied().unwrap_or(0)));
+    let raw = u64::from_le_bytes(chunk);
+    let lower = (raw | (EACH * 0x20)) & (EACH * 0x7f);
+    let from_a = lower + EACH * u64::from(0x80 - b'a');
+    let past_z = lower + EACH * u64::from(0x7f - b'z');
+    let others = (!from_a | past_z | raw) & (EACH * 0x80);
+    let count = others.trailing_zeros() / 8;
+    (count as usize, lower & !u64::MAX.unbounded_shl(count * 8))
+}
+
+/// Reads the non-ASCII word or the escape at `start`, and returns its end. Scripts written without
+/// spaces give overlapping pairs of characters, which stand in well for their words.
+pub fn foreign(text: &str, start: usize, mut emit: impl FnMut(u64)) -> usize {
+    match text.as_bytes().get(start..) {
+        Some([b'\\', b'n' | b'r' | b't' | b'\\', ..]) => return start + 2,
+        // An escaped quote may open a string of nested JSON: leave the quote itself.
+        Some([b'\\', b'"', ..]) => return start + 1,
+        _ => {}
+    }
+    let (mut at, mut hash, mut last) = (start, 0, 0);
+    while let Some((character, width)) = character(text, at) {
+        if is_unspaced(character) {
+            let code = u64::from(character);
+            if last == 0 {
+                hash = mix(hash, code);
+            } else {
+                emit(mix(mix(0, last), code));
+                hash = 0;
+            }
+            last = code;
+        } else if character.is_alphabetic() && last == 0 {
+            hash = character.to_lowercase().map(u64::from).fold(hash, mix);
+        } else {
+            if at == start {
+                at += width;
+            }
+            break;
+        }
+        at += width;
+    }
+    if hash != 0 {
+        emit(hash);
+    }
+    at.max(start + 1)
+}
+
+/// The contents and the end of the string that opens at `quote`, if it is short.
+pub fn short_string(bytes: &[u8], quote: usize) -> Option<(&[u8], usize)> {
+    let rest = bytes.get(quote + 1..)?;
+    // What follows a closing quote, or opens nested JSON.
+    if matches!(rest.first()?, b',' | b':' | b'}' | b']' | b'{' | b'[' | b' ') {
+        return None;
+    }
+    let length = memchr::memchr(b'"', &rest[..rest.len().min(SHORT)])?;
+    let mut inner = &rest[..length];
+    while let [head @ .., b'\\'] = inner {
+        inner = head;
+    }
+    Some((inner, quote + length + 2))
+}
+
+/// Whether a string is a name or a code rather than a phrase. Arguments are seldom phrases, so
+/// they are given more room.
+pub fn is_label(string: &[u8], argument: bool) -> bool {
+    let (most_spaces, most_foreign) = if argument { (3, 8) } else { (0, 4) };
+    let spaces = string.split(|&byte| byte == b' ').count() - 1;
+    // Bytes that begin an escape or a character of a script that may have no spaces.
+    let foreign = string.iter().filter(|&&byte| byte >= 0xe0 || byte == b'\\').count();
+    !string.is_empty() && spaces <= most_spaces && foreign <= most_foreign
+}
+
+/// The character at `at` and its width in bytes, with a `\u` escape undone.
+fn character(text: &str, at: usize) -> Option<(char, usize)> {
+    match text.as_bytes().get(at..)? {
+        [b'\\', b'u', ..] => {
+            let code = text.get(at + 2..at + 6).and_then(|hex| u32::from_str_radix(hex, 16).ok());
+            Some(code.map_or((' ', 2), |code| (char::from_u32(code).unwrap_or(' '), 6)))
+        }
+        _ => text.get(at..)?.chars().next().map(|c| (c, c.len_utf8())),
+    }
+}
+
+/// Thai, Lao, Tibetan, Burmese, Khmer, kana, Han, and Hangul with its glued-on particles.
+fn is_unspaced(character: char) -> bool {
+    matches!(
+        u32::from(character),
+        0x0e00..=0x109f | 0x1780..=0x17ff | 0x3040..=0x9fff | 0xac00..=0xd7af
+    )
+}

@@ -1,0 +1,221 @@
+//! Turns a payload into a compact signature: its words, which can be rephrased, and its values,
+//! which cannot.
+//!
+//! The payload is scanned flat, not parsed, so that JSON, JSON inside a string, broken JSON and
+//! plain text are all read alike.
+
+use smallvec::SmallVec;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::noise::{self, Field, Figure};
+use super::scan;
+use super::words::{Word, WordSet, mix, short, word};
+
+/// Bytes read word by word.
+const READ: usize = 4096;
+/// Bytes looked at in all. Those past `READ` make one value, so any change in them is progress.
+const HASHED: usize = 256 * 1024;
+const MAX_WORDS: usize = 384;
+const MAX_VALUES: usize = 32;
+const MAX_KEY: usize = 48;
+
+#[derive(Clone)]
+pub struct Sketch {
+    /// Distinct words and values.
+    pub words: Box<[Word]>,
+    /// The first numbers, codes and short fields, each bound to its key.
+    pub values: SmallVec<[u32; 4]>,
+    /// Everything but noise.
+    pub gist: u32,
+    /// The words, in order, without the values.
+    pub template: u32,
+    /// The capitalised words inside sentences.
+    pub names: u32,
+    /// How many tokens there were, repeats included.
+    pub length: u16,
+    /// Nothing but free text: no data fields.
+    pub chat: bool,
+    /// Carries a time, a counter or a machine-made id.
+    pub stamped: bool,
+}
+
+impl Sketch {
+    /// In a call's `arguments`, ids and times say what to work on, so they are not noise. Leaves
+    /// the payload's words in `set`, which should be empty.
+    pub fn new(payload: &str, arguments: bool, set: &mut WordSet) -> Self {
+        let (head, tail) = payload.split_at(payload.floor_char_boundary(READ));
+        let mut reader = Reader::new(arguments, set);
+        reader.read(head);
+        if !tail.is_empty() {
+            let hashed = &tail.as_bytes()[..tail.len().min(HASHED - READ)];
+            reader.value(mix(xxh3_64(hashed), tail.len() as u64));
+        }
+        reader.finish(head)
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.words) + usize::from(self.values.spilled()) * size_of_val(&*self.values)
+    }
+}
+
+struct Reader<'a> {
+    arguments: bool,
+    set: &'a mut WordSet,
+    words: [Word; MAX_WORDS + 1],
+    word_count: usize,
+    values: [u32; MAX_VALUES],
+    value_count: usize,
+    template: u64,
+    names: u64,
+    all_values: u64,
+    length: u16,
+    /// The latest key, and what it holds.
+    key: u64,
+    field: Field,
+    /// Ids held back until it is known whether the payload says anything else.
+    opaque: u64,
+    bare_id: u64,
+    chat: bool,
+    stamped: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn new(arguments: bool, set: &'a mut WordSet) -> Self {
+        Self {
+            arguments,
+            set,
+            words: [0; _],
+            word_count: 0,
+            values: [0; _],
+            value_count: 0,
+            template: 0,
+            names: 0,
+            all_values: 0,
+            length: 0,
+            key: 0,
+            field: Field::Text,
+            opaque: 0,
+            bare_id: 0,
+            chat: true,
+            stamped: false,
+        }
+    }
+
+    fn read(&mut self, text: &str) {
+        let bytes = text.as_bytes();
+        // The word before this one, with "id" if that follows it.
+        let mut previous = 0..0;
+        let mut at = 0;
+        while let Some(&byte) = bytes.get(at) {
+            at = if byte.is_ascii_alphanumeric() {
+                let (end, hash, digits) = scan::token(bytes, at);
+                let token = &bytes[at..end];
+                if digits {
+                    self.figure(&bytes[previous], token, &bytes[end..]);
+                    previous = 0..0;
+                } else {
+                    let follows = previous.end + 1 == at && !previous.is_empty();
+                    if follows && byte.is_ascii_uppercase() {
+                        self.names = mix(self.names, hash);
+                    }
+                    self.word(hash);
+                    let joined = token.eq_ignore_ascii_case(b"id") && follows;
+                    previous = if joined { previous.start..end } else { at..end };
+                }
+                end + usize::from(bytes.get(end) == Some(&b' '))
+            } else if byte == b'"' {
+                previous = 0..0;
+                self.quoted(bytes, at)
+            } else if byte == b'\\' || !byte.is_ascii() {
+                scan::foreign(text, at, |hash| self.word(hash))
+            } else {
+                if byte == b'}' {
+                    (self.key, self.field) = (0, Field::Text);
+                }
+                at + 1
+            };
+        }
+    }
+
+    /// Takes a key or a short field whole; leaves longer strings to be read as words.
+    fn quoted(&mut self, bytes: &[u8], at: usize) -> usize {
+        let Some((inner, end)) = scan::short_string(bytes, at) else { return at + 1 };
+        if inner.len() <= MAX_KEY && bytes.get(end) == Some(&b':') {
+            self.key = xxh3_64(inner);
+            self.field = noise::field(inner);
+            // A key inside a string is only quoted, as in a code sample.
+            self.chat &= self.field == Field::Text || bytes[..at].ends_with(b"\\");
+            self.template = mix(self.template, self.key);
+            return end;
+        }
+        if self.field == Field::Text || !scan::is_label(inner, self.arguments) {
+            return at + 1;
+        }
+        self.figure(&[], inner, &[]);
+        end
+    }
+
+    fn figure(&mut self, before: &[u8], token: &[u8], after: &[u8]) {
+        if self.field == Field::Noise || noise::in_passing(before, token, after) {
+            self.stamped = true;
+            return;
+        }
+        let hash = mix(self.key, xxh3_64(token));
+        if self.field == Field::Digest || (self.arguments && self.field != Field::Trace) {
+            return self.value(hash);
+        }
+        match (noise::figure(token), self.field) {
+            (Figure::Time, _) => self.stamped = true,
+            (Figure::Opaque, _) | (_, Field::Trace | Field::Stamp) => {
+                self.opaque = mix(self.opaque, hash);
+            }
+            (Figure::Value, Field::Id) => self.bare_id = mix(self.bare_id, hash),
+            (Figure::Value, _) => self.value(hash),
+        }
+    }
+
+    #[inline]
+    fn word(&mut self, hash: u64) {
+        self.template = mix(self.template, hash);
+        self.note(hash);
+    }
+
+    fn value(&mut self, hash: u64) {
+        self.all_values = mix(self.all_values, hash);
+        if let Some(slot) = self.values.get_mut(self.value_count) {
+            *slot = short(hash);
+            self.value_count += 1;
+        }
+        self.note(hash);
+    }
+
+    fn note(&mut self, hash: u64) {
+        self.length = self.length.saturating_add(1);
+        if self.word_count < MAX_WORDS {
+            // Always written, kept only if new: a branch here is mispredicted half the time.
+            self.words[self.word_count] = word(hash);
+            self.word_count += usize::from(self.set.insert(word(hash)));
+        }
+    }
+
+    fn finish(mut self, text: &str) -> Sketch {
+        // Beside a sentence an `id` labels the message; among bare fields it is the subject.
+        let sentence = usize::from(self.length) >= self.value_count + 3;
+        if self.bare_id != 0 && !sentence {
+            self.value(self.bare_id);
+        }
+        if self.opaque != 0 && self.length == 0 {
+            self.value(self.opaque);
+        }
+        Sketch {
+            words: self.words[..self.word_count].into(),
+            values: self.values[..self.value_count].into(),
+            gist: short(mix(self.template, self.all_values)),
+            template: short(self.template),
+            names: short(self.names),
+            length: self.length,
+            chat: self.chat && !matches!(text, "" | "{}" | "null"),
+            stamped: self.stamped || self.opaque != 0,
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Follows the `seq` counters of one conversation.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+const MAX_SENDERS: usize = 32;
+/// A longer leap is another numbering, not a loss.
+const MAX_GAP: u64 = 64;
+
+#[derive(Default)]
+pub struct Counters {
+    senders: SmallVec<[(u64, u64); 4]>,
+    latest: Option<u64>,
+    /// Until a number fails to rise, the senders may be sharing one counter.
+    separate: bool,
+}
+
+impl Counters {
+    /// The numbers that `seq` skips, perhaps none; nothing if it does not continue a count.
+    pub fn advance(&mut self, sender: u64, seq: u64) -> Option<Range<u64>> {
+        let latest = self.latest.replace(seq);
+        self.separate |= latest.is_some_and(|latest| seq <= latest);
+        let Some((_, own)) = self.senders.iter_mut().find(|(known, _)| *known == sender) else {
+            if self.senders.len() < MAX_SENDERS {
+                self.senders.push((sender, seq));
+            }
+            return None;
+        };
+        let previous = if self.separate { *own } else { latest? };
+        let restarted = seq <= 1;
+        *own = if restarted { seq } else { seq.max(*own) };
+        (seq > previous && seq - previous <= MAX_GAP).then(|| previous + 1..seq)
+    }
+
+    pub fn heap(&self) -> usize {
+        usize::from(self.senders.spilled()) * self.senders.capacity() * size_of::<(u64, u64)>()
+    }
+}

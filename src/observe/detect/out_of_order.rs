@@ -1,0 +1,163 @@
+//! `seq` or causality runs backwards within one partition.
+//!
+//! Events come here sorted by time, so their order on the bus is read from `arrival`. A file
+//! that names no partitions may have mixed any number of them, so there the order of time stands.
+
+use super::Detector;
+use crate::model::{Event, Finding, FindingKind, Text, Timestamp};
+use crate::observe::board::Coverage;
+use crate::observe::context::{Context, Episode};
+use crate::observe::rules::{Rules, rule};
+use crate::observe::table::{Table, heap_of, key_of};
+
+const STREAMS_BYTES: usize = 6 << 20;
+const SMALL_TABLE_BYTES: usize = 1 << 20;
+
+rule! {
+    /// Whether an event before its parent counts.
+    causality: bool = true,
+}
+
+/// One sender's events of one conversation in one partition, and the highest of them.
+struct Stream {
+    name: Text,
+    highest: u64,
+    lowest: u64,
+    /// Bit `n` stands for `highest - n`.
+    seen: u64,
+    arrival: u64,
+    ts: Option<Timestamp>,
+}
+
+impl Stream {
+    fn new(event: &Event, seq: u64) -> Self {
+        let (name, arrival, ts) = (event.name(), event.arrival, event.ts);
+        Self { name, highest: seq, lowest: seq, seen: 1, arrival, ts }
+    }
+
+    /// Returns the name and `seq` of the event with which this one has changed places.
+    fn follow(&mut self, event: &Event, seq: u64) -> Option<(Text, u64)> {
+        let by_arrival = !event.message.position.partition.is_empty();
+        let distance = u32::try_from(seq.abs_diff(self.highest)).unwrap_or(u32::MAX);
+        if seq > self.highest {
+            let seen = self.seen.unbounded_shl(distance) | 1;
+            let next = Self { lowest: self.lowest, seen, ..Self::new(event, seq) };
+            let old = std::mem::replace(self, next);
+            return (by_arrival && event.arrival < old.arrival).then_some((old.name, old.highest));
+        }
+        if seq == self.highest {
+            return None;
+        }
+        let bit = 1_u64.unbounded_shl(distance);
+        let sent_earlier = event.ts.zip(self.ts).is_some_and(|(this, other)| this < other);
+        let fills_hole = bit != 0 && self.seen & bit == 0 && seq + 1 >= self.lowest;
+        if self.seen & bit == 0 && (sent_earlier || fills_hole) {
+            self.seen |= bit;
+            self.lowest = self.lowest.min(seq);
+            let is_late = if by_arrival { event.arrival > self.arrival } else { !sent_earlier };
+            return is_late.then(|| (self.name.clone(), self.highest));
+        }
+        // A number used before, or one far back: the sender has started again.
+        if !sent_earlier {
+            *self = Self::new(event, seq);
+        }
+        None
+    }
+}
+
+/// An event whose parent has not been seen.
+struct Orphan {
+    name: Text,
+    arrival: u64,
+}
+
+pub struct OutOfOrder {
+    rules: Rules<Rule>,
+    streams: Table<Stream>,
+    /// By partition and parent.
+    orphans: Table<Orphan>,
+    /// By conversation.
+    episodes: Table<Episode>,
+}
+
+impl OutOfOrder {
+    pub fn new(rules: Rules<Rule>) -> Self {
+        Self {
+            rules,
+            streams: Table::new(STREAMS_BYTES, |stream| heap_of(&stream.name)),
+            orphans: Table::new(SMALL_TABLE_BYTES, |orphan| heap_of(&orphan.name)),
+            episodes: Table::new(SMALL_TABLE_BYTES, |_| 0),
+        }
+    }
+
+    fn by_seq(&mut self, event: &Event, partition: u64) -> Option<(Text, String)> {
+        let (seq, conversation) = (event.seq?, event.conversation.as_ref()?);
+        // Where a file names no partitions, each recipient may well have had its own.
+        let unnamed = event.message.position.partition.is_empty();
+        let to = event.to.as_deref().filter(|_| unnamed).unwrap_or_default();
+        let key = partition ^ key_of(&[&event.agent, conversation, to]);
+        let (other, its_seq) =
+            self.streams.update(key, || Stream::new(event, seq), |it| it.follow(event, seq))?;
+        let (early, late) = (seq.max(its_seq), seq.min(its_seq));
+        Some((other, format!("{}'s seq {late} came after its seq {early}", event.agent)))
+    }
+
+    fn by_cause(&mut self, event: &Event, context: &Context<'_>) -> Option<(Text, String)> {
+        let link = &context.link;
+        // A span is reported when it ends, which is after its children do.
+        if link.is_span
+            || event.message.position.partition.is_empty()
+            || !self.rules.of(&event.agent).causality
+        {
+            return None;
+        }
+        let summary = |child, parent| format!("{child} came before {parent}, which caused it");
+        match (&event.parent_id, link.parent) {
+            (Some(id), Some(parent))
+                if parent.partition == link.partition && parent.arrival > event.arrival =>
+            {
+                return Some((id.clone(), summary(&event.name(), id)));
+            }
+            (Some(id), None) => {
+                let orphan = Orphan { name: event.name(), arrival: event.arrival };
+                self.orphans.insert(link.partition ^ key_of(&[id]), orphan);
+            }
+            _ => {}
+        }
+        let id = event.id.as_ref().filter(|_| !self.orphans.is_empty())?;
+        let orphan = self.orphans.remove(link.partition ^ key_of(&[id]))?;
+        (orphan.arrival < event.arrival).then(|| (orphan.name.clone(), summary(&orphan.name, id)))
+    }
+}
+
+impl Detector for OutOfOrder {
+    fn kind(&self) -> FindingKind {
+        FindingKind::OutOfOrder
+    }
+
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+        let link = context.link;
+        if link.is_copy || link.is_dead_letter {
+            return;
+        }
+        let (by_seq, by_cause) =
+            (self.by_seq(event, link.partition), self.by_cause(event, context));
+        let Some((other, summary)) = by_seq.or(by_cause) else { return };
+        let thread = link.thread.unwrap_or(link.partition);
+        if let Some(episode) = self.episodes.get(thread) {
+            return context.extend(*episode, |finding| finding.evidence.push(event.name()));
+        }
+        let mut finding = Finding::new(FindingKind::OutOfOrder, event, summary);
+        finding.evidence.insert(0, other);
+        self.episodes.insert(thread, context.raise(finding));
+    }
+
+    fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
+        (seen.seq.min(seen.conversation) + seen.parent_id.min(seen.partition) == 0)
+            .then_some("a `seq` with a `conversation`, or a `parent_id` with partitions")
+    }
+
+    fn evicted(&self) -> u64 {
+        self.streams.evicted() + self.orphans.evicted() + self.episodes.evicted()
+    }
+}

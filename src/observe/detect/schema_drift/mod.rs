@@ -1,0 +1,101 @@
+//! A field's type, presence or range leaves what its sender's event type had.
+
+mod contract;
+mod field;
+mod range;
+mod shape;
+
+pub use contract::Contract;
+use shape::Shape;
+
+use super::Detector;
+use crate::model::{Event, Finding, FindingKind, Text};
+use crate::observe::board::Coverage;
+use crate::observe::context::{Context, Episode};
+use crate::observe::rules::{AtLeast, ByGlob, Globs, Rules, rule};
+use crate::observe::table::{Table, key_of};
+
+const BUDGET_BYTES: usize = 6 << 20;
+/// An episode ends after this many sound events in a row.
+const CALM_EVENTS: u64 = 100;
+
+rule! {
+    min_events: AtLeast<1> = AtLeast(20),
+    /// Paths, such as `payload.debug.*`, that may change as they please.
+    ignore_fields: Globs = Globs::default(),
+    /// By tool, else by event type.
+    schemas: ByGlob<Contract> = ByGlob::default(),
+}
+
+/// The events of one sender, type and tool.
+#[derive(Default)]
+struct Stream {
+    shape: Shape,
+    last_sound: Option<Text>,
+    calm: u64,
+    episode: Option<Episode>,
+}
+
+pub struct SchemaDrift {
+    rules: Rules<Rule>,
+    streams: Table<Stream>,
+}
+
+impl SchemaDrift {
+    pub fn new(rules: Rules<Rule>) -> Self {
+        Self { rules, streams: Table::new(BUDGET_BYTES, |stream| stream.shape.heap()) }
+    }
+}
+
+impl Detector for SchemaDrift {
+    fn kind(&self) -> FindingKind {
+        FindingKind::SchemaDrift
+    }
+
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+        // Errors are free-form.
+        if event.kind.is_failure() || context.link.is_dead_letter || context.link.is_copy {
+            return;
+        }
+        let rule = self.rules.of(&event.agent);
+        let (type_name, tool) = (event.type_name.as_deref(), event.tool.as_deref());
+        // With no type, the topic is the best sign of what an event is.
+        let type_name = type_name.unwrap_or(&event.message.topic);
+        let key = key_of(&[&event.agent, type_name, tool.unwrap_or_default()]);
+        self.streams.update(key, Stream::default, |stream| {
+            let contract = tool.filter(|_| event.kind.is_result());
+            let contract = contract.and_then(|tool| rule.schemas.get(tool));
+            let drift = match contract.or_else(|| rule.schemas.get(type_name)) {
+                Some(contract) => contract.violation(&event.payload),
+                // A model's answer has text or tool calls as it pleases.
+                None => stream.shape.check(event.payload_text(), rule, event.kind.is_llm()),
+            };
+            let Some(drift) = drift else {
+                stream.calm += 1;
+                stream.episode.take_if(|_| stream.calm >= CALM_EVENTS);
+                return stream.last_sound = Some(event.name());
+            };
+            stream.calm = 0;
+            if let Some(episode) = stream.episode {
+                return context.extend(episode, |finding| {
+                    finding.evidence.push(event.name());
+                    finding.waste(event);
+                });
+            }
+            let what = tool.or(event.type_name.as_deref()).unwrap_or("events");
+            let summary = format!("in {}'s {what}, {drift}", event.agent);
+            let mut finding = Finding::new(FindingKind::SchemaDrift, event, summary);
+            finding.evidence.splice(..0, stream.last_sound.clone());
+            finding.waste(event);
+            stream.episode = Some(context.raise(finding));
+        });
+    }
+
+    fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
+        (seen.payload == 0).then_some("a JSON `payload`")
+    }
+
+    fn evicted(&self) -> u64 {
+        self.streams.evicted()
+    }
+}

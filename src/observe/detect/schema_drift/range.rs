@@ -1,0 +1,83 @@
+//! Where a number has stood, and whether it has changed its scale.
+
+use super::field::Doubt;
+
+/// A change of unit takes a number this many times beyond its range, and this many from its mean.
+const BEYOND_RANGE: f64 = 4.0;
+const BEYOND_MEAN: f64 = 10.0;
+/// Whole numbers below this are counts, which vary by any factor.
+const SMALL_COUNT: f64 = 100.0;
+/// The mean follows about this many values.
+const MEMORY: f64 = 100.0;
+
+pub struct Range {
+    low: f64,
+    high: f64,
+    mean: f64,
+    weight: f64,
+    fractional: bool,
+    /// Until then it may be a counter, which a restart sets back.
+    has_fallen: bool,
+    outlier: Doubt,
+    /// The latest outlier, which is learnt if it proves ordinary.
+    held: Option<f64>,
+}
+
+impl Range {
+    pub fn of(first: f64) -> Self {
+        Self {
+            low: first,
+            high: first,
+            mean: first,
+            weight: 0.0,
+            fractional: false,
+            has_fallen: false,
+            outlier: Doubt::default(),
+            held: None,
+        }
+    }
+
+    /// Learns from `number`, unless the range is `known` and has been left: then says how.
+    pub fn check(&mut self, number: f64, known: bool) -> Option<String> {
+        let Self { low, high, mean, .. } = *self;
+        if known && !(low..=high).contains(&number) {
+            let drift = || format!("is {number}; it was between {low} and {high} before");
+            let is_counter = !self.has_fallen && low < high;
+            let is_score = self.fractional && low >= 0.0 && (0.5..=1.0).contains(&high);
+            if is_score && !is_counter && !(-1.0..=2.0).contains(&number) {
+                return Some(drift());
+            }
+            let is_count =
+                !self.fractional && number.fract() == 0.0 && number.max(high) < SMALL_COUNT;
+            let is_far =
+                number > high * BEYOND_RANGE || (number < low / BEYOND_RANGE && !is_counter);
+            if is_far && low >= 0.0 && high > 0.0 && number > 0.0 && !is_count {
+                // One large order may pass by several times.
+                let is_another = self.held.replace(number) != Some(number);
+                let counts = is_another || high <= low;
+                let rescaled = (number / mean).max(mean / number) >= BEYOND_MEAN;
+                if rescaled {
+                    return (counts && self.outlier.strike()).then(drift);
+                }
+                if self.outlier.is_open() {
+                    return None;
+                }
+            }
+        }
+        if self.outlier.pass()
+            && let Some(held) = self.held.take()
+        {
+            self.learn(held);
+        }
+        self.learn(number);
+        None
+    }
+
+    fn learn(&mut self, number: f64) {
+        self.has_fallen |= number < self.high;
+        (self.low, self.high) = (self.low.min(number), self.high.max(number));
+        self.weight = MEMORY.min(self.weight + 1.0);
+        self.mean += (number - self.mean) / self.weight;
+        self.fractional = self.fractional || number.fract() != 0.0;
+    }
+}

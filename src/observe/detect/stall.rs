@@ -1,0 +1,156 @@
+//! Work waits on a silent agent.
+
+use std::time::Duration;
+
+use super::Detector;
+use crate::model::text::counted;
+use crate::model::time::brief;
+use crate::model::{Event, FindingKind, Text, Timestamp};
+use crate::observe::board::Coverage;
+use crate::observe::context::{Context, Episode};
+use crate::observe::rules::{AtLeast, Rules, Span, rule};
+use crate::observe::table::{Table, key_of};
+
+const BUDGET_BYTES: usize = 1 << 20;
+const NAMES_KEPT: usize = 8;
+/// One call alone may simply be slow, so it gets this many timeouts.
+const LONE_CALL_PATIENCE: u32 = 4;
+
+rule! {
+    timeout: Span = Span::seconds(30),
+    min_waiting: AtLeast<1> = AtLeast(3),
+}
+
+/// What has come for an agent since it last finished anything.
+struct Backlog {
+    agent: Text,
+    conversation: Option<Text>,
+    since: Timestamp,
+    messages: u64,
+    calls: u64,
+    /// When there first was enough waiting to count.
+    piled_up: Option<Timestamp>,
+    names: Vec<Text>,
+    episode: Option<Episode>,
+    reported: u64,
+}
+
+impl Backlog {
+    fn is_overdue(&self, now: Timestamp, timeout: Duration) -> bool {
+        let waited = now.since(self.since);
+        // The latest of them must have had a fair chance too.
+        (waited >= timeout && self.piled_up.is_some_and(|at| now.since(at) >= timeout / 2))
+            || (self.calls > 0 && waited >= timeout.saturating_mul(LONE_CALL_PATIENCE))
+    }
+
+    fn summary(&self, now: Timestamp, timeout: Duration) -> String {
+        let work = match self.messages {
+            0 => format!("{} open", counted(self.calls, "call")),
+            messages => format!("{} waiting", counted(messages, "event")),
+        };
+        let (silent, limit) = (brief(now.since(self.since)), brief(timeout));
+        format!("{} has finished nothing for {silent} (limit {limit}), with {work}", self.agent)
+    }
+}
+
+pub struct Stall {
+    rules: Rules<Rule>,
+    backlogs: Table<Backlog>,
+}
+
+impl Stall {
+    pub fn new(rules: Rules<Rule>) -> Self {
+        Self { rules, backlogs: Table::new(BUDGET_BYTES, |_| NAMES_KEPT * 64) }
+    }
+
+    fn add(&mut self, agent: &Text, event: &Event, now: Timestamp) {
+        let enough = self.rules.of(agent).min_waiting.0;
+        let empty = || Backlog {
+            agent: agent.clone(),
+            conversation: event.conversation.clone(),
+            since: now,
+            messages: 0,
+            calls: 0,
+            piled_up: None,
+            names: Vec::new(),
+            episode: None,
+            reported: 0,
+        };
+        self.backlogs.update(key_of(&[agent]), empty, |backlog| {
+            *(if *agent == event.agent { &mut backlog.calls } else { &mut backlog.messages }) += 1;
+            if backlog.messages.max(backlog.calls) >= enough {
+                backlog.piled_up.get_or_insert(now);
+            }
+            if backlog.names.len() < NAMES_KEPT {
+                backlog.names.push(event.name());
+            }
+        });
+    }
+}
+
+impl Detector for Stall {
+    fn kind(&self) -> FindingKind {
+        FindingKind::Stall
+    }
+
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+        let link = context.link;
+        if link.is_copy {
+            return;
+        }
+        // Only an interceptor is sure to report how each call ends.
+        let opens_call = event.from_interceptor && event.kind.is_call();
+        if !opens_call {
+            self.backlogs.remove(key_of(&[&event.agent]));
+        }
+        if event.time.is_none() {
+            return;
+        }
+        if opens_call {
+            self.add(&event.agent, event, context.clock());
+        } else if let (Some(to), Some(route)) = (&event.to, link.awaits)
+            && context.slowest_answer(route).is_some()
+            && !context.is_sink(to)
+        {
+            self.add(to, event, context.clock());
+        }
+    }
+
+    fn on_tick(&mut self, context: &mut Context<'_>) {
+        let (rules, now) = (&self.rules, context.now);
+        self.backlogs.retain(|backlog| {
+            let timeout = rules.of(&backlog.agent).timeout.0.min(context.longest_wait);
+            let work = backlog.messages + backlog.calls;
+            if work == backlog.reported || !backlog.is_overdue(now, timeout) {
+                return true;
+            }
+            backlog.reported = work;
+            let summary = backlog.summary(now, timeout);
+            if let Some(episode) = backlog.episode {
+                context.extend(episode, |finding| finding.summary = summary);
+            } else {
+                let (agents, names) = (vec![backlog.agent.clone()], backlog.names.clone());
+                let mut finding = super::overdue(FindingKind::Stall, agents, names, summary);
+                finding.conversation.clone_from(&backlog.conversation);
+                backlog.episode = Some(context.raise(finding));
+            }
+            true
+        });
+    }
+
+    fn on_gap(&mut self) {
+        self.backlogs.clear();
+    }
+
+    fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
+        if seen.time == 0 {
+            return Some("times");
+        }
+        (seen.to.min(seen.conversation + seen.parent_id) + seen.intercepted == 0)
+            .then_some("`to` with a `conversation` or a `parent_id`, or an interceptor's calls")
+    }
+
+    fn evicted(&self) -> u64 {
+        self.backlogs.evicted()
+    }
+}

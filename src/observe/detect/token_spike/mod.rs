@@ -1,0 +1,252 @@
+//! Spend far above an agent's own baseline, or over a budget.
+
+mod rate;
+mod size;
+
+use rate::{LastMinute, Rate};
+use size::{Call, Size, WINDOW};
+
+use super::Detector;
+use crate::model::text::grouped;
+use crate::model::time::brief;
+use crate::model::{Event, Finding, FindingKind, Timestamp};
+use crate::observe::board::{Baseline, Coverage};
+use crate::observe::context::{Context, Episode};
+use crate::observe::rules::{AtLeast, Between, Rules, Span, rule};
+use crate::observe::table::{Table, key_of};
+
+const AGENTS_BYTES: usize = 3 << 20;
+const CONVERSATIONS_BYTES: usize = 4 << 20;
+/// A context may grow this much from one call to the next and still be the same context.
+const GROWTH: f64 = 2.5;
+/// An episode ends after this many ordinary calls.
+const CALM_CALLS: u64 = 30;
+/// The board hears of a baseline when it has moved by one part in this many.
+const SHOWN_PRECISION: u64 = 20;
+
+rule! {
+    factor: Between<1, 1000> = Between(3.5),
+    min_calls: AtLeast<1> = AtLeast(30),
+    /// How long a higher rate must last.
+    sustain: Span = Span::seconds(15),
+    budget_per_call: Option<AtLeast<1>> = None,
+    budget_per_minute: Option<AtLeast<1>> = None,
+    budget_per_conversation: Option<AtLeast<1>> = None,
+}
+
+#[derive(Default)]
+struct Spender {
+    calls: u64,
+    size: Size,
+    rate: Rate,
+    last_minute: LastMinute,
+    episode: Option<Episode>,
+    calm: u64,
+    shown: Option<Baseline>,
+}
+
+#[derive(Default)]
+struct Total {
+    tokens: u64,
+    episode: Option<Episode>,
+}
+
+/// What is wrong, and the tokens that it has wasted so far.
+struct Alarm {
+    summary: String,
+    excess: f64,
+}
+
+impl Spender {
+    /// `context` is the size of the agent's last ordinary call in this conversation.
+    fn measure(&mut self, event: &Event, at: Timestamp, context: &mut f64, rule: &Rule) {
+        let tokens = event.tokens() as f64;
+        self.calls += 1;
+        let learning = self.calls <= rule.min_calls.0;
+        if learning {
+            self.size.learn(tokens);
+        }
+        let expected = self.size.mean.max(*context);
+        if learning || tokens < GROWTH * expected {
+            *context = tokens;
+        }
+        let call = Call { name: event.name(), tokens, expected, cost: event.cost.unwrap_or(0.0) };
+        if let Some(left) = self.size.push(call)
+            && self.calls > rule.min_calls.0.saturating_add(WINDOW as u64)
+            && self.size.reading().ratio < rule.factor.0.min(GROWTH)
+        {
+            // One giant call must not blind it to the next.
+            self.size.learn(left.tokens.min(left.expected * rule.factor.0 * GROWTH));
+        }
+        if event.time.is_some() {
+            // A context that has grown is no faster spending.
+            let spend = tokens * self.size.mean / expected.max(1.0);
+            self.rate.add(at, spend, rule.sustain.0, (!learning).then_some(rule.factor.0));
+        }
+    }
+
+    fn over_budget(&mut self, event: &Event, at: Timestamp, rule: &Rule) -> Option<Alarm> {
+        let counts_minutes = rule.budget_per_minute.is_some() && event.time.is_some();
+        let minute = if counts_minutes { self.last_minute.add(at, event.tokens()) } else { 0 };
+        let spent = [
+            (event.tokens(), rule.budget_per_call, "one call"),
+            (minute, rule.budget_per_minute, "a minute"),
+        ];
+        spent.into_iter().find_map(|(spent, budget, period)| {
+            let budget = budget.filter(|budget| spent > budget.0)?.0;
+            let summary = format!(
+                "{} spent {} tokens in {period} (budget {})",
+                event.agent,
+                grouped(spent),
+                grouped(budget)
+            );
+            Some(Alarm { summary, excess: (spent - budget).min(event.tokens()) as f64 })
+        })
+    }
+
+    fn spike(&self, agent: &str, rule: &Rule) -> Option<Alarm> {
+        let (size, factor) = (self.size.reading(), rule.factor.0);
+        if self.calls > rule.min_calls.0 && size.significant && size.ratio >= factor {
+            let summary = format!(
+                "{agent} spends {} tokens a call, {:.1}× its usual {} (limit {factor}×)",
+                grouped(size.tokens as u64),
+                size.ratio,
+                grouped((size.tokens / size.ratio) as u64),
+            );
+            let excess = self.size.latest.iter().map(|call| (call.tokens - call.expected).max(0.0));
+            return Some(Alarm { summary, excess: excess.sum() });
+        }
+        let usual = self.rate.exceeded(rule.sustain.0)?;
+        let summary = format!(
+            "{agent} has spent {} tokens a minute for {}, {:.1}× its usual {} (limit {factor}×)",
+            grouped(self.rate.latest as u64),
+            brief(self.rate.hot_for),
+            self.rate.latest / usual,
+            grouped(usual as u64),
+        );
+        Some(Alarm { summary, excess: self.rate.excess })
+    }
+
+    /// The part of the latest call that a spike in progress accounts for.
+    fn latest_excess(&self, rule: &Rule) -> f64 {
+        let Some(call) = self.size.latest.back() else { return 0.0 };
+        let hot = self.rate.exceeded(rule.sustain.0);
+        let by_rate = hot.map_or(0.0, |usual| call.tokens * (1.0 - usual / self.rate.latest));
+        by_rate.max(call.tokens - call.expected)
+    }
+
+    fn judge(&mut self, event: &Event, rule: &Rule, context: &mut Context<'_>) {
+        let over_budget = self.over_budget(event, context.at(), rule);
+        let budget_excess = over_budget.as_ref().map(|alarm| alarm.excess);
+        let Some(alarm) = over_budget.or_else(|| self.spike(&event.agent, rule)) else {
+            self.calm = if self.rate.hot > 0 { 0 } else { self.calm + 1 };
+            self.episode.take_if(|_| self.calm >= CALM_CALLS);
+            return;
+        };
+        self.calm = 0;
+        let (tokens, cost) = (self.size.latest.iter())
+            .fold((0.0, 0.0), |(tokens, cost), call| (tokens + call.tokens, cost + call.cost));
+        let waste = |finding: &mut Finding, excess: f64| {
+            finding.wasted_tokens = finding.wasted_tokens.saturating_add(excess as u64);
+            finding.wasted_cost += excess * cost / tokens;
+        };
+        if let Some(episode) = self.episode {
+            let excess = budget_excess.unwrap_or_else(|| self.latest_excess(rule));
+            return context.extend(episode, |finding| waste(finding, excess));
+        }
+        let mut finding = Finding::new(FindingKind::TokenSpike, event, alarm.summary);
+        finding.evidence = self.size.latest.iter().map(|call| call.name.clone()).collect();
+        waste(&mut finding, alarm.excess);
+        self.episode = Some(context.raise(finding));
+    }
+
+    /// The baseline, if the board should hear of it.
+    fn news(&mut self, rule: &Rule) -> Option<Baseline> {
+        let learnt = self.calls >= rule.min_calls.0;
+        let baseline = Baseline {
+            per_call: learnt.then_some(self.size.mean as u64),
+            per_minute: self.rate.usual.filter(|_| learnt).map(|usual| usual as u64),
+            budget_per_call: rule.budget_per_call.map(|budget| budget.0),
+            budget_per_minute: rule.budget_per_minute.map(|budget| budget.0),
+        };
+        let near = |old: Option<u64>, new: Option<u64>| match (old, new) {
+            (Some(old), Some(new)) => old.abs_diff(new) <= old / SHOWN_PRECISION,
+            _ => old == new,
+        };
+        let known = self.shown.is_some_and(|old| {
+            near(old.per_call, baseline.per_call) && near(old.per_minute, baseline.per_minute)
+        });
+        (!known).then(|| *self.shown.insert(baseline))
+    }
+}
+
+pub struct TokenSpike {
+    rules: Rules<Rule>,
+    spenders: Table<Spender>,
+    /// By agent and conversation.
+    contexts: Table<f64>,
+    totals: Table<Total>,
+}
+
+impl TokenSpike {
+    pub fn new(rules: Rules<Rule>) -> Self {
+        Self {
+            rules,
+            spenders: Table::new(AGENTS_BYTES, |_| WINDOW * size_of::<Call>()),
+            contexts: Table::new(CONVERSATIONS_BYTES, |_| 0),
+            totals: Table::new(CONVERSATIONS_BYTES, |_| 0),
+        }
+    }
+
+    fn count_conversation(&mut self, event: &Event, context: &mut Context<'_>) {
+        let budget = self.rules.of(&event.agent).budget_per_conversation;
+        let (Some(AtLeast(budget)), Some(name)) = (budget, &event.conversation) else { return };
+        self.totals.update(key_of(&[name]), Total::default, |total| {
+            total.tokens = total.tokens.saturating_add(event.tokens());
+            if let Some(episode) = total.episode {
+                context.extend(episode, |finding| finding.waste(event));
+            } else if total.tokens > budget {
+                let (spent, limit) = (grouped(total.tokens), grouped(budget));
+                let summary = format!("conversation {name} spent {spent} tokens (budget {limit})");
+                let mut finding = Finding::new(FindingKind::TokenSpike, event, summary);
+                finding.wasted_tokens = (total.tokens - budget).min(event.tokens());
+                finding.wasted_cost = event.cost.unwrap_or(0.0) * finding.wasted_tokens as f64
+                    / event.tokens() as f64;
+                total.episode = Some(context.raise(finding));
+            }
+        });
+    }
+}
+
+impl Detector for TokenSpike {
+    fn kind(&self) -> FindingKind {
+        FindingKind::TokenSpike
+    }
+
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+        if event.tokens() == 0 || context.link.is_copy {
+            return;
+        }
+        self.count_conversation(event, context);
+        let (rule, agent) = (self.rules.of(&event.agent), key_of(&[&event.agent]));
+        // With no conversations, an agent that works through one task at a time is its own.
+        let thread = event.conversation.as_ref().and(context.link.thread).unwrap_or(0);
+        self.spenders.update(agent, Spender::default, |spender| {
+            self.contexts.update(agent ^ thread, f64::default, |size| {
+                spender.measure(event, context.at(), size, rule);
+            });
+            spender.judge(event, rule, context);
+            if let Some(baseline) = spender.news(rule) {
+                context.show_baseline(&event.agent, baseline);
+            }
+        });
+    }
+
+    fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
+        (seen.usage == 0).then_some("token counts in `usage`")
+    }
+
+    fn evicted(&self) -> u64 {
+        self.spenders.evicted() + self.contexts.evicted() + self.totals.evicted()
+    }
+}

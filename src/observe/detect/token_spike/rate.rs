@@ -1,0 +1,102 @@
+//! How fast an agent usually spends while it works, and whether it now spends far faster.
+
+use std::time::Duration;
+
+use crate::model::Timestamp;
+
+/// A burst touches at most two stretches, so three in a row are no burst.
+const STRETCHES: u32 = 3;
+const CALLS_PER_STRETCH: u64 = 10;
+/// The baseline follows about this many stretches.
+const MEMORY: u64 = 60;
+/// Once it is in use, the baseline moves as if it rested on at least this many.
+const INERTIA: u64 = 10;
+/// An agent that has lately been this many times slower than usual works in bursts. A rise is
+/// then measured against its busiest stretch, and must last this many times as long.
+const LULL: f64 = 4.0;
+const PATIENCE_WITH_BURSTS: u32 = 8;
+const FORGOTTEN_AFTER: Duration = Duration::from_secs(3600);
+
+/// Measures in stretches that are long in both time and calls, so idle time teaches it little.
+#[derive(Default)]
+pub struct Rate {
+    began: Option<Timestamp>,
+    previous: Timestamp,
+    calls: u64,
+    tokens: f64,
+    learnt: u64,
+    /// Stretches until the last lull is forgotten.
+    lull: u64,
+    peak: f64,
+    /// Tokens a minute.
+    pub usual: Option<f64>,
+    pub latest: f64,
+    /// Stretches in a row that were over the threshold, how long they took, and their excess.
+    pub hot: u32,
+    pub hot_for: Duration,
+    pub excess: f64,
+}
+
+impl Rate {
+    /// The usual rate, if it has been exceeded for long enough.
+    pub fn exceeded(&self, sustain: Duration) -> Option<f64> {
+        let lasts = self.lull == 0 || self.hot_for >= sustain.saturating_mul(PATIENCE_WITH_BURSTS);
+        self.usual.filter(|_| self.hot >= STRETCHES && lasts)
+    }
+
+    /// With no `factor`, it is still learning.
+    pub fn add(&mut self, at: Timestamp, tokens: f64, sustain: Duration, factor: Option<f64>) {
+        // After a long silence it may be another deployment, with another load.
+        if at.since(std::mem::replace(&mut self.previous, at)) > FORGOTTEN_AFTER {
+            *self = Self { previous: at, ..Self::default() };
+        }
+        let Some(began) = self.began else { return self.began = Some(at) };
+        self.calls += 1;
+        self.tokens += tokens;
+        let took = at.since(began);
+        if self.calls < CALLS_PER_STRETCH || took.is_zero() || took < sustain / STRETCHES {
+            return;
+        }
+        let minutes = took.as_secs_f64() / 60.0;
+        self.latest = self.tokens / minutes;
+        (self.began, self.calls, self.tokens) = (Some(at), 0, 0.0);
+        let factor = factor.filter(|_| self.learnt > 0);
+        let usual = self.usual.unwrap_or(self.latest);
+        let ordinary = if self.lull > 0 { self.peak } else { usual };
+        if factor.is_some_and(|factor| self.latest >= factor * ordinary) {
+            self.hot += 1;
+            self.hot_for += took;
+            self.excess += (self.latest - usual) * minutes;
+            return;
+        }
+        (self.hot, self.hot_for, self.excess) = (0, Duration::ZERO, 0.0);
+        self.learnt += 1;
+        self.peak = self.latest.max(self.peak * (1.0 - 1.0 / MEMORY as f64));
+        self.lull = if self.latest < usual / LULL { MEMORY } else { self.lull.saturating_sub(1) };
+        let behind = self.learnt + if factor.is_some() { INERTIA } else { 0 };
+        self.usual = Some(usual + (self.latest - usual) / behind.min(MEMORY) as f64);
+    }
+}
+
+/// Tokens in the last minute, to the nearest five seconds.
+#[derive(Default)]
+pub struct LastMinute {
+    slots: [u64; 12],
+    newest: i64,
+}
+
+impl LastMinute {
+    pub fn add(&mut self, at: Timestamp, tokens: u64) -> u64 {
+        let count = self.slots.len() as i64;
+        let slot = at.seconds().div_euclid(60 / count);
+        for stale in (self.newest + 1).max(slot - count + 1)..=slot {
+            self.slots[stale.rem_euclid(count) as usize] = 0;
+        }
+        self.newest = self.newest.max(slot);
+        if slot > self.newest - count {
+            let spent = &mut self.slots[slot.rem_euclid(count) as usize];
+            *spent = spent.saturating_add(tokens);
+        }
+        self.slots.iter().copied().fold(0, u64::saturating_add)
+    }
+}

@@ -1,0 +1,67 @@
+//! How large an agent's calls usually are, and whether the latest are far larger.
+
+use std::collections::VecDeque;
+
+use crate::model::Text;
+
+/// Calls that are judged together.
+pub const WINDOW: usize = 8;
+/// The baseline follows about this many calls.
+const MEMORY: u64 = 200;
+/// For an agent whose calls vary a lot, a spike must also be this many standard errors out.
+const STANDARD_ERRORS: f64 = 5.0;
+
+pub struct Call {
+    pub name: Text,
+    pub tokens: f64,
+    /// The baseline, or its conversation's context if that has grown beyond.
+    pub expected: f64,
+    pub cost: f64,
+}
+
+#[derive(Default)]
+pub struct Size {
+    pub latest: VecDeque<Call>,
+    learnt: u64,
+    pub mean: f64,
+    variance: f64,
+}
+
+pub struct Reading {
+    pub tokens: f64,
+    pub ratio: f64,
+    /// Beyond what the spread of sizes explains.
+    pub significant: bool,
+}
+
+impl Size {
+    pub fn learn(&mut self, tokens: f64) {
+        self.learnt += 1;
+        let (weight, distance) = (1.0 / self.learnt.min(MEMORY) as f64, tokens - self.mean);
+        self.mean += weight * distance;
+        self.variance = (1.0 - weight) * (self.variance + weight * distance * distance);
+    }
+
+    /// Returns the call that leaves the window. Only then is it known to have begun no spike.
+    pub fn push(&mut self, call: Call) -> Option<Call> {
+        let left = if self.latest.len() == WINDOW { self.latest.pop_front() } else { None };
+        self.latest.push_back(call);
+        left
+    }
+
+    /// The window's average without its largest call: one alone is nothing sustained.
+    pub fn reading(&self) -> Reading {
+        let (mut tokens, mut expected, mut largest) = (0.0, 0.0, 0.0_f64);
+        for call in &self.latest {
+            tokens += call.tokens;
+            expected += call.expected;
+            largest = largest.max(call.tokens);
+        }
+        let count = self.latest.len() as f64;
+        let others = (count - 1.0).max(1.0);
+        let (tokens, expected) = ((tokens - largest) / others, (expected / count).max(1.0));
+        let noise = STANDARD_ERRORS * (self.variance / others).sqrt();
+        let significant = self.latest.len() == WINDOW && tokens - expected > noise;
+        Reading { tokens, ratio: tokens / expected, significant }
+    }
+}

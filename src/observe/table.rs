@@ -1,0 +1,279 @@
+//! A map with a byte budget, which forgets what has gone unused for longest and counts that.
+//!
+//! Entries stand in one queue, and one that was used gets a second turn when it reaches the front.
+//! So adding and forgetting go through memory in order. A linked list would miss the cache at
+//! every step, and the observer takes some ten such steps for each event.
+
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::model::Text;
+
+/// Its share of the index, which is at times half empty.
+const INDEX_BYTES: usize = 16;
+const MIN_SLOTS: usize = 64;
+/// One part in this many of the budget is freed at once, so that the waits for memory overlap.
+const SLACK: usize = 1024;
+
+/// A short key for a list of names, the same in every run.
+#[inline]
+pub fn key_of(parts: &[&str]) -> u64 {
+    parts.iter().fold(0, |seed, part| xxh3_64_with_seed(part.as_bytes(), seed))
+}
+
+/// The bytes that `text` holds beyond its own size.
+pub fn heap_of(text: &Text) -> usize {
+    if text.is_heap_allocated() { text.capacity() } else { 0 }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Use {
+    New,
+    Used,
+    SecondTurn,
+}
+
+struct Slot<V> {
+    key: u64,
+    used: Use,
+    /// Absent once it is removed.
+    value: Option<V>,
+}
+
+pub struct Table<V> {
+    queue: VecDeque<Slot<V>>,
+    /// Slots are numbered as they join the queue. This is the number of its front.
+    front: u32,
+    index: HashTable<u32>,
+    hasher: RandomState,
+    heap_of: fn(&V) -> usize,
+    bytes: usize,
+    budget: usize,
+    evicted: u64,
+}
+
+impl<V> Table<V> {
+    const ENTRY_BYTES: usize = size_of::<Slot<V>>() + INDEX_BYTES;
+
+    /// `heap_of` says how many bytes a value holds beyond its own size.
+    pub fn new(budget: usize, heap_of: fn(&V) -> usize) -> Self {
+        let (queue, index, hasher) = Default::default();
+        Self { queue, front: 0, index, hasher, heap_of, bytes: 0, budget, evicted: 0 }
+    }
+
+    fn place_of(&self, key: u64) -> Option<usize> {
+        let place = |number: &u32| number.wrapping_sub(self.front) as usize;
+        let is_it = |number: &u32| self.queue[place(number)].key == key;
+        self.index.find(self.hasher.hash_one(key), is_it).map(place)
+    }
+
+    pub fn get(&self, key: u64) -> Option<&V> {
+        self.queue[self.place_of(key)?].value.as_ref()
+    }
+
+    /// Stores `value` as the newest entry, and returns the one that it replaces.
+    pub fn insert(&mut self, key: u64, value: V) -> Option<V> {
+        let replaced = self.remove(key);
+        self.push(key, Use::New, value);
+        self.trim(key);
+        replaced
+    }
+
+    /// Changes the entry for `key`, made by `create` if there is none.
+    pub fn update<R>(
+        &mut self,
+        key: u64,
+        create: impl FnOnce() -> V,
+        change: impl FnOnce(&mut V) -> R,
+    ) -> R {
+        let result = if let Some(place) = self.place_of(key)
+            && let Slot { used, value: Some(value), .. } = &mut self.queue[place]
+        {
+            *used = Use::Used;
+            let (before, result) = ((self.heap_of)(value), change(value));
+            self.bytes = self.bytes + (self.heap_of)(value) - before;
+            result
+        } else {
+            let mut value = create();
+            let result = change(&mut value);
+            self.push(key, Use::New, value);
+            result
+        };
+        self.trim(key);
+        result
+    }
+
+    pub fn remove(&mut self, key: u64) -> Option<V> {
+        let value = self.take(self.place_of(key)?);
+        self.close_holes();
+        value
+    }
+
+    /// Keeps the entries that `keep` accepts, which sees the oldest first and may change them.
+    pub fn retain(&mut self, mut keep: impl FnMut(&mut V) -> bool) {
+        (0..self.queue.len()).for_each(|place| self.retain_at(place, &mut keep));
+        self.close_holes();
+    }
+
+    /// Changes the entry for `key` where it stands, and drops it unless `keep` accepts it.
+    pub fn retain_one(&mut self, key: u64, keep: impl FnOnce(&mut V) -> bool) {
+        if let Some(place) = self.place_of(key) {
+            self.retain_at(place, keep);
+            self.close_holes();
+        }
+    }
+
+    pub fn clear(&mut self) {
+        *self = Self { evicted: self.evicted, ..Self::new(self.budget, self.heap_of) };
+    }
+
+    /// Nothing that was added or used after this entry has been forgotten.
+    pub fn oldest(&self) -> Option<&V> {
+        let slots = self.queue.iter().filter(|slot| slot.used != Use::SecondTurn);
+        slots.chain(self.queue.back()).find_map(|slot| slot.value.as_ref())
+    }
+
+    pub fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.index.is_empty()
+    }
+
+    pub fn evicted(&self) -> u64 {
+        self.evicted
+    }
+
+    fn retain_at(&mut self, place: usize, keep: impl FnOnce(&mut V) -> bool) {
+        let Some(value) = &mut self.queue[place].value else { return };
+        let (before, kept) = ((self.heap_of)(value), keep(value));
+        self.bytes = self.bytes + (self.heap_of)(value) - before;
+        if !kept {
+            self.take(place);
+        }
+    }
+
+    fn push(&mut self, key: u64, used: Use, value: V) {
+        let Self { queue, front, index, hasher, .. } = self;
+        if queue.len() == queue.capacity() {
+            // A queue wanders through all of its room, so doubling would go far past the budget.
+            queue.reserve_exact(MIN_SLOTS.max(queue.len() / 8));
+        }
+        self.bytes += Self::ENTRY_BYTES + (self.heap_of)(&value);
+        let rehash =
+            |number: &u32| hasher.hash_one(queue[number.wrapping_sub(*front) as usize].key);
+        index.insert_unique(hasher.hash_one(key), front.wrapping_add(queue.len() as u32), rehash);
+        queue.push_back(Slot { key, used, value: Some(value) });
+    }
+
+    /// Leaves a hole.
+    fn take(&mut self, place: usize) -> Option<V> {
+        let (slot, number) = (&mut self.queue[place], self.front.wrapping_add(place as u32));
+        let value = slot.value.take()?;
+        if let Ok(entry) = self.index.find_entry(self.hasher.hash_one(slot.key), |it| *it == number)
+        {
+            entry.remove();
+        }
+        self.bytes -= Self::ENTRY_BYTES + (self.heap_of)(&value);
+        Some(value)
+    }
+
+    fn close_holes(&mut self) {
+        while self.queue.front().is_some_and(|slot| slot.value.is_none()) {
+            self.queue.pop_front();
+            self.front = self.front.wrapping_add(1);
+        }
+        if self.queue.len() > MIN_SLOTS + self.len() * 3 / 2 {
+            let Self { queue, front, index, hasher, .. } = self;
+            queue.retain(|slot| slot.value.is_some());
+            index.clear();
+            let hash = |number: &u32| hasher.hash_one(queue[*number as usize].key);
+            for number in 0..queue.len() as u32 {
+                index.insert_unique(hash(&number), number, hash);
+            }
+            *front = 0;
+        }
+    }
+
+    /// It spares the entry that is `in_hand`.
+    fn trim(&mut self, in_hand: u64) {
+        if self.bytes <= self.budget {
+            return;
+        }
+        while self.bytes > self.budget - self.budget / SLACK && self.len() > 1 {
+            let Slot { key, used, .. } = self.queue[0];
+            let value = self.take(0);
+            self.close_holes();
+            match value.filter(|_| used == Use::Used || key == in_hand) {
+                Some(value) => self.push(key, Use::SecondTurn, value),
+                None => self.evicted += 1,
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn growth_evicts_an_entry_that_has_gone_unused() {
+        let mut table: Table<String> = Table::new(900, String::len);
+        table.insert(1, "a".repeat(200));
+        table.insert(2, "b".repeat(200));
+        table.update(1, String::new, |_| ());
+        table.update(3, String::new, |text| text.push_str(&"c".repeat(400)));
+        assert_eq!((table.get(2), table.evicted()), (None, 1));
+        assert_eq!(table.oldest(), table.get(3));
+        assert!(table.remove(1).is_some() && table.remove(3).is_some());
+        assert_eq!(table.bytes, 0);
+    }
+
+    #[test]
+    fn a_new_entry_gets_in_when_all_the_others_are_in_use() {
+        let mut table = Table::new(3 * Table::<u64>::ENTRY_BYTES, |_| 0);
+        for key in [1, 1, 2, 2, 3, 3, 4] {
+            table.update(key, || key, |_| ());
+        }
+        assert_eq!((table.get(1), table.get(4), table.oldest()), (None, Some(&4), Some(&4)));
+    }
+
+    #[test]
+    fn it_is_a_map_that_forgets_only_what_it_counts_and_nothing_after_its_oldest() {
+        for budget in [usize::MAX, 100 * Table::<u64>::ENTRY_BYTES] {
+            let (mut table, mut model) = (Table::new(budget, |_| 0), HashMap::new());
+            // Close to where the numbers wrap round.
+            table.front = u32::MAX - 50;
+            let mut chance = fastrand::Rng::with_seed(1);
+            for time in 0..5000_u64 {
+                let (key, evicted) = (chance.u64(..400), table.evicted());
+                match chance.u8(..100) {
+                    0..30 => assert_eq!(table.insert(key, time), model.insert(key, time)),
+                    30..70 => table.update(
+                        key,
+                        || 0,
+                        |it| *it = *model.entry(key).insert_entry(time).get(),
+                    ),
+                    70..99 => assert_eq!(table.remove(key), model.remove(&key)),
+                    _ => {
+                        table.retain(|it| *it % 2 == 0);
+                        model.retain(|_, it| *it % 2 == 0);
+                    }
+                }
+                let forgotten = model.extract_if(|key, _| table.get(*key).is_none());
+                let forgotten: Vec<_> = forgotten.map(|(_, time)| time).collect();
+                assert_eq!(forgotten.len() as u64, table.evicted() - evicted);
+                assert!(forgotten.iter().all(|time| Some(time) < table.oldest()));
+                assert!(model.iter().all(|(key, time)| table.get(*key) == Some(time)));
+                assert!(table.bytes <= budget && table.queue.len() <= MIN_SLOTS + 2 * model.len());
+            }
+        }
+    }
+}

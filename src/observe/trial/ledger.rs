@@ -1,0 +1,261 @@
+//! Accounts for each addressed event: handled, dead-lettered, in flight or lost.
+
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+
+use crate::model::{Deliveries, Event, Missing, Receipt, Timestamp};
+use crate::observe::links::Link;
+use crate::observe::table::{Table, key_of};
+
+const MAX_OPEN: usize = 200_000;
+const MAX_OPEN_PER_THREAD: usize = 255;
+const MAX_NAMES: usize = 20_000;
+const TABLE_BYTES: usize = 16 << 20;
+const MISSING_LISTED: usize = 20;
+/// However short the cooldown, nothing is lost sooner than this.
+pub const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Sign {
+    Receipt,
+    Answer,
+    DeadLetter,
+}
+
+struct Delivery {
+    missing: Missing,
+    entry: Entry,
+    thread: Option<u64>,
+    /// It is not a reply, which may be the last word.
+    asks: bool,
+    arrival: u64,
+    /// When it was sent, or its recipient last worked on its conversation.
+    touched: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    to: u64,
+    route: u64,
+    sent: Timestamp,
+    /// Those sent in the cooldown only show how far a recipient has come.
+    counts: bool,
+}
+
+#[derive(Default)]
+struct Recipient {
+    handled_up_to: Timestamp,
+    gives_receipts: bool,
+    slowest_when_steady: Duration,
+}
+
+/// The key of an addressed event's recipient and type.
+pub fn route_of(event: &Event) -> Option<u64> {
+    Some(key_of(&[event.to.as_ref()?, event.type_name.as_deref().unwrap_or_default()]))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    Lost,
+    /// It was overdue before the first fault.
+    LostWhenSteady,
+    InFlight,
+}
+
+pub struct Balance<'a> {
+    pub sums: Deliveries,
+    /// Every event that has no sign.
+    pub missing: Vec<(&'a Missing, Fate)>,
+    pub waiting_threads: HashSet<u64>,
+}
+
+pub struct Ledger {
+    open: HashMap<u64, Delivery>,
+    open_by_thread: HashMap<u64, Vec<u64>>,
+    /// A sign can come before its event, and has no entry until then.
+    signs: Table<(Sign, Option<Entry>)>,
+    latest_by_thread: Table<u64>,
+    recipients: HashMap<u64, Recipient>,
+    answered_routes: HashSet<u64>,
+    settled: Deliveries,
+    pub faults_began: Option<Timestamp>,
+    pub overflowed: u64,
+}
+
+impl Ledger {
+    pub fn new() -> Self {
+        Self {
+            open: HashMap::default(),
+            open_by_thread: HashMap::default(),
+            signs: Table::new(TABLE_BYTES, |_| 0),
+            latest_by_thread: Table::new(TABLE_BYTES, |_| 0),
+            recipients: HashMap::default(),
+            answered_routes: HashSet::default(),
+            settled: Deliveries::default(),
+            faults_began: None,
+            overflowed: 0,
+        }
+    }
+
+    pub fn on_receipt(&mut self, receipt: &Receipt, at: Timestamp) {
+        for id in &receipt.events {
+            self.settle(key_of(&[id]), Sign::Receipt, at);
+        }
+    }
+
+    pub fn on_event(&mut self, event: &Event, link: &Link, at: Timestamp, counts: bool) {
+        let in_thread = link.thread.and_then(|thread| self.open_by_thread.get(&thread));
+        let mut answered = Vec::new();
+        for key in in_thread.into_iter().flatten() {
+            let Some(delivery) = self.open.get_mut(key) else { continue };
+            if delivery.missing.to != event.agent {
+                continue;
+            }
+            if event.from_interceptor {
+                delivery.touched = at;
+            } else if event.parent_id.is_none()
+                // An agent that gathers from several can name only one of them as the parent.
+                || event.answers.as_ref().is_some_and(|from| *from != delivery.missing.from)
+            {
+                answered.push(*key);
+            }
+        }
+        if event.from_interceptor {
+            return;
+        }
+        let (key, parent) = (key_of(&[&event.name()]), event.parent_id.as_ref());
+        let parent = parent.map(|id| key_of(&[id]));
+        let is_known = self.open.contains_key(&key)
+            || self.signs.get(key).is_some_and(|(_, entry)| entry.is_some());
+        if link.is_dead_letter {
+            // It is the event itself, forwarded; or names it; or follows it.
+            let latest = link.thread.and_then(|thread| self.latest_by_thread.get(thread).copied());
+            if let Some(dead) = is_known.then_some(key).or(parent).or(latest) {
+                self.settle(dead, Sign::DeadLetter, at);
+            }
+        } else if !is_known {
+            for key in answered.into_iter().chain(parent) {
+                self.settle(key, Sign::Answer, at);
+            }
+            self.add(key, event, link, at, counts);
+        }
+    }
+
+    fn add(&mut self, key: u64, event: &Event, link: &Link, at: Timestamp, counts: bool) {
+        let (Some(to), Some(route)) = (&event.to, route_of(event)) else { return };
+        let entry = Entry { to: key_of(&[to]), route, sent: at, counts };
+        if let Some(thread) = link.thread {
+            self.latest_by_thread.insert(thread, key);
+        }
+        if let Some(&(sign, _)) = self.signs.get(key) {
+            return self.book(key, entry, None, sign, at);
+        }
+        if self.open.len() == MAX_OPEN {
+            self.overflowed += u64::from(counts);
+            return;
+        }
+        let missing = Missing {
+            event: event.name(),
+            from: event.agent.clone(),
+            to: to.clone(),
+            conversation: event.conversation.clone(),
+            lost: false,
+        };
+        let (thread, asks, arrival) = (link.thread, link.awaits.is_some(), event.arrival);
+        self.open.insert(key, Delivery { missing, entry, thread, asks, arrival, touched: at });
+        if let Some(thread) = thread {
+            let keys = self.open_by_thread.entry(thread).or_default();
+            // Beyond this, only a `parent_id` or a receipt settles the oldest.
+            keys.drain(..keys.len().saturating_sub(MAX_OPEN_PER_THREAD));
+            keys.push(key);
+        }
+    }
+
+    fn settle(&mut self, key: u64, sign: Sign, at: Timestamp) {
+        if let Some(delivery) = self.open.remove(&key) {
+            if let Some(thread) = delivery.thread
+                && let Some(keys) = self.open_by_thread.get_mut(&thread)
+            {
+                keys.retain(|other| *other != key);
+                if keys.is_empty() {
+                    self.open_by_thread.remove(&thread);
+                }
+            }
+            return self.book(key, delivery.entry, None, sign, at);
+        }
+        match self.signs.get(key).copied() {
+            Some((earlier, Some(entry))) => self.book(key, entry, Some(earlier), sign, at),
+            Some((earlier, None)) => drop(self.signs.insert(key, (earlier.max(sign), None))),
+            None => drop(self.signs.insert(key, (sign, None))),
+        }
+    }
+
+    fn book(&mut self, key: u64, entry: Entry, earlier: Option<Sign>, sign: Sign, at: Timestamp) {
+        let strongest = earlier.map_or(sign, |earlier| earlier.max(sign));
+        self.signs.insert(key, (strongest, Some(entry)));
+        if entry.counts {
+            let is_dead = |sign| u64::from(sign == Sign::DeadLetter);
+            self.settled.sent += u64::from(earlier.is_none());
+            self.settled.dead_lettered += is_dead(strongest) - earlier.map_or(0, is_dead);
+        }
+        if sign == Sign::Answer && self.answered_routes.len() < MAX_NAMES {
+            self.answered_routes.insert(entry.route);
+        }
+        if self.recipients.len() < MAX_NAMES || self.recipients.contains_key(&entry.to) {
+            let recipient = self.recipients.entry(entry.to).or_default();
+            recipient.handled_up_to = recipient.handled_up_to.max(entry.sent);
+            recipient.gives_receipts |= sign == Sign::Receipt;
+            if self.faults_began.is_none() {
+                recipient.slowest_when_steady =
+                    recipient.slowest_when_steady.max(at.since(entry.sent));
+            }
+        }
+    }
+
+    pub fn is_ever_answered(&self, route: u64) -> bool {
+        self.answered_routes.contains(&route)
+    }
+
+    /// Nothing is lost unless the `cooldown` has run, which is given as its start and its end.
+    pub fn balance(
+        &self,
+        cooldown: Option<(Timestamp, Timestamp)>,
+        is_sink: impl Fn(&str) -> bool,
+    ) -> Balance<'_> {
+        let (mut sums, mut threads, mut missing) =
+            (self.settled.clone(), HashSet::default(), Vec::new());
+        for delivery in self.open.values() {
+            let (entry, recipient) = (delivery.entry, self.recipients.get(&delivery.entry.to));
+            let owes_a_sign = recipient.is_some_and(|recipient| recipient.gives_receipts)
+                || (delivery.asks && self.is_ever_answered(entry.route));
+            sums.sent += u64::from(entry.counts);
+            if !owes_a_sign || is_sink(&delivery.missing.to) {
+                sums.assumed += u64::from(entry.counts);
+                continue;
+            }
+            threads.extend(delivery.thread);
+            if entry.counts {
+                let fate = self.fate(delivery, cooldown).unwrap_or(Fate::InFlight);
+                *(if fate == Fate::InFlight { &mut sums.in_flight } else { &mut sums.lost }) += 1;
+                missing.push((fate, delivery.arrival, &delivery.missing));
+            }
+        }
+        sums.handled = sums.sent - sums.dead_lettered - sums.lost - sums.in_flight;
+        missing.sort_unstable_by_key(|&(fate, arrival, _)| (fate, arrival));
+        let missing: Vec<_> = missing.into_iter().map(|(fate, _, event)| (event, fate)).collect();
+        let listed = missing.iter().take(MISSING_LISTED);
+        sums.missing = listed
+            .map(|&(event, fate)| Missing { lost: fate != Fate::InFlight, ..event.clone() })
+            .collect();
+        Balance { sums, missing, waiting_threads: threads }
+    }
+
+    fn fate(&self, delivery: &Delivery, cooldown: Option<(Timestamp, Timestamp)>) -> Option<Fate> {
+        let ((start, end), recipient) = (cooldown?, self.recipients.get(&delivery.entry.to)?);
+        let due = delivery.touched + LEAST_PATIENCE.max(recipient.slowest_when_steady * 2);
+        let passed_over = recipient.handled_up_to > delivery.entry.sent;
+        let fate = if due < self.faults_began? { Fate::LostWhenSteady } else { Fate::Lost };
+        (passed_over && delivery.touched <= start && due <= end).then_some(fate)
+    }
+}

@@ -1,0 +1,15 @@
+//! Files: recordings of a session, and plain dumps of events.
+
+mod dump;
+mod format;
+mod input;
+mod mask;
+mod reader;
+mod redact;
+mod splitter;
+mod writer;
+
+pub use format::Preamble;
+pub use mask::{is_credential, mask_credentials};
+pub use reader::Reader;
+pub use writer::Writer;

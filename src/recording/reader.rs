@@ -1,0 +1,333 @@
+//! Opens a recording or a plain dump, and yields its records.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use memchr::memmem;
+
+use super::dump;
+use super::format::{FirstLine, Line, MAGIC, Preamble, VERSION};
+use super::input::Input;
+use super::splitter::{Piece, Splitter};
+use crate::model::{Entry, MAX_MESSAGE_BYTES, Record};
+
+/// JSON can spell one byte with six.
+const MAX_LINE_BYTES: usize = 7 * MAX_MESSAGE_BYTES;
+
+pub struct Reader {
+    name: String,
+    preamble: Option<Preamble>,
+    pieces: Splitter,
+    /// Read already, to tell what kind of file this is.
+    first: Option<Record>,
+    /// The events that the first piece wrapped.
+    unwrapped: Option<Splitter>,
+    /// The last line was a recording's closing one.
+    is_closed: bool,
+    warnings: Vec<String>,
+}
+
+impl Reader {
+    /// `-` is standard input.
+    pub fn open(path: &Path) -> Result<Self> {
+        if path == Path::new("-") {
+            return Self::new("standard input", io::stdin());
+        }
+        let name = path.display().to_string();
+        Self::new(&name, File::open(path).with_context(|| format!("cannot open {name}"))?)
+    }
+
+    pub fn new(name: &str, input: impl Read + Send + 'static) -> Result<Self> {
+        Self::start(name, input).with_context(|| format!("cannot read {name}"))
+    }
+
+    fn start(name: &str, input: impl Read + Send + 'static) -> Result<Self> {
+        let mut pieces = Splitter::new(Input::new(input)?, MAX_MESSAGE_BYTES);
+        let (mut preamble, mut first, mut warnings) = (None, None, Vec::new());
+        let mut unwrapped = None;
+        if let Some(piece) = pieces.next_piece()? {
+            preamble = read_preamble(&piece)?;
+            if let Some(record) = excerpt(&piece) {
+                (preamble, first) = (Some(Preamble::default()), Some(record));
+                warnings.push(format!(
+                    "{name} lacks a recording's first line, with its namespace and settings"
+                ));
+            } else if let Some(events) = dump::unwrapped(&piece) {
+                let input = Input::new(io::Cursor::new(events))?;
+                unwrapped = Some(Splitter::new(input, MAX_MESSAGE_BYTES));
+            } else if preamble.is_none() {
+                first = Some(Record { at: None, entry: dump::entry(&piece) });
+            }
+        } else if pieces.is_cut() {
+            bail!("it was cut short before its first record");
+        }
+        if preamble.is_some() {
+            pieces.max_bytes = MAX_LINE_BYTES;
+        }
+        Ok(Self {
+            name: name.to_owned(),
+            preamble,
+            pieces,
+            first,
+            unwrapped,
+            is_closed: false,
+            warnings,
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A plain dump has none.
+    pub fn preamble(&self) -> Option<&Preamble> {
+        self.preamble.as_ref()
+    }
+
+    /// Adds what the decoder had to say about the file's events.
+    pub fn add_warnings(&mut self, warnings: Vec<String>) {
+        self.warnings.extend(warnings);
+    }
+
+    /// What the user should know about the file, once it has been read to its end.
+    pub fn warning(&self) -> Option<String> {
+        let is_cut = if self.preamble.is_some() { !self.is_closed } else { self.pieces.is_cut() };
+        let cut = is_cut.then(|| {
+            format!("{} was cut short; it was read up to its last whole record", self.name)
+        });
+        cut.into_iter().chain(self.warnings.iter().cloned()).reduce(|a, b| format!("{a}; {b}"))
+    }
+
+    pub fn next_record(&mut self) -> Result<Option<Record>> {
+        if self.first.is_some() {
+            return Ok(self.first.take());
+        }
+        if let Some(pieces) = &mut self.unwrapped {
+            match pieces.next_piece()? {
+                Some(piece) => return Ok(Some(Record { at: None, entry: dump::entry(&piece) })),
+                None => self.unwrapped = None,
+            }
+        }
+        let record = if self.preamble.is_some() {
+            self.next_recorded()
+        } else {
+            let piece = self.pieces.next_piece();
+            piece.map(|piece| Some(Record { at: None, entry: dump::entry(&piece?) }))
+        };
+        record.with_context(|| format!("cannot read {}", self.name))
+    }
+
+    fn next_recorded(&mut self) -> io::Result<Option<Record>> {
+        while let Some(piece) = self.pieces.next_piece()? {
+            let parsed = serde_json::from_slice::<Line>(piece.text.unwrap_or_default());
+            self.is_closed = parsed.as_ref().is_ok_and(|parsed| parsed.end);
+            match parsed.map(Line::into_record) {
+                Ok(Some(record)) => return Ok(Some(record)),
+                // The closing line, or a kind of line that a later release added.
+                Ok(None) => {}
+                Err(_) if piece.is_cut => break,
+                Err(_) => {
+                    let (place, reason) = (piece.place().into(), "a damaged record".to_owned());
+                    return Ok(Some(Record { at: None, entry: Entry::Skipped { place, reason } }));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// `None` if `piece` does not begin a recording.
+fn read_preamble(piece: &Piece<'_>) -> Result<Option<Preamble>> {
+    let text = piece.text.unwrap_or_default();
+    if piece.is_cut && (text.starts_with(MAGIC) || (text.len() > 2 && MAGIC.starts_with(text))) {
+        return Ok(Some(Preamble::default()));
+    }
+    // Without its brace, since `jq` may have moved it.
+    if memmem::find(text, &MAGIC[1..]).is_none() {
+        return Ok(None);
+    }
+    match serde_json::from_slice(text) {
+        Ok(FirstLine { faultdeck_recording: VERSION, preamble }) => Ok(Some(preamble)),
+        Ok(FirstLine { faultdeck_recording: version, .. }) => {
+            bail!(
+                "it is a version {version} recording, and this faultdeck reads version {VERSION}; upgrade"
+            )
+        }
+        Err(error) => bail!("its first line is damaged: {error}"),
+    }
+}
+
+/// A line from the middle of a recording, as `grep` or `tail` leaves it.
+fn excerpt(piece: &Piece<'_>) -> Option<Record> {
+    let record = serde_json::from_slice::<Line>(piece.text?).ok()?.into_record()?;
+    (record.at.is_some() && !matches!(record.entry, Entry::Bookmark { .. })).then_some(record)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Cursor, Write};
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::model::{Gap, Header, Message, Timestamp};
+    use crate::recording::Writer;
+
+    fn records() -> Vec<Record> {
+        let mut binary = Message::new("avro", [0, 255, 10]).with_key([200]).with_position(3, 41);
+        binary.headers = vec![
+            Header { name: "h".into(), value: None },
+            Header { name: "h".into(), value: Some(vec![254].into()) },
+        ];
+        binary.time = Some(Timestamp::from_micros(5));
+        let entries = [
+            Entry::Message(binary),
+            Entry::Message(Message::new("t", "{\"a\":\n\"é\"}").with_key("")),
+            Entry::Message(Message { topic: "tombstone".into(), ..Message::default() }),
+            Entry::Tick { behind: true },
+            Entry::oversized("t 0@1".into()),
+            Entry::Gap(Gap { topic: "t".into(), reason: "retention".into(), missed: Some(4) }),
+            Entry::Bookmark { note: "here".into() },
+        ];
+        entries.map(|entry| Record { at: Some(Timestamp::from_micros(9)), entry }).into()
+    }
+
+    fn recorded() -> Vec<u8> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("r.jsonl");
+        let mut writer = Writer::create(&path, &Preamble::default()).unwrap();
+        records().iter().try_for_each(|record| writer.write(record)).unwrap();
+        writer.finish().unwrap();
+        let refusal = Writer::create(&path, &Preamble::default()).err().unwrap();
+        assert!(refusal.to_string().contains("already exists"));
+        std::fs::read(path).unwrap()
+    }
+
+    fn read(bytes: &[u8]) -> (Vec<Record>, Option<String>) {
+        let mut reader = Reader::new("r", Cursor::new(bytes.to_vec())).unwrap();
+        (std::iter::from_fn(|| reader.next_record().unwrap()).collect(), reader.warning())
+    }
+
+    #[test]
+    fn every_record_comes_back_as_it_was() {
+        assert_eq!(read(&recorded()), (records(), None));
+    }
+
+    #[test]
+    fn a_cut_at_any_byte_keeps_every_whole_record_and_warns() {
+        let bytes = recorded();
+        for end in 3..bytes.len() - 1 {
+            // A record is whole from its closing brace on.
+            let whole = bytes[..=end].split(|byte| *byte == b'\n').count().saturating_sub(2);
+            let (found, warning) = read(&bytes[..end]);
+            assert_eq!(found, records()[..whole], "cut at {end}");
+            assert!(warning.unwrap().contains("cut short"));
+        }
+    }
+
+    #[test]
+    fn a_damaged_line_is_counted_and_the_rest_is_read() {
+        let text = String::from_utf8(recorded()).unwrap().replacen("\"tick\"", "tick", 1);
+        let (found, _) = read(format!("\u{feff}{}", text.replace('\n', "\r\n")).as_bytes());
+        assert!(matches!(&found[3].entry, Entry::Skipped { place, .. } if place == "line 5"));
+        assert_eq!(found[4..], records()[4..]);
+    }
+
+    #[test]
+    fn a_newer_version_is_refused_by_name() {
+        let error = Reader::new("r", Cursor::new("{\"faultdeck_recording\":2}\n")).err().unwrap();
+        assert!(format!("{error:#}").contains("version 2"));
+    }
+
+    #[test]
+    fn a_zstd_recording_cut_at_any_byte_keeps_all_that_was_flushed() {
+        let (mut encoder, mut flushed) = (zstd::Encoder::new(Vec::new(), 1).unwrap(), Vec::new());
+        for line in recorded().split_inclusive(|byte| *byte == b'\n') {
+            encoder.write_all(line).and_then(|()| encoder.flush()).unwrap();
+            flushed.push(encoder.get_ref().len());
+        }
+        let bytes = encoder.finish().unwrap();
+        assert_eq!(read(&bytes), (records(), None));
+        for end in flushed[0]..flushed[records().len()] {
+            let whole = flushed[1..].iter().filter(|length| **length <= end).count();
+            let (found, warning) = read(&bytes[..end]);
+            assert!(found.len() >= whole && records().starts_with(&found), "cut at {end}");
+            assert!(warning.unwrap().contains("cut short"));
+        }
+        let error = Reader::new("r", Cursor::new(bytes[..8].to_vec())).err().unwrap();
+        assert!(format!("{error:#}").contains("cut short before its first record"));
+    }
+
+    #[test]
+    fn a_recording_survives_jq_and_tail() {
+        let bytes = recorded();
+        let values = serde_json::Deserializer::from_slice(&bytes).into_iter::<Value>();
+        let values: Vec<_> = values.map(Result::unwrap).collect();
+        assert_eq!(read(&serde_json::to_vec_pretty(&values).unwrap()), (records(), None));
+        let (found, warning) = read(bytes.splitn(2, |byte| *byte == b'\n').last().unwrap());
+        assert!(found == records() && warning.unwrap().contains("first line"));
+    }
+
+    fn gzip(bytes: &[u8]) -> Vec<u8> {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(bytes).unwrap();
+        encoder.finish().unwrap()
+    }
+
+    fn bodies(records: &[Record]) -> Vec<Value> {
+        let body = |record: &Record| match &record.entry {
+            Entry::Message(message) => serde_json::from_slice(message.body()).unwrap(),
+            other => panic!("{other:?}"),
+        };
+        records.iter().map(body).collect()
+    }
+
+    #[test]
+    fn events_read_alike_in_every_layout_encoding_and_compression() {
+        let events = [json!({"a": "é😀}", "b": [{"c": 1}, {"c": 2}]}), json!({"a": "\\"})];
+        let [one, two] = &events;
+        let pretty = format!("{one:#}\n{two:#}\n");
+        let layouts = [
+            format!("{one}\n{two}"),
+            format!("\r\n{one}\r\n\r\n{two}\r\n"),
+            format!("{one}\r{two}\r"),
+            format!("{one}{two}"),
+            format!("[{one},{two}]"),
+            format!("[{one}]\n[{two}]\n"),
+            format!("{:#}", json!(events)),
+            pretty.replace("  ", ""),
+            pretty,
+        ];
+        for layout in layouts {
+            for text in [format!("\u{feff}{layout}"), layout] {
+                let little = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+                let big = text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+                for plain in [text.clone().into_bytes(), little, big] {
+                    let (start, rest) = plain.split_at(3);
+                    let joined = [gzip(start), gzip(rest)].concat();
+                    for bytes in [zstd::encode_all(&*plain, 1).unwrap(), joined, plain] {
+                        let (found, warning) = read(&bytes);
+                        assert_eq!((&*bodies(&found), warning), (&events[..], None), "{text}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_dump_that_stops_early_says_so() {
+        let whole = gzip(b"{}\n{}\n");
+        for bytes in [&whole[..whole.len() - 4], b"[{},{},"] {
+            let (found, warning) = read(bytes);
+            assert!(found.len() == 2 && warning.unwrap().contains("cut short"));
+        }
+    }
+
+    #[test]
+    fn other_formats_are_named_with_a_remedy() {
+        let error = Reader::new("r", Cursor::new(b"\xfd7zXZ\0\0")).err().unwrap();
+        assert!(format!("{error:#}").contains("`xz -dc`"));
+    }
+}

@@ -1,0 +1,340 @@
+//! Splits a stream into JSON values: one to a line, pretty-printed, run together, or in arrays.
+//!
+//! It matches brackets but checks nothing else, so a broken value is handed on whole and costs
+//! its neighbours nothing.
+
+use std::io::{self, Read};
+use std::sync::LazyLock;
+
+use compact_str::{ToCompactString, format_compact};
+use memchr::{memchr, memchr3, memmem};
+
+use super::input::Input;
+use crate::model::Text;
+
+const READ_BYTES: usize = 128 << 10;
+/// How far past a `[` to look for its first item.
+const LOOK_AHEAD_BYTES: usize = 4096;
+/// What joining two files leaves, if the first has no final newline.
+static JOINT: LazyLock<memmem::Finder<'static>> = LazyLock::new(|| memmem::Finder::new("}{"));
+
+pub struct Piece<'a> {
+    /// `None` if it was too long.
+    pub text: Option<&'a [u8]>,
+    /// The input ended before it did.
+    pub is_cut: bool,
+    pub line: u64,
+    /// Its place among the pieces that start on that line, from 1.
+    item: u64,
+}
+
+impl Piece<'_> {
+    pub fn place(&self) -> Text {
+        if self.item > 1 {
+            return format_compact!("line {}, item {}", self.line, self.item);
+        }
+        let mut place = Text::const_new("line ");
+        place.push_str(&self.line.to_compact_string());
+        place
+    }
+}
+
+pub struct Splitter {
+    input: Input,
+    pub max_bytes: usize,
+    buffer: Vec<u8>,
+    /// `buffer[start..end]` is yet to be split. Offsets below count from `start`.
+    start: usize,
+    end: usize,
+    is_exhausted: bool,
+    /// The start of the piece in hand was let go.
+    is_oversized: bool,
+    line: u64,
+    items_on_line: u64,
+    /// Of the line in hand.
+    indent: usize,
+    open_arrays: usize,
+    /// The last object had a line to itself, so the next one probably has too.
+    expects_lines: bool,
+}
+
+impl Splitter {
+    pub fn new(input: Input, max_bytes: usize) -> Self {
+        Self {
+            input,
+            max_bytes,
+            buffer: Vec::new(),
+            start: 0,
+            end: 0,
+            is_exhausted: false,
+            is_oversized: false,
+            line: 1,
+            items_on_line: 0,
+            indent: 0,
+            open_arrays: 0,
+            expects_lines: false,
+        }
+    }
+
+    /// At the end: whether more should have come.
+    pub fn is_cut(&self) -> bool {
+        self.input.is_cut || self.open_arrays > 0
+    }
+
+    pub fn next_piece(&mut self) -> io::Result<Option<Piece<'_>>> {
+        let Some(first) = self.skip_to_piece()? else { return Ok(None) };
+        self.items_on_line += 1;
+        self.is_oversized = false;
+        let (line, item) = (self.line, self.items_on_line);
+        let (length, is_cut) = if first != b'{' && self.open_arrays == 0 {
+            let length = self.rest_of_line(true)?;
+            (length, self.peek(length)?.is_none())
+        } else if let Some(length) = self.object_line()? {
+            (length, false)
+        } else {
+            let (length, is_cut) = self.bracketed()?;
+            self.expects_lines = (self.line, item, self.open_arrays) == (line, 1, 0)
+                && (self.peek(length)? == Some(b'\n') || self.peek(length + 1)? == Some(b'\n'));
+            (length, is_cut)
+        };
+        let text = self.buffer[self.start..][..length].trim_ascii_end();
+        self.start += length;
+        let fits = !self.is_oversized && text.len() <= self.max_bytes;
+        Ok(Some(Piece { text: fits.then_some(text), is_cut, line, item }))
+    }
+
+    /// Passes over what may stand between values, and returns the first byte of the next.
+    fn skip_to_piece(&mut self) -> io::Result<Option<u8>> {
+        while let Some(byte) = self.peek(0)? {
+            match byte {
+                b'\n' => (self.line, self.items_on_line, self.indent) = (self.line + 1, 0, 0),
+                b' ' | b'\t' => self.indent += usize::from(self.items_on_line == 0),
+                // DOS ends a file with the third, and `jq --seq` begins a value with the fourth.
+                b'\r' | b',' | 0x1a | 0x1e => {}
+                // A byte order mark: joined files have one each.
+                0xef if (self.peek(1)?, self.peek(2)?) == (Some(0xbb), Some(0xbf)) => {
+                    self.start += 2;
+                }
+                // A comment or a Markdown fence.
+                b'#' | b'/' | b'`' if byte == b'#' || self.peek(1)? == Some(byte) => {
+                    let length = self.rest_of_line(true)?;
+                    self.start += length;
+                    continue;
+                }
+                b'[' if self.opens_array()? => self.open_arrays += 1,
+                b']' if self.open_arrays > 0 => self.open_arrays -= 1,
+                _ => return Ok(Some(byte)),
+            }
+            self.start += 1;
+        }
+        Ok(None)
+    }
+
+    /// As opposed to a line such as `[INFO] started`.
+    fn opens_array(&mut self) -> io::Result<bool> {
+        for at in 1..LOOK_AHEAD_BYTES {
+            match self.peek(at)? {
+                Some(b' ' | b'\t' | b'\r') => {}
+                Some(b'n') => return Ok(self.peek(at + 1)? == Some(b'u')),
+                next => return Ok(matches!(next, Some(b'\n' | b'{' | b'[' | b']' | b'"'))),
+            }
+        }
+        Ok(false)
+    }
+
+    /// The quick way through JSON Lines, which looks only for the newline.
+    fn object_line(&mut self) -> io::Result<Option<usize>> {
+        if !self.expects_lines || self.open_arrays > 0 {
+            return Ok(None);
+        }
+        let length = self.rest_of_line(false)?;
+        let is_whole = self.peek(length)? == Some(b'\n');
+        let line = self.buffer[self.start..][..length].trim_ascii_end();
+        Ok((is_whole && line.ends_with(b"}") && JOINT.find(line).is_none()).then_some(length))
+    }
+
+    /// The length up to the newline. Past the limit it stops, unless it `discards`.
+    fn rest_of_line(&mut self, discards: bool) -> io::Result<usize> {
+        let mut at = 0;
+        while (discards || at <= self.max_bytes) && self.peek(at)?.is_some() {
+            let unread = &self.buffer[self.start + at..self.end];
+            if let Some(newline) = memchr(b'\n', unread) {
+                return Ok(at + newline);
+            }
+            at += unread.len();
+            if discards {
+                self.discard_if_oversized(&mut at);
+            }
+        }
+        Ok(at)
+    }
+
+    /// The length of an object, or of any item of an array, and whether the input ended first.
+    fn bracketed(&mut self) -> io::Result<(usize, bool)> {
+        let (own_indent, mut at, mut depth, mut is_quoted) = (self.indent, 0, 0_usize, false);
+        // Printed without indentation, so that a `{` at the margin says nothing.
+        let mut is_flush = false;
+        while let Some(byte) = self.peek(at)? {
+            match byte {
+                b'\n' if depth == 0 => return Ok((at, false)),
+                b'\n' => {
+                    let (indent, first) = self.indent_at(at + 1)?;
+                    is_flush = (is_flush || at <= 2) && indent <= own_indent;
+                    let starts_anew = first.is_some_and(|first| !b"\"}],\r\n".contains(&first));
+                    if starts_anew && indent <= own_indent && !(is_flush && at > 2) {
+                        return Ok((at, false));
+                    }
+                    // No string goes on past its line.
+                    is_quoted = false;
+                    (self.line, self.items_on_line, self.indent) = (self.line + 1, 0, indent);
+                }
+                b'\\' if is_quoted => {
+                    at += usize::from(self.peek(at + 1)?.is_some_and(|next| next != b'\n'));
+                }
+                b'"' => is_quoted = !is_quoted,
+                _ if is_quoted => {
+                    let unread = &self.buffer[self.start + at..self.end];
+                    at += memchr3(b'"', b'\\', b'\n', unread).unwrap_or(unread.len()) - 1;
+                }
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' if depth == 1 => return Ok((at + 1, false)),
+                b',' | b']' if depth == 0 => return Ok((at, false)),
+                b'}' | b']' => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            at += 1;
+            self.discard_if_oversized(&mut at);
+        }
+        Ok((at, true))
+    }
+
+    /// The indentation of the line that begins `at`, and its first other byte.
+    fn indent_at(&mut self, at: usize) -> io::Result<(usize, Option<u8>)> {
+        let mut indent = 0;
+        while indent < LOOK_AHEAD_BYTES && matches!(self.peek(at + indent)?, Some(b' ' | b'\t')) {
+            indent += 1;
+        }
+        Ok((indent, self.peek(at + indent)?))
+    }
+
+    fn discard_if_oversized(&mut self, at: &mut usize) {
+        if *at > self.max_bytes {
+            self.start += std::mem::take(at);
+            self.is_oversized = true;
+        }
+    }
+
+    #[inline]
+    fn peek(&mut self, at: usize) -> io::Result<Option<u8>> {
+        while self.start + at >= self.end {
+            if self.is_exhausted {
+                return Ok(None);
+            }
+            self.read_more()?;
+        }
+        Ok(Some(self.buffer[self.start + at]))
+    }
+
+    #[cold]
+    fn read_more(&mut self) -> io::Result<()> {
+        if self.start > 0 {
+            self.buffer.copy_within(self.start..self.end, 0);
+            (self.start, self.end) = (0, self.end - self.start);
+        }
+        self.buffer.resize(self.buffer.len().max(self.end + READ_BYTES), 0);
+        let length = self.input.read(&mut self.buffer[self.end..])?;
+        self.end += length;
+        self.is_exhausted = length == 0;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    /// Gives one byte at a time, as a slow pipe may.
+    struct Drip(std::vec::IntoIter<u8>);
+
+    impl Read for Drip {
+        fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+            Ok(self.0.next().map_or(0, |byte| {
+                buffer[0] = byte;
+                1
+            }))
+        }
+    }
+
+    /// Each piece as `place: text`.
+    fn split(text: &str) -> Vec<String> {
+        let pieces = |input| {
+            let (mut splitter, mut found) = (Splitter::new(input, 60), Vec::new());
+            while let Some(piece) = splitter.next_piece().unwrap() {
+                let text = String::from_utf8_lossy(piece.text.unwrap_or(b"too long"));
+                found.push(format!("{}: {text}", piece.place()));
+            }
+            found
+        };
+        let bytes = text.as_bytes().to_vec();
+        let at_once = pieces(Input::new(io::Cursor::new(bytes.clone())).unwrap());
+        assert_eq!(pieces(Input::new(Drip(bytes.into_iter())).unwrap()), at_once);
+        at_once
+    }
+
+    #[test]
+    fn a_broken_line_costs_its_neighbours_nothing() {
+        for broken in [r#"{"a":"b"#, r#"{"a":"#, r#"{"a":[{"b":1},"#, "{", "[INFO] {}", "]"] {
+            let expected = ["line 1: {}", &format!("line 2: {broken}"), "line 3: {\"c\":1}"];
+            assert_eq!(split(&format!("{{}}\n{broken}\n{{\"c\":1}}")), expected);
+        }
+    }
+
+    #[test]
+    fn a_broken_pretty_value_is_one_piece() {
+        assert_eq!(
+            split("[\n  {\n    \"a\": \"b,\n    \"c\": [\n  {\n    \"d\": 1\n  }\n]"),
+            ["line 2: {\n    \"a\": \"b,\n    \"c\": [", "line 5: {\n    \"d\": 1\n  }"]
+        );
+    }
+
+    #[test]
+    fn values_that_share_a_line_have_places_of_their_own() {
+        assert_eq!(
+            split("{}\n{}\n\u{feff}{\"a\":\"}{\\\"\"}{}\n[null, {}]"),
+            [
+                "line 1: {}",
+                "line 2: {}",
+                "line 3: {\"a\":\"}{\\\"\"}",
+                "line 3, item 2: {}",
+                "line 4: null",
+                "line 4, item 2: {}"
+            ]
+        );
+    }
+
+    #[test]
+    fn comments_and_fences_are_not_values() {
+        assert_eq!(split("```json\n# a\n{} // b\n/c\n```"), ["line 3: {}", "line 4: /c"]);
+    }
+
+    #[test]
+    fn what_is_too_long_is_passed_over() {
+        let long = format!("{{\"a\":\"{}\"}}", "x".repeat(200));
+        assert_eq!(
+            split(&format!("{{}}\n{long}\nx{long}\n[{long},{{}}]"))[1..],
+            ["line 2: too long", "line 3: too long", "line 4: too long", "line 4, item 2: {}"]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn any_text_splits_alike_however_it_arrives(text in r#"[\[\]{}",\\a\n\r ]{0,150}"#) {
+            split(&text);
+        }
+    }
+}

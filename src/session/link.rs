@@ -1,0 +1,46 @@
+//! The buses that a session works with.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::bus::{self, Address, Bus, ClientSettings};
+use crate::control::Secret;
+use crate::model::Namespace;
+
+#[derive(Clone, Debug)]
+pub struct Endpoint {
+    pub address: Address,
+    pub settings: ClientSettings,
+}
+
+#[derive(Clone, Debug)]
+pub struct LinkOptions {
+    pub watched: Endpoint,
+    /// Where our own topics are, if not on the watched bus.
+    pub control: Option<Endpoint>,
+    pub namespace: Namespace,
+    pub secret: Option<Secret>,
+}
+
+impl LinkOptions {
+    pub fn control_endpoint(&self) -> &Endpoint {
+        self.control.as_ref().unwrap_or(&self.watched)
+    }
+}
+
+#[derive(Clone)]
+pub struct Link {
+    pub options: LinkOptions,
+    pub watched: Arc<dyn Bus>,
+    pub control: Arc<dyn Bus>,
+}
+
+impl Link {
+    pub fn connect(options: LinkOptions) -> Result<Self> {
+        let connect = |endpoint: &Endpoint| bus::connect(&endpoint.address, &endpoint.settings);
+        let watched = connect(&options.watched)?;
+        let control = options.control.as_ref().map_or_else(|| Ok(Arc::clone(&watched)), connect)?;
+        Ok(Self { options, watched, control })
+    }
+}

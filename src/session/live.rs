@@ -1,0 +1,298 @@
+//! A session on a live bus: taps in, recording and snapshots out.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::sync::watch;
+
+use super::feed::{self, Batch};
+use super::handle::{Input, Mailbox};
+use super::interpreter::{Interpreter, Meaning};
+use super::pipeline::observe;
+use super::player::Player;
+use super::recorder::Recorder;
+use super::tape::Tape;
+use super::{Analysis, Link, Notice, Pipeline, Request, Session, Snapshot, Transport, wall_clock};
+use crate::bus::{Health, Start, Tap, TapPlan};
+use crate::model::text::counted;
+use crate::model::{Entry, Plan, Record, Step, Text, Timestamp};
+use crate::observe::{Board, Observer};
+use crate::recording::Preamble;
+
+/// While events wait in the observer, time must pass for them in small steps.
+const BUSY_TICK: Duration = Duration::from_millis(20);
+const IDLE_TICK: Duration = Duration::from_secs(1);
+const SNAPSHOT_INTERVAL: Duration = Duration::from_millis(25);
+/// In its place when there is a new finding.
+const NEWS_INTERVAL: Duration = Duration::from_millis(5);
+/// Long enough to hear from every living interceptor.
+const STATUS_LOOK_BACK: Start = Start::Ago(Duration::from_secs(16));
+
+pub struct LiveOptions {
+    /// Names and globs. With none, only control and status are read.
+    pub topics: Vec<String>,
+    pub from: Start,
+    pub record: Option<PathBuf>,
+    /// Paths to keep out of every recording that this session makes.
+    pub redact: Vec<String>,
+    /// Keep the last minutes in memory, to look back on and to save.
+    pub look_back: bool,
+    pub analysis: Analysis,
+    pub simulated: bool,
+    /// Warn of any interceptor whose id does not end with this.
+    pub own_interceptors: Option<Text>,
+    pub experiment: Option<Arc<Plan>>,
+}
+
+impl LiveOptions {
+    pub fn control_only(from: Start) -> Self {
+        Self {
+            topics: Vec::new(),
+            from,
+            record: None,
+            redact: Vec::new(),
+            look_back: false,
+            analysis: Analysis::default(),
+            simulated: false,
+            own_interceptors: None,
+            experiment: None,
+        }
+    }
+}
+
+impl Session {
+    /// Everything sent after this returns is seen.
+    pub fn live(link: &Link, options: LiveOptions) -> Result<Self> {
+        let (started, started_instant) = (wall_clock(), Instant::now());
+        let preamble = Preamble {
+            bus: link.options.watched.address.to_string(),
+            namespace: link.options.namespace.clone(),
+            since: options.from.moment(started),
+            simulated: options.simulated,
+            experiment: options.experiment.is_some(),
+            redacted: options.redact.clone(),
+            settings: options.analysis.0.clone(),
+        };
+        let Pipeline { interpreter, mut observer } = Pipeline::new(&preamble, &options.analysis)?;
+        let interpreter = Arc::new(Mutex::new(interpreter));
+        let taps = open_taps(link, &options)?;
+        let mut recorder = Recorder::new(preamble.clone(), options.look_back);
+        options.record.map(|path| recorder.start_whole(&path)).transpose()?;
+        let player = options.look_back.then(|| {
+            observer.take_changes();
+            Player::new(Tape::in_memory(observer.board()))
+        });
+        let mut worker = Worker {
+            observer,
+            interpreter: Arc::clone(&interpreter),
+            recorder,
+            player,
+            health: vec![Health { connected: true, behind: true, ..Health::default() }; taps.len()],
+            notice: None,
+            own_interceptors: options.own_interceptors,
+            started,
+            started_instant,
+        };
+        if let Some(plan) = options.experiment {
+            worker.handle(Entry::Experiment(Step::Begin(plan)))?;
+        }
+        let session = Self::spawn(preamble, worker.snapshot(), |mailbox, publisher| {
+            worker.run(&mailbox, publisher)
+        })?;
+        for (index, tap) in taps.into_iter().enumerate() {
+            let (batches, interpreter) = (session.inputs.clone(), Arc::clone(&interpreter));
+            thread::Builder::new()
+                .name("faultdeck-tap".into())
+                .spawn(move || feed::run(index, tap, &interpreter, &batches))?;
+        }
+        Ok(session)
+    }
+}
+
+/// Control has a tap of its own, first in the list, so that no backlog can delay it.
+fn open_taps(link: &Link, options: &LiveOptions) -> Result<Vec<Box<dyn Tap>>> {
+    let namespace = &link.options.namespace;
+    let mut own = TapPlan::default()
+        .read(&namespace.control(), options.from.or_earlier(Start::LONGEST_FAULT))
+        .read(&namespace.status(), options.from.or_earlier(STATUS_LOOK_BACK));
+    if options.topics.is_empty() {
+        return Ok(vec![link.control.tap(own)?]);
+    }
+    let mut watched = TapPlan::default().skip(&namespace.control()).skip(&namespace.status());
+    if link.options.control.is_some() {
+        own = own.read(&namespace.events(), options.from);
+        watched = watched.skip(&namespace.events());
+    } else {
+        watched = watched.read(&namespace.events(), options.from);
+    }
+    let watched =
+        options.topics.iter().fold(watched, |plan, topic| plan.require(topic, options.from));
+    let watched = link.watched.tap(watched)?;
+    Ok(vec![link.control.tap(own)?, watched])
+}
+
+struct Worker {
+    observer: Observer,
+    /// The taps use it. Here it only gives its warnings at the end.
+    interpreter: Arc<Mutex<Interpreter>>,
+    recorder: Recorder,
+    player: Option<Player>,
+    health: Vec<Health>,
+    notice: Option<Notice>,
+    own_interceptors: Option<Text>,
+    started: Timestamp,
+    started_instant: Instant,
+}
+
+impl Worker {
+    fn run(
+        mut self,
+        mailbox: &Mailbox,
+        publisher: &watch::Sender<Arc<Snapshot>>,
+    ) -> Result<Snapshot> {
+        let mut ticked = self.tick()?;
+        let (mut published, mut changed, mut shown) = (Instant::now(), true, 0);
+        loop {
+            let pace = if changed || self.observer.is_holding() { BUSY_TICK } else { IDLE_TICK };
+            let was_behind = self.behind();
+            match mailbox.inputs.recv_timeout(pace.saturating_sub(ticked.elapsed())) {
+                Ok(Input::Batch(Batch { feed, entries, meanings, health })) => {
+                    changed |= !entries.is_empty() || health != self.health[feed];
+                    self.take(entries, meanings)?;
+                    self.health[feed] = health;
+                }
+                Ok(Input::Stop) | Err(mpsc::RecvTimeoutError::Disconnected) => break,
+                Ok(Input::Wake) | Err(mpsc::RecvTimeoutError::Timeout) => {}
+            }
+            let mut asked = false;
+            for request in mailbox.requests.try_iter() {
+                let outcome = self.obey(request);
+                Notice::update(&mut self.notice, outcome);
+                asked = true;
+            }
+            if ticked.elapsed() >= pace || self.behind() != was_behind {
+                (ticked, changed) = (self.tick()?, true);
+            }
+            let latest = self.observer.board().findings.next_number();
+            let interval = if latest == shown { SNAPSHOT_INTERVAL } else { NEWS_INTERVAL };
+            if asked || (changed && published.elapsed() >= interval) {
+                self.recorder.flush();
+                publisher.send_replace(Arc::new(self.snapshot()));
+                (published, changed, shown) = (Instant::now(), false, latest);
+            }
+        }
+        self.tick()?;
+        self.observer.finish();
+        self.player = None;
+        let warning = self.recorder.stop().ok().flatten();
+        let last = self.snapshot();
+        let interpreter = self.interpreter.lock().unwrap_or_else(PoisonError::into_inner);
+        let unread = (last.health.behind && last.health.lag > 0)
+            .then(|| format!("it ended with {} unread", counted(last.health.lag, "message")));
+        Ok(Snapshot {
+            warning: warning
+                .into_iter()
+                .chain(unread)
+                .chain(interpreter.decoder.warnings())
+                .reduce(|a, b| format!("{a}; {b}")),
+            ..last
+        })
+    }
+
+    fn obey(&mut self, request: Request) -> Result<Option<String>> {
+        match request {
+            Request::StartRecording(path) => {
+                self.recorder.start_midway(&path, self.now()).map(Some)
+            }
+            Request::StopRecording => {
+                let saved = self.recorder.path().map(|path| format!("Saved {}", path.display()));
+                Ok(self.recorder.stop()?.or(saved))
+            }
+            Request::SaveRecent(path) => self.recorder.save_recent(&path).map(Some),
+            Request::Bookmark(note) => {
+                self.handle(Entry::Bookmark { note })?;
+                Ok(Some("Bookmarked".to_owned()))
+            }
+            Request::Alert(note) => {
+                self.handle(Entry::Bookmark { note: note.clone() })?;
+                Err(anyhow::Error::msg(note))
+            }
+            Request::Experiment(step) => self.handle(Entry::Experiment(step)).map(|()| None),
+            request => self.player.as_mut().map_or(Ok(None), |player| player.obey(&request)),
+        }
+    }
+
+    fn behind(&self) -> bool {
+        self.health.iter().any(|health| health.behind)
+    }
+
+    /// Monotonic, so that setting the clock neither fires timeouts nor holds events.
+    fn now(&self) -> Timestamp {
+        self.started + self.started_instant.elapsed()
+    }
+
+    fn tick(&mut self) -> Result<Instant> {
+        self.handle(Entry::Tick { behind: self.behind() })?;
+        Ok(Instant::now())
+    }
+
+    /// For an entry of the session's own.
+    fn handle(&mut self, entry: Entry) -> Result<()> {
+        self.take([entry.clone()], [Meaning::Arrival(None), Meaning::Other(Box::new(entry))])
+    }
+
+    fn take(
+        &mut self,
+        entries: impl IntoIterator<Item = Entry>,
+        meanings: impl IntoIterator<Item = Meaning>,
+    ) -> Result<()> {
+        let (at, observer) = (Some(self.now()), &mut self.observer);
+        entries.into_iter().for_each(|entry| self.recorder.write(Record { at, entry }));
+        for meaning in meanings {
+            match meaning {
+                Meaning::Arrival(_) => observer.handle_arrival(at),
+                other => observe(observer, other),
+            }
+        }
+        self.player
+            .as_mut()
+            .map_or(Ok(()), |player| player.tape.append(observer.take_changes(), observer.board()))
+    }
+
+    fn snapshot(&self) -> Snapshot {
+        let present = Arc::new(self.observer.board().clone());
+        let past =
+            self.player.as_ref().and_then(Player::board).map(|board| Arc::new(board.clone()));
+        Snapshot {
+            board: past.unwrap_or_else(|| Arc::clone(&present)),
+            transport: self.player.as_ref().map_or_else(Transport::default, Player::transport),
+            health: Health {
+                connected: self.health.iter().all(|health| health.connected),
+                lag: self.health.iter().map(|health| health.lag).sum(),
+                behind: self.behind(),
+                topics: self.health.get(1).map_or(0, |health| health.topics),
+                problem: self.health.iter().find_map(|health| health.problem.clone()),
+            },
+            recording: self.recorder.path().map(Into::into),
+            recording_error: self.recorder.error.clone(),
+            warning: self.stranger(&present),
+            notice: self.notice.clone(),
+            present,
+        }
+    }
+
+    fn stranger(&self, board: &Board) -> Option<String> {
+        let own = self.own_interceptors.as_ref()?;
+        let mut peers = board.faults.peers(board.now);
+        let stranger = peers.find(|peer| {
+            peer.heard > self.started && !peer.hello.interceptor.ends_with(own.as_str())
+        })?;
+        Some(format!(
+            "other interceptors share this namespace, such as {}'s, and obey its faults; use --namespace",
+            stranger.hello.agent
+        ))
+    }
+}

@@ -1,0 +1,35 @@
+//! From a source, live or recorded, to snapshots of the board; and the operator's side of control.
+
+mod analysis;
+mod feed;
+mod handle;
+mod interpreter;
+mod link;
+mod live;
+mod operator;
+mod pipeline;
+mod player;
+mod recorder;
+mod replay;
+mod sample;
+mod signals;
+mod tape;
+#[cfg(test)]
+mod tests;
+mod transport;
+
+pub use analysis::Analysis;
+pub use handle::{Session, Snapshot};
+pub use link::{Endpoint, Link, LinkOptions};
+pub use live::LiveOptions;
+pub use operator::Operator;
+pub use pipeline::{Pipeline, read_whole};
+pub use sample::{sample_bus, sample_file};
+pub use signals::StopSignals;
+pub use transport::{Landmark, Notice, Request, Transport};
+
+use crate::model::Timestamp;
+
+pub fn wall_clock() -> Timestamp {
+    std::time::SystemTime::now().into()
+}

@@ -1,0 +1,289 @@
+//! Every change to the board, kept so that the board of any moment can be rebuilt.
+//!
+//! A *position* counts changes. The board at a position is a checkpoint plus the changes since,
+//! so it is the same however one gets there, and no detector has to run again.
+
+mod block;
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::Landmark;
+use crate::model::{Command, Timestamp};
+use crate::observe::board::MAX_RECENT_EVENTS;
+use crate::observe::{Board, Change};
+
+const BLOCK_CHANGES: usize = 2000;
+const BLOCK_BYTES: usize = 2 << 20;
+const CHECKPOINT_CHANGES: u64 = 40_000;
+/// Past this, a file's checkpoints are thinned out, and a live tape forgets its oldest stretch.
+const MAX_CHECKPOINTS: usize = 32;
+const MEMORY_BUDGET_BYTES: usize = 32 << 20;
+const MAX_LANDMARKS: usize = 200_000;
+
+/// A position, with the board's count of events and its time there.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Point {
+    pub position: u64,
+    pub events: u64,
+    pub time: Timestamp,
+}
+
+impl Point {
+    fn after(self, change: &Change) -> Self {
+        Self {
+            position: self.position + 1,
+            events: self.events + u64::from(matches!(change, Change::Event(_))),
+            time: if let Change::Clock(now) = change { *now } else { self.time },
+        }
+    }
+}
+
+enum Stored {
+    Memory(Vec<u8>),
+    Disk { offset: u64, length: usize },
+}
+
+struct Block {
+    start: Point,
+    stored: Stored,
+}
+
+/// The board at a position.
+#[derive(Clone)]
+pub struct Moment {
+    pub position: u64,
+    pub board: Board,
+}
+
+pub struct Tape {
+    spool: Option<File>,
+    blocks: VecDeque<Block>,
+    memory_bytes: usize,
+    /// The changes after the last block.
+    open: Arc<Vec<Change>>,
+    open_start: Point,
+    open_bytes: usize,
+    end: Point,
+    first_time: Option<Timestamp>,
+    /// Each stands at the start of a block.
+    checkpoints: VecDeque<Moment>,
+    checkpoint_changes: u64,
+    /// The position just after each.
+    landmarks: VecDeque<(u64, Landmark)>,
+    findings_seen: u64,
+    cached: Option<(u64, Arc<Vec<Change>>)>,
+}
+
+impl Tape {
+    /// Holds as much of the recent past as fits its budget.
+    pub fn in_memory(first: &Board) -> Self {
+        Self {
+            spool: None,
+            blocks: VecDeque::new(),
+            memory_bytes: 0,
+            open: Arc::default(),
+            open_start: Point::default(),
+            open_bytes: 0,
+            end: Point::default(),
+            first_time: None,
+            checkpoints: [Moment { position: 0, board: first.clone() }].into(),
+            checkpoint_changes: CHECKPOINT_CHANGES,
+            landmarks: VecDeque::new(),
+            findings_seen: 0,
+            cached: None,
+        }
+    }
+
+    /// Holds everything, in a temporary file that has no name and so cannot be left behind.
+    pub fn on_disk(first: &Board) -> Result<Self> {
+        let spool = tempfile::tempfile()
+            .context("cannot create the replay's index; set TMPDIR to a writable folder")?;
+        Ok(Self { spool: Some(spool), ..Self::in_memory(first) })
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.spool.is_some()
+    }
+
+    pub fn start(&self) -> Point {
+        let start = self.blocks.front().map_or(self.open_start, |block| block.start);
+        Point { time: start.time.max(self.first_time.unwrap_or_default()), ..start }
+    }
+
+    pub fn end(&self) -> Point {
+        self.end
+    }
+
+    pub fn landmarks(&self) -> &VecDeque<(u64, Landmark)> {
+        &self.landmarks
+    }
+
+    /// `board` is what these changes led to.
+    pub fn append(&mut self, changes: Vec<Change>, board: &Board) -> Result<()> {
+        for mut change in changes {
+            self.end = self.end.after(&change);
+            self.note(&mut change, board);
+            Arc::make_mut(&mut self.open).push(change);
+            if self.open.len() >= BLOCK_CHANGES || self.open_bytes >= BLOCK_BYTES {
+                self.seal()?;
+            }
+        }
+        let last_checkpoint = self.checkpoints.back().map_or(0, |moment| moment.position);
+        let over_budget = self.memory_bytes > MEMORY_BUDGET_BYTES;
+        if self.end.position - last_checkpoint >= self.checkpoint_changes
+            || (over_budget && self.checkpoints.len() < 3)
+        {
+            self.seal()?;
+            self.checkpoints
+                .push_back(Moment { position: self.end.position, board: board.without_recent() });
+        }
+        if over_budget || self.checkpoints.len() > MAX_CHECKPOINTS {
+            self.shed();
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, change: &mut Change, board: &Board) {
+        let landmark = match change {
+            Change::Clock(now) => return self.first_time = self.first_time.or(Some(*now)),
+            Change::Event(event) => return self.open_bytes += event.size(),
+            Change::Finding(finding) if finding.number > self.findings_seen => {
+                self.findings_seen = finding.number;
+                Landmark::Finding
+            }
+            // A later version has the exhibits of the one before, and `advance` puts them back.
+            Change::Finding(finding) => return Arc::make_mut(finding).exhibits = Vec::new(),
+            Change::Command { command: Command::Arm(arm), .. }
+                if board.faults.iter().any(|f| f.arm.id == arm.id) =>
+            {
+                Landmark::Fault
+            }
+            Change::Bookmark { .. } => Landmark::Bookmark,
+            _ => return,
+        };
+        if self.landmarks.len() < MAX_LANDMARKS || landmark != Landmark::Finding {
+            self.landmarks.push_back((self.end.position, landmark));
+        }
+    }
+
+    fn seal(&mut self) -> Result<()> {
+        if self.open.is_empty() {
+            return Ok(());
+        }
+        let packed = block::pack(&std::mem::take(&mut self.open))?;
+        let stored = if let Some(spool) = &mut self.spool {
+            let offset = spool.seek(SeekFrom::End(0))?;
+            spool
+                .write_all(&packed)
+                .context("cannot write the replay's index; set TMPDIR to a folder with room")?;
+            Stored::Disk { offset, length: packed.len() }
+        } else {
+            self.memory_bytes += packed.len();
+            Stored::Memory(packed)
+        };
+        self.blocks.push_back(Block { start: self.open_start, stored });
+        (self.open_start, self.open_bytes) = (self.end, 0);
+        Ok(())
+    }
+
+    fn shed(&mut self) {
+        if self.is_whole() {
+            let mut keep = false;
+            self.checkpoints.retain(|_| {
+                keep = !keep;
+                keep
+            });
+            self.checkpoint_changes *= 2;
+        } else if self.checkpoints.len() > 1 {
+            self.checkpoints.pop_front();
+            let start = self.checkpoints[0].position;
+            while let Some(block) = self.blocks.pop_front_if(|block| block.start.position < start) {
+                if let Stored::Memory(packed) = block.stored {
+                    self.memory_bytes -= packed.len();
+                }
+            }
+            while self.landmarks.pop_front_if(|(position, _)| *position < start).is_some() {}
+        }
+    }
+
+    /// The last block that starts at a point for which `reached` holds, else the first.
+    fn block_where(
+        &mut self,
+        reached: impl Fn(Point) -> bool,
+    ) -> Result<(Point, Arc<Vec<Change>>)> {
+        let index = self.blocks.partition_point(|block| reached(block.start)).saturating_sub(1);
+        let Some(Block { start, stored }) =
+            self.blocks.get(index).filter(|_| !reached(self.open_start))
+        else {
+            return Ok((self.open_start, Arc::clone(&self.open)));
+        };
+        if let Some((_, changes)) =
+            self.cached.as_ref().filter(|(position, _)| *position == start.position)
+        {
+            return Ok((*start, Arc::clone(changes)));
+        }
+        let changes = Arc::new(match stored {
+            Stored::Memory(packed) => block::unpack(packed)?,
+            Stored::Disk { offset, length } => {
+                let (mut spool, mut packed) =
+                    (self.spool.as_ref().context("the index is gone")?, vec![0; *length]);
+                spool.seek(SeekFrom::Start(*offset))?;
+                spool.read_exact(&mut packed)?;
+                block::unpack(&packed)?
+            }
+        });
+        self.cached = Some((start.position, Arc::clone(&changes)));
+        Ok((*start, changes))
+    }
+
+    /// The last point for which `reached` holds, else the start. Once false it must stay false.
+    pub fn last_where(&mut self, reached: impl Fn(Point) -> bool) -> Result<Point> {
+        let (mut point, changes) = self.block_where(&reached)?;
+        for change in changes.iter() {
+            if !reached(point.after(change)) {
+                break;
+            }
+            point = point.after(change);
+        }
+        Ok(point)
+    }
+
+    /// The board at `position`, reusing `from` if that is the shorter way.
+    pub fn moment(&mut self, position: u64, from: Option<Moment>) -> Result<Moment> {
+        let target = self.last_where(|point| point.position <= position)?;
+        // A checkpoint has no recent events, so enough must follow it to fill that list again.
+        let usable =
+            |moment: &&Moment| moment.board.events + MAX_RECENT_EVENTS as u64 <= target.events;
+        let checkpoint = self.checkpoints.iter().rfind(usable).unwrap_or(&self.checkpoints[0]);
+        let from =
+            from.filter(|from| (checkpoint.position..=target.position).contains(&from.position));
+        let mut moment = from.unwrap_or_else(|| checkpoint.clone());
+        while moment.position < target.position {
+            let (start, changes) = self.block_where(|point| point.position <= moment.position)?;
+            let wanted = changes.iter().take((target.position - start.position) as usize);
+            for change in wanted.skip((moment.position - start.position) as usize) {
+                moment.advance(change);
+            }
+        }
+        Ok(moment)
+    }
+}
+
+impl Moment {
+    fn advance(&mut self, change: &Change) {
+        self.position += 1;
+        if let Change::Finding(finding) = change
+            && let Some(earlier) = self.board.findings.get(finding.kind, finding.number)
+        {
+            let mut finding = Arc::clone(finding);
+            Arc::make_mut(&mut finding).exhibits.clone_from(&earlier.exhibits);
+            return self.board.apply(&Change::Finding(finding));
+        }
+        self.board.apply(change);
+    }
+}

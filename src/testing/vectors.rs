@@ -1,0 +1,167 @@
+//! Holds this crate to `tests/vectors.json`, which `python/tests/test_vectors.py` reads too.
+
+use serde::Deserialize;
+
+use crate::control::{Secret, Signer};
+use crate::fault::{self, Dice, Rewrite, Selection, Selector, Traffic, latency};
+use crate::model::{Fault, Message, Point};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Vectors {
+    version: u32,
+    refused: Vec<Box<serde_json::value::RawValue>>,
+    selectors: Vec<Selecting>,
+    hits: Vec<Hit>,
+    mutations: Vec<Mutation>,
+    failures: Vec<Failure>,
+    signatures: Vec<Signature>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Selecting {
+    fault: Fault,
+    point: Point,
+    topic: Option<String>,
+    tool: Option<String>,
+    #[serde(default)]
+    headers: Vec<(String, String)>,
+    position: Option<(u32, u64)>,
+    body: String,
+    selection: String,
+    identity: Option<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Hit {
+    fault: Fault,
+    identity: String,
+    /// Whether each attempt is hit, from the first.
+    attempts: Vec<bool>,
+    delay_ms: Option<u128>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Mutation {
+    fault: Fault,
+    #[serde(default)]
+    identity: String,
+    before: String,
+    /// Absent if the body is left alone.
+    after: Option<String>,
+    #[serde(default)]
+    undecodable: bool,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Failure {
+    fault: Fault,
+    status: u16,
+    body: serde_json::Value,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Signature {
+    secret: String,
+    namespace: String,
+    message: String,
+    valid: bool,
+    /// What signing turns into `message`.
+    unsigned: Option<String>,
+}
+
+fn vectors() -> Vectors {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/vectors.json");
+    let vectors: Vectors = serde_json::from_str(&std::fs::read_to_string(path).unwrap()).unwrap();
+    assert_eq!(vectors.version, 1);
+    vectors
+}
+
+#[test]
+fn refused() {
+    for text in vectors().refused {
+        let fault = serde_json::from_str::<Fault>(text.get());
+        assert!(!fault.is_ok_and(|fault| fault.check().is_ok()), "{text}");
+    }
+}
+
+#[test]
+fn selectors() {
+    for case in vectors().selectors {
+        let mut message = Message::new(case.topic.as_deref().unwrap_or_default(), &*case.body);
+        for (name, value) in &case.headers {
+            message = message.with_header(name, &**value);
+        }
+        if let Some((partition, offset)) = case.position {
+            message = message.with_position(partition, offset);
+        }
+        let traffic = match case.point {
+            Point::Publish | Point::Consume => Traffic::message(case.point, &message),
+            Point::Llm | Point::Tool => Traffic::call(case.tool.as_deref(), message.body()),
+        };
+        let selector = Selector::new(case.fault.check().unwrap(), &case.fault);
+        let selection = match selector.select(&traffic) {
+            _ if !case.fault.selects_agent("billing") => "passed",
+            Selection::Selected => "selected",
+            Selection::Passed => "passed",
+            Selection::Undecodable => "undecodable",
+        };
+        assert_eq!(
+            (selection, &traffic.identity()),
+            (&*case.selection, &case.identity),
+            "{case:?}"
+        );
+    }
+}
+
+#[test]
+fn hits() {
+    for case in vectors().hits {
+        let dice = |attempt| Dice::new(&case.fault, &case.identity, attempt);
+        for (attempt, is_hit) in (0..).zip(&case.attempts) {
+            assert_eq!(dice(attempt).hits(&case.fault), *is_hit, "attempt {attempt} of {case:?}");
+        }
+        if let Some(delay) = case.delay_ms {
+            assert_eq!(latency::delay(&case.fault, &dice(0)).as_millis(), delay, "{case:?}");
+        }
+    }
+}
+
+#[test]
+fn mutations() {
+    for case in vectors().mutations {
+        let (kind, dice) = (case.fault.check().unwrap(), Dice::new(&case.fault, &case.identity, 0));
+        let outcome = match fault::rewrite(kind, &case.fault, case.before.as_bytes(), &dice) {
+            Rewrite::Changed(body) => (Some(String::from_utf8(body).unwrap()), false),
+            Rewrite::Untouched => (None, false),
+            Rewrite::Undecodable => (None, true),
+        };
+        assert_eq!(outcome, (case.after.clone(), case.undecodable), "{case:?}");
+    }
+}
+
+#[test]
+fn failures() {
+    for case in vectors().failures {
+        let failure = fault::error::failure(&case.fault);
+        let body: serde_json::Value = serde_json::from_str(&failure.body).unwrap();
+        assert_eq!((failure.status, &body), (case.status, &case.body), "{case:?}");
+    }
+}
+
+#[test]
+fn signatures() {
+    for case in vectors().signatures {
+        let secret = Secret::new(&case.secret).unwrap();
+        let signer = Signer::new(&secret, &case.namespace.parse().unwrap());
+        assert_eq!(signer.verify(case.message.as_bytes()).is_ok(), case.valid, "{case:?}");
+        if let Some(unsigned) = &case.unsigned {
+            assert_eq!(signer.sign(unsigned.as_bytes()), case.message.as_bytes());
+        }
+    }
+}

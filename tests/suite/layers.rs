@@ -1,0 +1,95 @@
+//! Holds the architecture: a module uses only the layers below it, and the logic does no I/O.
+
+use std::path::{Path, PathBuf};
+
+use crate::support::repository;
+
+const LAYERS: [&[&str]; 6] = [
+    &["model"],
+    &["decode", "observe", "fault", "control"],
+    &["bus", "recording", "report"],
+    &["session", "intercept"],
+    &["console", "experiment", "demo"],
+    &["cli"],
+];
+/// The crate's root files, and helpers that exist only in tests.
+const OUTSIDE: [&str; 4] = ["lib", "main", "testing", "fuzz"];
+const IMPURE: [&str; 9] = [
+    "tokio",
+    "rdkafka",
+    "std::fs",
+    "std::net",
+    "std::thread",
+    "std::env",
+    "std::process",
+    "Instant::now",
+    "SystemTime::now",
+];
+
+fn layer_of(module: &str) -> Option<usize> {
+    LAYERS.iter().position(|modules| modules.contains(&module))
+}
+
+fn rust_files(path: &Path) -> Vec<PathBuf> {
+    match std::fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| rust_files(&entry.unwrap().path())).collect(),
+        Err(_) => path
+            .extension()
+            .filter(|ending| *ending == "rs")
+            .map(|_| path.to_owned())
+            .into_iter()
+            .collect(),
+    }
+}
+
+/// What `code`, which belongs to `module`, must not contain.
+fn violations(module: &str, code: &str) -> Vec<String> {
+    let layer = layer_of(module).unwrap_or_else(|| panic!("`{module}` has no layer"));
+    let lines = code.lines().map(str::trim).filter(|line| !line.starts_with("//"));
+    let code: String =
+        lines.take_while(|line| !line.starts_with("mod tests {")).collect::<Vec<_>>().join("\n");
+    // Anything else after `crate::`, such as a brace or a re-export, would hide its module.
+    let used = code.split("crate::").skip(1).map(|rest| {
+        rest.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default()
+    });
+    let upward =
+        used.filter(|used| *used != module && layer_of(used).is_none_or(|other| other >= layer));
+    let impure = IMPURE.into_iter().filter(|name| layer <= 1 && code.contains(name));
+    let client = ["rdkafka", "lapin", "aws_sdk"]
+        .into_iter()
+        .filter(|name| layer > 1 && module != "bus" && code.contains(name));
+    upward.chain(impure).chain(client).map(|name| format!("uses `{name}`")).collect()
+}
+
+#[test]
+fn every_module_keeps_to_its_layer() {
+    let source = repository("src");
+    let mut found = Vec::new();
+    for file in rust_files(&source) {
+        let relative = file.strip_prefix(&source).unwrap().with_extension("");
+        let module = relative.iter().next().unwrap().to_str().unwrap();
+        if !OUTSIDE.contains(&module) && !relative.iter().any(|part| part == "tests") {
+            let problems = violations(module, &std::fs::read_to_string(&file).unwrap());
+            found.extend(
+                problems.iter().map(|problem| format!("{}: {problem}", relative.display())),
+            );
+        }
+    }
+    assert_eq!(found, Vec::<String>::new());
+}
+
+#[test]
+fn the_check_catches_each_kind_of_breach() {
+    assert!(
+        violations("bus", "use crate::model::Event; use crate::bus::Tap; rdkafka::x").is_empty()
+    );
+    for (module, code) in [
+        ("model", "use crate::bus::Tap;"),
+        ("observe", "use crate::decode::Decoder;"),
+        ("observe", "use crate::{model, bus};"),
+        ("fault", "let now = Instant::now();"),
+        ("session", "use rdkafka::Offset;"),
+    ] {
+        assert_eq!(violations(module, code).len(), 1, "{module}: {code}");
+    }
+}

@@ -1,0 +1,19 @@
+//! Tests of the real binary and the public API.
+//!
+//! Those that need a service or another program are ignored by default; `.ci/run` runs them.
+
+mod console;
+mod control;
+mod events;
+mod experiment;
+mod fleets;
+mod kafka;
+mod kafka_sidecar;
+mod layers;
+mod main_job;
+mod recording;
+mod scenarios;
+mod screen;
+mod sidecar;
+mod support;
+mod watch;

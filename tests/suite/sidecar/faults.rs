@@ -1,0 +1,159 @@
+//! Faults as they look on the wire. `tests/clients` checks what the official SDKs make of them.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::wire::{Connection, Http, Upstream};
+use super::{CHAT, Proxy, Published, completion, question};
+use crate::support::{Broker, User};
+
+const SCORED: &str = r#"{"score":0.9}"#;
+
+/// Each fault selects the requests that name its place in the list as their `model`.
+struct Rig {
+    proxy: Proxy,
+    upstream: Upstream,
+    user: User,
+    broker: Broker,
+}
+
+impl Rig {
+    fn new(upstream: Upstream, faults: &[&str]) -> Self {
+        let broker = Broker::start();
+        let user = broker.user();
+        let proxy = Proxy::connected(&user, &format!("--upstream {}", upstream.url));
+        let arm =
+            |(place, fault)| user.start(&format!("arm {fault} --where model={place} --for 10m"));
+        for arming in faults.iter().enumerate().map(arm).collect::<Vec<_>>() {
+            arming.wait().ok();
+        }
+        Self { proxy, upstream, user, broker }
+    }
+
+    fn call(&self, path: &str, place: usize) -> Http {
+        self.proxy.post(path, &[], question(&place.to_string()))
+    }
+}
+
+fn streamed_score(_: &Http, peer: &mut Connection) {
+    peer.begin_stream();
+    for text in [r#"{"sc"#, r#"ore":0"#, ".9}"] {
+        peer.write_chunk(format!(
+            "data: {}\n\n",
+            json!({"choices": [{"delta": {"content": text}}]})
+        ));
+    }
+    peer.write_chunk("data: [DONE]\n\n").write_chunk("");
+}
+
+fn streamed_text(response: &Http) -> String {
+    let data = response.text().lines().filter_map(|line| line.strip_prefix("data: "));
+    let chunks = data.filter_map(|data| serde_json::from_str::<Value>(data).ok());
+    chunks.filter_map(|c| c["choices"][0]["delta"]["content"].as_str().map(String::from)).collect()
+}
+
+#[test]
+fn an_error_has_each_provider_s_shape_and_never_reaches_the_upstream() {
+    let faults = ["error --status 429", "error --status context"];
+    let rig = Rig::new(Upstream::of_json(completion("Fine")), &faults);
+    let limited = rig.call(CHAT, 0);
+    assert_eq!((limited.second_word(), limited.header("retry-after")), ("429", Some("1")));
+    assert_eq!(limited.json()["error"]["code"], "rate_limit_exceeded");
+    assert_eq!(rig.call("/v1/messages", 0).json()["error"]["type"], "rate_limit_error");
+    assert_eq!(rig.call("/v1/responses", 1).json()["error"]["code"], "context_length_exceeded");
+    assert_eq!(rig.call("/search", 0).second_word(), "429");
+    assert_eq!(rig.upstream.seen().opened, 0);
+    let id = limited.header("x-faultdeck-fault").unwrap();
+    Published::on(&rig.broker).status(|status| status["fault"] == id && status["hits"] == 3);
+}
+
+#[test]
+fn one_greedy_agent_starves_the_others_of_a_rate_limit() {
+    let rig =
+        Rig::new(Upstream::of_json(completion("Fine")), &["rate-limit --tokens-per-minute 50"]);
+    let call =
+        |agent| rig.proxy.post(CHAT, &[&format!("x-faultdeck-agent: {agent}")], question("0"));
+    assert_eq!(call("greedy").second_word(), "200");
+    let starved = call("modest");
+    assert_eq!(starved.second_word(), "429");
+    assert!(starved.header("retry-after").unwrap().parse::<u32>().unwrap() > 10);
+}
+
+#[test]
+fn a_compressed_answer_is_changed_inside_its_text() {
+    let upstream = Upstream::start(|_, peer| {
+        let body = zstd::encode_all(completion(SCORED).as_bytes(), 1).unwrap();
+        peer.answer(200, &["content-type: application/json", "content-encoding: zstd"], body);
+    });
+    let rig =
+        Rig::new(upstream, &["drift --mode label", "set --field usage.prompt_tokens --value 1"]);
+    let drifted = rig.call(CHAT, 0);
+    assert_eq!(drifted.text(), completion(r#"{"score":"High"}"#));
+    assert_eq!(drifted.header("content-encoding"), None);
+    assert_eq!(rig.call(CHAT, 1).text(), completion(SCORED).replace("70", "1"));
+}
+
+#[test]
+fn a_stream_is_changed_across_its_chunks_or_ends_early_in_one_of_three_ways() {
+    let faults =
+        ["drift --mode label", "truncate", "truncate --mode silent", "truncate --mode error"];
+    let rig = Rig::new(Upstream::start(streamed_score), &faults);
+    assert_eq!(streamed_text(&rig.call(CHAT, 0)), r#"{"score":"High"}"#);
+    for (place, is_whole, has_error) in [(1, false, false), (2, true, false), (3, true, true)] {
+        let response = rig.call(CHAT, place);
+        assert_eq!(streamed_text(&response), r#"{"score":0"#);
+        assert_eq!((response.is_whole, response.text().contains("error")), (is_whole, has_error));
+    }
+}
+
+#[test]
+fn faults_reach_the_whole_body_of_any_other_tool() {
+    let faults = ["malformed --mode fence", "truncate", "lost-ack", "slow-stream --delay 50ms"];
+    let rig = Rig::new(Upstream::of_json(SCORED.into()), &faults);
+    assert!(rig.call("/score", 0).text().starts_with("```json"));
+    let cut = rig.call("/score", 1);
+    assert_eq!((cut.text(), cut.is_whole), (&SCORED[..6], false));
+    assert_eq!(
+        (rig.call("/score", 2).second_word(), rig.upstream.seen().requests.len()),
+        ("504", 3)
+    );
+    let started = Instant::now();
+    assert_eq!(rig.call("/score", 3).text(), SCORED);
+    assert!(started.elapsed() >= Duration::from_millis(300));
+}
+
+#[test]
+fn what_a_fault_cannot_read_passes_unchanged_and_is_counted() {
+    let rig = Rig::new(Upstream::of_json(completion("Only prose")), &["drift"]);
+    assert_eq!(rig.call(CHAT, 0).text(), completion("Only prose"));
+    Published::on(&rig.broker).status(|status| status["undecodable"] == 1 && status["hits"] == 0);
+}
+
+#[test]
+fn disarming_lets_go_of_the_calls_that_were_held() {
+    let faults = ["hang", "latency --delay 9m", "slow-stream --delay 9m"];
+    let rig = Rig::new(Upstream::start(streamed_score), &faults);
+    let mut published = Published::on(&rig.broker);
+    let mut held = ["0", "1", "2"].map(|model| {
+        let mut client = rig.proxy.connect();
+        client.send(&format!("POST {CHAT}"), &[], question(model));
+        client
+    });
+    for fault in rig.user.run("faults --format json").json()["faults"].as_array().unwrap() {
+        published.status(|status| status["fault"] == fault["id"] && status["hits"] == 1);
+    }
+    assert_eq!(rig.upstream.seen().requests.len(), 1);
+    rig.user.run("disarm --all").ok();
+    for client in &mut held {
+        assert_eq!(streamed_text(&client.response()), SCORED);
+    }
+}
+
+#[test]
+fn a_kind_that_is_not_allowed_is_refused() {
+    let (upstream, broker) = (Upstream::of_json("{}".into()), Broker::start());
+    let user = broker.user();
+    let _proxy = Proxy::connected(&user, &format!("--upstream {} --allow latency", upstream.url));
+    user.run("arm error").refused("not among the kinds that it allows");
+}

@@ -1,0 +1,106 @@
+//! `faultdeck wrap`. Every base URL is one of our own servers.
+
+use super::wire::Upstream;
+use super::{completion, question};
+use crate::support::{Broker, User};
+
+/// Calls the model at once, prints the status, and exits with its argument.
+const AGENT: &str = r#"
+url=${OPENAI_BASE_URL#http://} body=$(cat question)
+address=${url%%/*}
+exec 3<>"/dev/tcp/${address/://}"
+printf 'POST /%s/chat/completions HTTP/1.0\r\ncontent-length: %d\r\n\r\n%s' "${url#*/}" ${#body} "$body" >&3
+answer=$(cat <&3)
+echo "the model said ${answer:9:3} on $FAULTDECK_BUS"
+exit "${1:-0}"
+"#;
+
+fn user_of(upstream: &Upstream) -> User {
+    let user = User::new()
+        .with("OPENAI_BASE_URL", &format!("{}/gateway/v1", upstream.url))
+        .with("ANTHROPIC_BASE_URL", &upstream.url);
+    user.write("triage.sh", AGENT);
+    user.write("question", question("m"));
+    user
+}
+
+#[test]
+fn it_forwards_to_the_url_that_was_set_and_reports_every_call() {
+    let upstream = Upstream::of_json(completion("Fine"));
+    let user = user_of(&upstream);
+    let outcome = user.run("wrap --headless --format json --record run.jsonl -- bash triage.sh");
+    assert!(outcome.stderr.contains("said 200 on kafka://127.0.0.1:"), "{outcome:?}");
+    assert_eq!(upstream.seen().requests[0].second_word(), "/gateway/v1/chat/completions");
+    let report = outcome.json();
+    assert_eq!([&report["events"], &report["input_tokens"]], [2, 70]);
+    assert_eq!(report["agents"][0]["name"], "triage");
+    assert!(user.read("run.jsonl").contains("Rate my plan"));
+}
+
+#[test]
+fn a_fault_hits_the_first_call_and_the_exit_code_tells_how_it_went() {
+    let upstream = Upstream::of_json(completion("Fine"));
+    let user = user_of(&upstream);
+    let wrap = |fault: &str, code: u8| {
+        user.start(&format!(
+            "wrap --headless --format json --fault '{fault}' -- bash triage.sh {code}"
+        ))
+    };
+    let runs = [wrap("error --status 429", 0), wrap("error", 7), wrap("error --tool pay", 0)];
+    let [survived, failed, missed] = runs.map(crate::support::Running::wait);
+    assert!(survived.stderr.contains("said 429"), "{survived:?}");
+    let fault = &survived.json()["faults"][0];
+    assert_eq!((&fault["hits"], &fault["state"]), (&1.into(), &"ended".into()));
+    assert!(failed.code == Some(1) && failed.stderr.contains("status: 7"), "{failed:?}");
+    assert!(missed.code == Some(3) && missed.stderr.contains("hit nothing"), "{missed:?}");
+    assert_eq!(upstream.seen().requests.len(), 1);
+}
+
+#[test]
+fn on_a_shared_bus_its_faults_are_for_its_own_agent_and_end_with_it() {
+    let (upstream, broker) = (Upstream::of_json(completion("Fine")), Broker::start());
+    let user = user_of(&upstream);
+    let wrap = format!("wrap --bus {} --headless --fault 'error --for 9m' --", broker.url);
+    let outcome = user.run(&format!("{wrap} bash triage.sh"));
+    assert!(outcome.stderr.contains(&format!("said 500 on {}", broker.url)), "{outcome:?}");
+    user.run(&format!("{wrap} ./missing")).refused("cannot run `./missing`");
+    let listing = broker.user().run("faults --format json").json();
+    assert_eq!(listing["faults"][0]["arguments"], "error --agent triage");
+    assert_eq!([0, 1].map(|index| &listing["faults"][index]["time_left_ms"]), [0, 0]);
+}
+
+#[test]
+fn the_command_and_what_it_started_end_with_it() {
+    let (upstream, witness) = (Upstream::of_json(String::new()), Upstream::of_json(String::new()));
+    let user = user_of(&upstream);
+    // Every process holds this connection, so it closes when the last has gone.
+    let hold = format!("exec 3<>/dev/tcp/{}", witness.url[7..].replace(':', "/"));
+    let mut cases = vec![("TERM", "trap \"\" TERM; sleep 600 & echo up; wait")];
+    if cfg!(target_os = "linux") {
+        cases.push(("KILL", "echo up; exec sleep 600"));
+    }
+    for (done, (signal, script)) in cases.into_iter().enumerate() {
+        let wrap = user.start(&format!("wrap --headless -- bash -c '{hold}; {script}'"));
+        wrap.wait_for_stderr("up");
+        assert_eq!(witness.seen().closed, done);
+        wrap.signal(signal);
+        witness.wait_until("the command to end", |seen| seen.closed > done);
+    }
+}
+
+#[test]
+fn any_other_url_can_go_through_it_without_its_credentials() {
+    let upstream = Upstream::of_json("{}".into());
+    let url = upstream.url.replace("//", "//me:hunter2@") + "/mcp/?key=hunter2";
+    let user = user_of(&upstream).with("TOOL_URL", &url);
+    user.run("wrap --headless --url-var OTHER -- true").refused("OTHER is not set");
+    let wrap =
+        user.start("wrap --headless --url-var TOOL_URL -- sh -c 'echo at $TOOL_URL; sleep 600'");
+    let line = wrap.wait_for_stderr("at http://");
+    let address =
+        line.strip_prefix("at http://").and_then(|url| url.strip_suffix("/mcp/")).unwrap();
+    super::Connection::to(address).send("GET /mcp/", &[], "").response();
+    assert_eq!(upstream.seen().requests[0].second_word(), "/mcp/?key=hunter2");
+    let outcome = wrap.stop();
+    assert!(!format!("{} {}", outcome.ok(), outcome.stderr).contains("hunter2"));
+}
