@@ -1,0 +1,170 @@
+"""What an interceptor's traffic shares with its controller: the live faults and their counts."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ._armory import Armed
+from ._dice import Dice
+from ._mask import masked
+from ._rewrite import UndecodableError, rewrite
+from ._select import Traffic
+
+log = logging.getLogger("faultdeck")
+
+#: How soon a wait that cannot be woken notices that its fault has ended, in seconds.
+TICK = 0.02
+# A message that comes again after this many others counts as a first attempt.
+_ATTEMPTS_REMEMBERED = 10_000
+_SAMPLES_PER_STATUS = 8
+_MAX_SAMPLE_CHARS = 4096
+_MAX_NAME_CHARS = 256
+
+
+def _shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[:limit] + "…"
+
+
+class LiveFault:
+    def __init__(self, armed: Armed, publishes_bodies: bool) -> None:
+        self.armed, self.publishes_bodies = armed, publishes_bodies
+        self.disarmed = threading.Event()
+        self.changed = False
+        # Re-entrant, because a signal handler may send a message in the middle of another.
+        self._lock = threading.RLock()
+        self._attempts: OrderedDict[int, int] = OrderedDict()
+        self._ordinal = self._hits = self._undecodable = 0
+        self._samples: list[dict[str, str]] = []
+
+    def is_live(self) -> bool:
+        """Traffic checks the end itself, so a fault stops on time if the controller is stuck."""
+        return time.monotonic() < self.armed.ends and not self.disarmed.is_set()
+
+    def strike(self, traffic: Traffic) -> "Strike | None":
+        selection = traffic.selection(self.armed.fault)
+        if selection == "undecodable":
+            self.count(undecodable=1)
+        if selection != "selected":
+            return None
+        identity, attempt = self._attempt(traffic.point, traffic.identity)
+        dice = Dice(self.armed.fault, identity, attempt)
+        return Strike(self, dice, identity) if dice.hits() else None
+
+    def _attempt(self, point: str, identity: str | None) -> tuple[str, int]:
+        with self._lock:
+            if identity is None:
+                self._ordinal += 1
+                return f"#{self._ordinal - 1}", 0
+            key = hash((point, identity))
+            first = self.armed.crashes[_shorten(identity, _MAX_NAME_CHARS)]
+            attempt = self._attempts.pop(key, first)
+            self._attempts[key] = attempt + 1
+            if len(self._attempts) > _ATTEMPTS_REMEMBERED:
+                self._attempts.popitem(last=False)
+            return identity, attempt
+
+    def count(
+        self, hits: int = 0, undecodable: int = 0, sample: dict[str, str] | None = None
+    ) -> None:
+        with self._lock:
+            self._hits += hits
+            self._undecodable += undecodable
+            if sample and len(self._samples) < _SAMPLES_PER_STATUS:
+                self._samples.append(sample)
+            self.changed = True
+
+    def take_counts(self) -> dict[str, Any]:
+        with self._lock:
+            samples, self._samples, self.changed = self._samples, [], False
+            counts = {"hits": self._hits, "undecodable": self._undecodable}
+        return {**counts, "samples": samples} if samples else counts
+
+
+class Strike:
+    """A fault about to hit one message or call. It is a hit only once it has had an effect."""
+
+    def __init__(self, live: LiveFault, dice: Dice, identity: str) -> None:
+        self.live, self.dice = live, dice
+        self.id, self.fault = live.armed.id, live.armed.fault
+        self._sample = {"event": _shorten(identity, _MAX_NAME_CHARS)}
+
+    def count_hit(self) -> None:
+        self.live.count(hits=1, sample=self._sample)
+
+    def lands(self) -> bool:
+        """Counts the hit, unless the fault has ended since it struck."""
+        if is_live := self.live.is_live():
+            self.count_hit()
+        return is_live
+
+    def rewrite(self, body: bytes) -> bytes:
+        """The body as this fault leaves it."""
+        try:
+            changed = rewrite(self.fault, body, self.dice)
+        except (UndecodableError, ValueError, RecursionError):
+            self.live.count(undecodable=1)
+            return body
+        if changed is None:
+            return body
+        if self.live.publishes_bodies:
+            for name, version in (("before", masked(body)), ("after", masked(changed))):
+                self._sample[name] = _shorten(version.decode(errors="replace"), _MAX_SAMPLE_CHARS)
+        return changed if self.lands() else body
+
+    def pause(self, seconds: float) -> "Pause":
+        """A wait that starts now, and ends early if the fault does."""
+        return Pause(min(time.monotonic() + seconds, self.live.armed.ends), self.live.disarmed)
+
+
+@dataclass
+class Pause:
+    until: float
+    disarmed: threading.Event
+
+    def left(self) -> float:
+        return 0 if self.disarmed.is_set() else max(0, self.until - time.monotonic())
+
+
+def wait_out(pauses: Iterable[Pause]) -> None:
+    for pause in pauses:
+        while left := pause.left():
+            pause.disarmed.wait(left)
+
+
+async def await_out(pauses: Iterable[Pause]) -> None:
+    for pause in pauses:
+        while left := pause.left():  # noqa: ASYNC110 - another thread disarms, knowing no loop
+            await asyncio.sleep(min(left, TICK))
+
+
+class Engine:
+    def __init__(self, publishes_bodies: bool) -> None:
+        self._publishes_bodies = publishes_bodies
+        #: Replaced whole and never changed, so that traffic needs no lock.
+        self.faults: dict[str, LiveFault] = {}
+
+    def set_armed(self, armed: Iterable[Armed]) -> None:
+        """Makes exactly these faults live. Whatever waits on any other is let go."""
+        before = self.faults
+        self.faults = {
+            one.id: before.get(one.id) or LiveFault(one, self._publishes_bodies) for one in armed
+        }
+        for fault_id in before.keys() - self.faults.keys():
+            before[fault_id].disarmed.set()
+
+    def strikes(self, traffic: Traffic) -> list[Strike]:
+        """The faults that select `traffic` and whose dice say so, in the order of arming."""
+        strikes = []
+        for live in self.faults.values():
+            try:
+                if live.is_live() and (strike := live.strike(traffic)):
+                    strikes.append(strike)
+            except Exception:
+                log.debug("a selector could not read a message", exc_info=True)
+                live.count(undecodable=1)
+        return strikes

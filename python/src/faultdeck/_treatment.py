@@ -1,0 +1,102 @@
+"""What the armed faults decide for one message or call."""
+
+import math
+from collections.abc import Iterable
+from itertools import accumulate
+from typing import Generic, TypeVar
+
+from ._engine import Pause, Strike
+
+T = TypeVar("T")
+# On a quiet topic nothing may come to overtake it, and a reorder must not become a drop.
+MAX_HOLD = 5.0
+
+
+class Treatment:
+    """A message's `body` is rewritten at once. A call has none yet, and gets `rewrites`."""
+
+    def __init__(self, strikes: Iterable[Strike], body: bytes | None = None) -> None:
+        self._original = self._body = body
+        #: None if it is dropped or fails.
+        self.deliveries = 1
+        self.delays: list[Strike] = []
+        self.rewrites: list[Strike] = []
+        self._hangs: list[Strike] = []
+        self._first: dict[str, Strike] = {}
+        for strike in strikes:
+            self._apply(strike)
+            if not self.deliveries:
+                break
+        self.failure = self._first.get("error")
+        self.reorder = self._first.get("reorder")
+        self.lost_ack = self._first.get("lost-ack")
+        self.crash = self._first.get("crash")
+
+    def _apply(self, strike: Strike) -> None:
+        self._first.setdefault(strike.fault.kind, strike)
+        match strike.fault.kind:
+            case "latency":
+                strike.count_hit()
+                self.delays.append(strike)
+            case "hang":
+                strike.count_hit()
+                self._hangs.append(strike)
+            case "error" | "drop":
+                strike.count_hit()
+                self.deliveries = 0
+            case "duplicate":
+                strike.count_hit()
+                self.deliveries += strike.fault.copies
+            case "reorder" | "lost-ack" | "crash":
+                pass
+            case _ if self._body is None:
+                self.rewrites.append(strike)
+            case _:
+                self._body = strike.rewrite(self._body)
+
+    @property
+    def changed_body(self) -> bytes | None:
+        return None if self._body == self._original else self._body
+
+    def before(self) -> list[Pause]:
+        """The waits before the operation. Those of several faults add up."""
+        delays = self._pauses(strike.dice.delay_ms() / 1000 for strike in self.delays)
+        return delays + [strike.pause(math.inf) for strike in self._hangs]
+
+    def after(self, took: float) -> list[Pause]:
+        """The waits after an operation that really `took` this long."""
+        return self._pauses(took * ((strike.fault.factor or 1) - 1) for strike in self.delays)
+
+    def _pauses(self, lengths: Iterable[float]) -> list[Pause]:
+        return list(map(Strike.pause, self.delays, accumulate(lengths)))
+
+
+class Hold(Generic[T]):
+    """Holds one message back while later ones overtake it."""
+
+    def __init__(self) -> None:
+        self.item: T | None = None
+        self._topic, self._left = "", 0
+        self._limit: Pause | None = None
+
+    def hold(self, item: T, topic: str, strike: Strike | None) -> Pause | None:
+        """If a reorder struck and nothing else is held: when it goes at the latest."""
+        if strike is None or self.item is not None or not strike.lands():
+            return None
+        self.item, self._topic, self._left = item, topic, strike.fault.window
+        self._limit = strike.pause(MAX_HOLD)
+        return self._limit
+
+    def overtake(self, topic: str) -> T | None:
+        """Order means nothing across topics, so only the held message's own counts."""
+        if self.item is None or topic != self._topic:
+            return None
+        self._left -= 1
+        return None if self._left else self.release()
+
+    def release_if_due(self) -> T | None:
+        return None if self._limit and self._limit.left() else self.release()
+
+    def release(self) -> T | None:
+        item, self.item, self._limit = self.item, None, None
+        return item

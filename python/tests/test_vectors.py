@@ -1,0 +1,82 @@
+"""Holds the package to tests/vectors.json, which src/testing/vectors.rs reads too."""
+
+import json
+from typing import Any
+
+import pytest
+
+from faultdeck._calls import failure
+from faultdeck._dice import Dice
+from faultdeck._fault import Fault, glob_matches, parse_fault
+from faultdeck._rewrite import UndecodableError, rewrite
+from faultdeck._select import Traffic
+from faultdeck._signature import Verifier
+from support import REPOSITORY
+
+VECTORS = json.loads((REPOSITORY / "tests/vectors.json").read_bytes())
+
+
+def cases(section: str) -> Any:
+    return pytest.mark.parametrize("case", VECTORS[section])
+
+
+def fault_of(definition: Any) -> Fault:
+    return parse_fault(json.dumps(definition, separators=(",", ":"), ensure_ascii=False))
+
+
+def test_every_section_is_known() -> None:
+    assert VECTORS["version"] == 1
+    assert all(f"test_{section}" in globals() for section in VECTORS.keys() - {"version"})
+
+
+@cases("refused")
+def test_refused(case: Any) -> None:
+    with pytest.raises(ValueError, match=r"\w"):
+        fault_of(case)
+
+
+@cases("selectors")
+def test_selectors(case: Any) -> None:
+    fault = fault_of(case["fault"])
+    traffic = Traffic(
+        case["point"],
+        case["body"].encode(),
+        case.get("topic"),
+        [(name, value.encode()) for name, value in case.get("headers", ())],
+        "@".join(map(str, case.get("position", ()))),
+        case.get("tool"),
+    )
+    is_ours = fault.agent is None or glob_matches(fault.agent, "billing")
+    assert (traffic.selection(fault) if is_ours else "passed") == case["selection"]
+    assert traffic.identity == case.get("identity")
+
+
+@cases("hits")
+def test_hits(case: Any) -> None:
+    fault, attempts = fault_of(case["fault"]), range(len(case["attempts"]))
+    assert [Dice(fault, case["identity"], n).hits() for n in attempts] == case["attempts"]
+    if "delay_ms" in case:
+        assert Dice(fault, case["identity"], 0).delay_ms() == case["delay_ms"]
+
+
+@cases("mutations")
+def test_mutations(case: Any) -> None:
+    fault = fault_of(case["fault"])
+    arguments = fault, case["before"].encode(), Dice(fault, case.get("identity", ""), 0)
+    if case.get("undecodable"):
+        with pytest.raises(UndecodableError):
+            rewrite(*arguments)
+    else:
+        assert rewrite(*arguments) == (case["after"].encode() if "after" in case else None)
+
+
+@cases("failures")
+def test_failures(case: Any) -> None:
+    status, body = failure(fault_of(case["fault"]))
+    assert (status, json.loads(body)) == (case["status"], case["body"])
+
+
+@cases("signatures")
+def test_signatures(case: Any) -> None:
+    objection = Verifier(case["secret"], case["namespace"]).objection(case["message"].encode())
+    assert (objection is None) == case["valid"]
