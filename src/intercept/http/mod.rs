@@ -3,6 +3,7 @@
 mod body;
 mod channel;
 mod coding;
+mod dial;
 mod exchange;
 mod tamper;
 mod target;

@@ -9,18 +9,17 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Request, Response, Version};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 
 use super::body::Body;
+use super::dial::Dialler;
 use super::target::Target;
 use crate::intercept::tls::trusting;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Under the five seconds after which Node and uvicorn close an idle connection, so that no call
 /// is sent on one that is closing.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 const HOP_BY_HOP: [&str; 9] = [
     "connection",
     "keep-alive",
@@ -35,7 +34,9 @@ const HOP_BY_HOP: [&str; 9] = [
 
 pub struct Upstream {
     target: Target,
-    client: Client<HttpsConnector<HttpConnector>, Body>,
+    /// The way to it, for errors.
+    way: String,
+    client: Client<HttpsConnector<Dialler>, Body>,
 }
 
 impl Upstream {
@@ -44,18 +45,18 @@ impl Upstream {
         let target = Target::parse(url)
             .context("the upstream must be a URL such as https://api.openai.com/v1")?;
         let tls = trusting(target.is_secure(), ca_file)?.with_no_client_auth();
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(TCP_KEEPALIVE));
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        let dialler = Dialler::to(&target.origin(), &Matcher::from_env());
+        let way = match dialler.proxy() {
+            Some(proxy) => format!("{} through the proxy {proxy}", target.origin()),
+            None => target.origin(),
+        };
         let connector =
             HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
-            .build(connector.wrap_connector(tcp));
-        Ok(Self { target, client })
+            .build(connector.wrap_connector(dialler));
+        Ok(Self { target, way, client })
     }
 
     pub fn target(&self) -> &Target {
@@ -81,7 +82,7 @@ impl Upstream {
             } else {
                 ""
             };
-            format!("faultdeck got no answer from {}: {cause}{remedy}", self.target.origin())
+            format!("faultdeck got no answer from {}: {cause}{remedy}", self.way)
         })?;
         *response.version_mut() = Version::HTTP_11;
         remove_hop_by_hop(response.headers_mut(), |_| false);
