@@ -173,9 +173,9 @@ def test_a_seed_hits_the_same_calls_in_any_order(bus: MemoryBus, chaos: ChaosInt
     assert hit(ids * 2) > hit(ids), "a retry rolls anew"
 
 
-def test_a_model_s_reply_stays_an_sdk_object(bus: MemoryBus, chaos: ChaosInterceptor) -> None:
-    message = {"role": "assistant", "content": "{}"}
-    reply = ChatCompletion.model_validate(
+def completion(**said: Any) -> ChatCompletion:
+    message = {"role": "assistant", **said}
+    return ChatCompletion.model_validate(
         {
             "id": "c-1",
             "object": "chat.completion",
@@ -185,12 +185,34 @@ def test_a_model_s_reply_stays_an_sdk_object(bus: MemoryBus, chaos: ChaosInterce
             "usage": {"prompt_tokens": 10, "completion_tokens": 2, "total_tokens": 12},
         }
     )
+
+
+def test_a_model_s_reply_stays_an_sdk_object(bus: MemoryBus, chaos: ChaosInterceptor) -> None:
+    reply = completion(content="{}")
     bus.arm("token-bloat", on="llm", factor=3)
     bus.arm("malformed", on="llm", mode="fence")
     assert chaos.llm(lambda: reply)().choices[0].message.content == "```json\n{}{}{}\n```"
     result = bus.events(2)[1]
     assert (result["type"], result["model"]) == ("llm_result", "small")
     assert result["usage"] == {"input_tokens": 30, "output_tokens": 6}
+
+
+def test_malformed_keeps_the_type_of_a_result_without_text(bus: MemoryBus, call: Calling) -> None:
+    armed = bus.arm("malformed", mode="fence")
+    asked = {"id": "1", "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+    reply = call(lambda: completion(tool_calls=[asked]))
+    assert reply.choices[0].message.tool_calls[0].function.arguments == "```json\n{}\n```"
+    assert call(lambda: Quote(5, ())) == Quote(5, ())
+    bus.answer(armed, hits=1, undecodable=1)
+
+
+def test_a_call_is_delayed_before_it_fails_whichever_was_armed_first(
+    bus: MemoryBus, call: Calling
+) -> None:
+    armed = [bus.arm("error"), bus.arm("error"), bus.arm("latency", delay_ms=1)]
+    with pytest.raises(InjectedError):
+        call(dict)
+    assert [bus.disarm(one) for one in armed] == [1, 0, 1]
 
 
 def test_calls_are_published_as_fingerprints(bus: MemoryBus, chaos: ChaosInterceptor) -> None:
@@ -210,11 +232,11 @@ def test_published_bodies_hold_no_credentials(bus: MemoryBus, join: Join) -> Non
     chaos = join(publish_bodies=True)
     armed = bus.arm("malformed", mode="prose")
     for token in ("hunter2", "hunter3"):
-        login = {"X-Api-Key": token, "user": 'the "password":"x" one'}
+        login = {"X-Api-Key": token, "user": 'the "password" one', "raw": f'{{"jwt":"{token}"}}'}
         sign_in = chaos.tool(lambda login, **_: login)
         sign_in(login, headers={"a": token}, access_token=token, max_tokens="9")
     first, _, second, _ = bus.events(4)
-    assert first["payload"]["login"]["user"] == 'the "password":"x" one'
+    assert first["payload"]["login"]["user"] == 'the "password" one'
     assert first["payload"]["max_tokens"] == "9"
     assert first["payload"] != second["payload"]
     assert bus.disarm(armed) == 2

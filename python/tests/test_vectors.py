@@ -1,6 +1,7 @@
 """Holds the package to tests/vectors.json, which src/testing/vectors.rs reads too."""
 
 import json
+import re
 from typing import Any
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from faultdeck._calls import failure
 from faultdeck._dice import Dice
 from faultdeck._fault import Fault, glob_matches, parse_fault
+from faultdeck._mask import masked
 from faultdeck._rewrite import UndecodableError, rewrite
 from faultdeck._select import Traffic
 from faultdeck._signature import Verifier
@@ -74,6 +76,12 @@ def test_mutations(case: Any) -> None:
 def test_failures(case: Any) -> None:
     status, body = failure(fault_of(case["fault"]))
     assert (status, json.loads(body)) == (case["status"], case["body"])
+
+
+@cases("masks")
+def test_masks(case: Any) -> None:
+    after = masked(case["before"].encode()).decode()
+    assert re.sub(r"masked [0-9a-f]{8}", "masked", after) == case["after"]
 
 
 @cases("signatures")

@@ -138,15 +138,21 @@ impl Armory {
                     && type_name == "arm"
                     && !self.remembered.contains(&id)
                 {
-                    self.tell(id, None, Answer::Refused, Some(reason));
+                    let fault = Fault { agent: wire::addressees(body), ..Fault::default() };
+                    if self.is_for_us(&fault) {
+                        self.tell(id, fault.agent, Answer::Refused, Some(reason));
+                    }
                 }
             }
         }
     }
 
+    fn is_for_us(&self, fault: &Fault) -> bool {
+        self.serves_fleet || fault.selects_agent(&self.capabilities.agent)
+    }
+
     fn handle_arm(&mut self, arm: &Arm, trusted: Result<(), &str>, now: Now) {
-        let for_us = self.serves_fleet || arm.fault.selects_agent(&self.capabilities.agent);
-        if self.remembered.contains(&arm.id) || !for_us {
+        if self.remembered.contains(&arm.id) || !self.is_for_us(&arm.fault) {
             return;
         }
         let agents = arm.fault.agent.clone();
@@ -304,6 +310,8 @@ mod tests {
             refusal(br#"{"version":9,"type":"arm","id":"f1"}"#.to_vec()).unwrap().contains('9')
         );
         assert_eq!(refusal(arm("duplicate", &[("agent", "ship*")])), None);
+        let another_s = br#"{"version":9,"type":"arm","id":"f1","fault":{"agent":"ship*"}}"#;
+        assert_eq!(refusal(another_s.to_vec()), None);
     }
 
     #[test]

@@ -17,6 +17,11 @@ pub struct Head {
     pub id: Option<Text>,
 }
 
+/// The glob of agents in an arm that is otherwise not understood.
+pub fn addressees(body: &[u8]) -> Option<String> {
+    Some(decode::<serde_json::Value>(body).ok()?["fault"]["agent"].as_str()?.to_owned())
+}
+
 #[derive(Serialize)]
 struct Envelope<'a, T> {
     version: u32,

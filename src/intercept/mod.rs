@@ -9,7 +9,7 @@ pub mod kafka;
 pub mod mcp;
 pub mod middleware;
 pub mod relay;
-mod secrets;
+pub(crate) mod secrets;
 pub mod sidecar;
 mod telemetry;
 mod tls;

@@ -1,8 +1,10 @@
 //! Keeps credentials out of the bodies that are published. Some tools take their key in the body.
+//!
+//! JSON often stands inside a string, as a model's tool arguments do, or among prose, or is cut
+//! off. So nothing is parsed: the backslashes before a quote tell how deep in strings it stands.
 
 use std::borrow::Cow;
 use std::fmt::Write;
-use std::ops::Range;
 use std::sync::LazyLock;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -11,53 +13,78 @@ use crate::recording::is_credential;
 
 static SALT: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
 
-/// `text` without the values of JSON members that are named like credentials. It may be cut off.
+/// `text` without the values of JSON members that are named like credentials.
 ///
 /// Different values get different masks, or paging by `next_token` would look like a loop.
 pub fn masked(text: &str) -> Cow<'_, str> {
-    let (mut result, mut copied) = (String::new(), 0);
-    let mut previous: Option<Range<usize>> = None;
-    while let Some(value) = next_string(text, previous.as_ref().map_or(0, |last| last.end + 1)) {
-        if let Some(name) = previous.replace(value.clone())
-            && text[name.end + 1..value.start - 1].trim() == ":"
-            && is_credential(&text[name], text[value.clone()].as_bytes())
+    let (mut result, mut copied, mut from) = (String::new(), 0, 0);
+    while let Some(at) = memchr::memchr(b'"', &text.as_bytes()[from..]).map(|at| from + at) {
+        let name = text[from..at].trim_end_matches('\\');
+        let quote = &text[from + name.len()..=at];
+        from = at + 1;
+        let Some(value) = skip_blanks(&text[from..]).strip_prefix(':').map(skip_blanks) else {
+            continue;
+        };
+        let content = value.strip_prefix(quote).unwrap_or_default();
+        if quote.len().is_power_of_two()
+            && is_credential(name, content.as_bytes())
+            && let length @ 1.. = value_length(value, quote)
         {
-            let mark = xxh3_64_with_seed(text[value.clone()].as_bytes(), *SALT) as u32;
-            let _ = write!(result, "{}[masked {mark:08x}]", &text[copied..value.start]);
-            copied = value.end;
+            let start = text.len() - value.len();
+            let mark = xxh3_64_with_seed(&value.as_bytes()[..length], *SALT) as u32;
+            let _ = write!(result, "{}{quote}[masked {mark:08x}]{quote}", &text[copied..start]);
+            (copied, from) = (start + length, start + length);
         }
     }
     if copied == 0 { Cow::Borrowed(text) } else { Cow::Owned(result + &text[copied..]) }
 }
 
-/// What stands between the next pair of quotes.
-fn next_string(text: &str, from: usize) -> Option<Range<usize>> {
-    let bytes = text.as_bytes();
-    let start = from + memchr::memchr(b'"', bytes.get(from..)?)? + 1;
-    let mut at = start;
-    while let Some(offset) = bytes.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
-        if bytes[at + offset] == b'"' {
-            return Some(start..at + offset);
+/// Inside a string, a line break or a tab is an escape.
+fn skip_blanks(mut text: &str) -> &str {
+    loop {
+        text = text.trim_ascii_start();
+        let bare = text.trim_start_matches('\\');
+        match bare.strip_prefix(['n', 'r', 't']).filter(|_| bare.len() < text.len()) {
+            Some(rest) => text = rest,
+            None => return text,
         }
-        at += offset + 2;
     }
-    Some(start..bytes.len())
+}
+
+/// Of the string, number, list or object that begins `text`, where strings stand between `quote`s.
+fn value_length(text: &str, quote: &str) -> usize {
+    if !text.starts_with(['[', '{']) && !text.starts_with(quote) {
+        let is_number = text.starts_with(|c: char| c.is_ascii_digit() || c == '-');
+        let rest = text.trim_start_matches(|c: char| c.is_ascii_digit() || "+-.eE".contains(c));
+        return if is_number { text.len() - rest.len() } else { 0 };
+    }
+    let (mut in_string, mut depth, mut escapes) = (false, 0, 0);
+    for (at, byte) in text.bytes().enumerate() {
+        match byte {
+            // It ends the string in which all this stands.
+            b'"' if (escapes + 1) % quote.len() != 0 => return at - escapes,
+            b'"' if (escapes + 1) % (2 * quote.len()) != 0 => in_string = !in_string,
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth -= 1,
+            _ => {}
+        }
+        escapes = if byte == b'\\' { escapes + 1 } else { 0 };
+        if escapes == 0 && !in_string && depth == 0 {
+            return at + 1;
+        }
+    }
+    text.len()
 }
 
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use serde_json::{Value, json};
 
     use super::*;
 
     #[test]
-    fn only_credentials_go_however_deep_and_wherever_the_text_ends() {
-        let text = r#"{"q":"a \"password\"","n":["secret","x"],"in":{"api_key" : "hu\"nter2"},"token":"hunter3"#;
-        let result = masked(text);
-        assert!(result.starts_with(
-            r#"{"q":"a \"password\"","n":["secret","x"],"in":{"api_key" : "[masked "#
-        ));
-        assert!(!result.contains("nter"), "{result}");
+    fn different_values_get_different_masks() {
         assert_ne!(masked(r#"{"next_token":"a"}"#), masked(r#"{"next_token":"b"}"#));
     }
 
@@ -67,6 +94,24 @@ mod tests {
         #[test]
         fn text_without_a_credential_is_kept(text in r#"["\\:é a]{0,24}"#) {
             prop_assert_eq!(masked(&text), text.as_str());
+        }
+
+        #[test]
+        fn a_credential_goes_at_any_depth_and_json_stays_json(
+            prose in r#"["\\:é \n{\[]{0,6}"#,
+            noise in r#"["\\:é \n}\]]{0,6}"#,
+            shape in 0..3_usize,
+            depth in 1..4_usize,
+            kept in 0..200_usize,
+        ) {
+            let secret = format!("{noise}§{noise}");
+            let value = &[json!(secret), json!([1, secret]), json!({"a": [secret]})][shape];
+            let inner = format!("{prose}{:#}", json!({"api_key": value, "n": 1}));
+            let inner: String = inner.chars().take(kept).collect();
+            let text = (0..depth).fold(inner, |text, _| json!({"text": text}).to_string());
+            let result = masked(&text);
+            prop_assert!(!result.contains('§'), "{result}");
+            prop_assert!(serde_json::from_str::<Value>(&result).is_ok(), "{result}");
         }
     }
 }

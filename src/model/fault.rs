@@ -39,6 +39,7 @@ fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<JsonText
 
 /// `--where path=value`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Condition {
     pub path: String,
     pub value: String,

@@ -31,7 +31,7 @@ pub fn is_credential(name: &str, value: &[u8]) -> bool {
     let name: crate::model::Text =
         name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
     SECRET_PARTS.iter().any(|part| name.contains(part))
-        || SECRET_ENDINGS.iter().any(|ending| name.ends_with(ending))
+        || SECRET_ENDINGS.iter().any(|ending| name.trim_end_matches("value").ends_with(ending))
         || value.get(..7).is_some_and(|start| start.eq_ignore_ascii_case(b"bearer "))
 }
 

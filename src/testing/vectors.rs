@@ -15,6 +15,7 @@ struct Vectors {
     hits: Vec<Hit>,
     mutations: Vec<Mutation>,
     failures: Vec<Failure>,
+    masks: Vec<Mask>,
     signatures: Vec<Signature>,
 }
 
@@ -62,6 +63,14 @@ struct Failure {
     fault: Fault,
     status: u16,
     body: serde_json::Value,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Mask {
+    before: String,
+    /// Without the marks that tell masks apart.
+    after: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -151,6 +160,17 @@ fn failures() {
         let failure = fault::error::failure(&case.fault);
         let body: serde_json::Value = serde_json::from_str(&failure.body).unwrap();
         assert_eq!((failure.status, &body), (case.status, &case.body), "{case:?}");
+    }
+}
+
+#[test]
+fn masks() {
+    for case in vectors().masks {
+        let mut after = crate::intercept::secrets::masked(&case.before).into_owned();
+        while let Some(at) = after.find("[masked ") {
+            after.replace_range(at..at + "[masked 01234567".len(), "[masked");
+        }
+        assert_eq!(after, case.after);
     }
 }
 

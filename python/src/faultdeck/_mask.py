@@ -1,13 +1,18 @@
-"""Keeps credentials out of the bodies that are published."""
+"""Keeps credentials out of the bodies that are published.
+
+JSON often stands inside a string, as a model's tool arguments do, or among prose, or is cut off.
+So nothing is parsed: the backslashes before a quote tell how deep in strings it stands.
+"""
 
 import hmac
 import os
 import re
 
-# It may be cut off, as by a `malformed` fault.
-_STRING = rb'"[^"\\]*(?:\\.[^"\\]*)*"?'
-# Every string is matched, so that the scan never starts inside one.
-_MEMBER = re.compile(rb"(%b)(\s*:\s*%b)?" % (_STRING, _STRING), re.DOTALL)
+# Inside a string, a line break or a tab is an escape.
+_COLON = re.compile(rb"(?:\s|\\+[nrt])*:(?:\s|\\+[nrt])*")
+_NUMBER = re.compile(rb"[-\d][-+.eE\d]*")
+_MARK = re.compile(rb'\\+"?|["\[\]{}]')
+_NOT_IN_A_NAME = re.compile(rb"[^a-z0-9]")
 # `token` and `auth` as endings only: `input_tokens` is a count, and `author` is a name.
 _CREDENTIAL = re.compile(
     rb"authorization|passw(or)?d|secret|cookie|credential|(api|access|private)key"
@@ -17,14 +22,41 @@ _SALT = os.urandom(16)
 
 
 def masked(body: bytes) -> bytes:
-    """Without the JSON strings whose names say that they are credentials."""
-    return _MEMBER.sub(_masked_member, body)
+    """Without the values of JSON members that are named like credentials."""
+    pieces, copied, start = [], 0, 0
+    while (at := body.find(b'"', start)) >= 0:
+        name = body[start:at].rstrip(b"\\")
+        quote, start = body[start + len(name) : at + 1], at + 1
+        colon = _COLON.match(body, start)
+        if not colon or len(quote).bit_count() != 1:
+            continue
+        value = colon.end()
+        is_bearer = body[value : value + len(quote) + 7].lower() == quote + b"bearer "
+        if not (is_bearer or _CREDENTIAL.search(_NOT_IN_A_NAME.sub(b"", name.lower()))):
+            continue
+        if (end := _value_end(body, value, quote)) > value:
+            # Calls that differ only in a `page_token` must not look like a loop.
+            mark = hmac.digest(_SALT, body[value:end], "sha256")[:4].hex().encode()
+            pieces += [body[copied:value], quote, b"[masked %b]" % mark, quote]
+            copied = start = end
+    return b"".join(pieces) + body[copied:]
 
 
-def _masked_member(member: re.Match[bytes]) -> bytes:
-    name, value = member.groups()
-    if not (value and _CREDENTIAL.search(name.lower().translate(None, b'"-_. '))):
-        return member[0]
-    # Calls that differ only in a `page_token` must not look like a loop.
-    mark = hmac.digest(_SALT, value, "sha256")[:4].hex()
-    return b'%b:"[masked %b]"' % (name, mark.encode())
+def _value_end(body: bytes, start: int, quote: bytes) -> int:
+    """Of the string, number, list or object at `start`, where strings stand between `quote`s."""
+    if not body.startswith((b"[", b"{", quote), start):
+        number = _NUMBER.match(body, start)
+        return number.end() if number else start
+    in_string, depth = False, 0
+    for found in _MARK.finditer(body, start):
+        mark = found[0]
+        if mark.endswith(b'"'):
+            if len(mark) % len(quote):
+                # It ends the string in which all this stands.
+                return found.start()
+            in_string ^= len(mark) % (2 * len(quote)) != 0
+        elif not in_string:
+            depth += (mark in b"[{") - (mark in b"]}")
+        if not in_string and not depth:
+            return found.end()
+    return len(body)

@@ -24,9 +24,9 @@ class Treatment:
         self._hangs: list[Strike] = []
         self._first: dict[str, Strike] = {}
         for strike in strikes:
-            self._apply(strike)
-            if not self.deliveries:
-                break
+            # A message that is gone meets no more faults. A call fails only after its waits.
+            if self.deliveries or (body is None and strike.fault.kind in ("latency", "hang")):
+                self._apply(strike)
         self.failure = self._first.get("error")
         self.reorder = self._first.get("reorder")
         self.lost_ack = self._first.get("lost-ack")

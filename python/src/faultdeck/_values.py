@@ -16,6 +16,8 @@ from ._engine import Strike
 from ._rewrite import CONTENT_NAMES
 from ._telemetry import fingerprint
 
+_WRITTEN_NAMES = (*CONTENT_NAMES, "arguments")
+
 
 def _fields(value: Any) -> dict[str, Any] | None:
     """Those of a Pydantic model or a dataclass."""
@@ -65,10 +67,9 @@ def rewritten(value: Any, strike: Strike) -> Any:
     if body is None:
         strike.live.count(undecodable=1)
         return value
-    changed = None
     if strike.fault.kind == "malformed" and _fields(value) is not None:
         changed = _with_malformed_text(body.decode(), strike)
-    if changed is None:
+    else:
         changed = strike.rewrite(body)
     if changed == body:
         return value
@@ -82,13 +83,18 @@ def rewritten(value: Any, strike: Strike) -> Any:
         return changed.decode()
 
 
-def _with_malformed_text(text: str, strike: Strike) -> bytes | None:
+def _with_malformed_text(text: str, strike: Strike) -> bytes:
     """An SDK's response object is always whole; it is the model's text that goes wrong."""
     for _, place in _json.leaves(text, _json.root(text)):
-        if place.member.name in CONTENT_NAMES and place.value.startswith('"'):
+        if (
+            place.member.name in _WRITTEN_NAMES
+            and place.value.startswith('"')
+            and place.value != '""'
+        ):
             content = strike.rewrite(_json.plain(place.value).encode())
             return place.replace(_json.quoted(content.decode())).encode()
-    return None
+    strike.live.count(undecodable=1)
+    return text.encode()
 
 
 def _merged(original: Any, before: Any, after: Any) -> Any:

@@ -22,6 +22,7 @@ from . import TIMEOUT, Connector, Topic
 from .kafka import (
     BROKER_DEFAULT_REPLICATION,
     LAST_FLUSH,
+    NOT_BORROWED,
     cannot_create,
     cannot_read,
     fetch_wait_ms,
@@ -67,6 +68,7 @@ for _name in list(logging.root.manager.loggerDict):
 
 
 def connector(brokers: str, settings: dict[str, Any]) -> Connector:
+    settings = {k: v for k, v in settings.items() if k.replace("_", ".") not in NOT_BORROWED}
     tls = {ours: settings.pop(name) for name, ours in _TLS_NAMES.items() if name in settings}
     config = {"client_id": "faultdeck"} | {_NAMES.get(k, k): v for k, v in settings.items()}
     if unknown := config.keys() - inspect.signature(AIOKafkaAdminClient).parameters.keys():

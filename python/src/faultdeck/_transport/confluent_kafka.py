@@ -13,6 +13,7 @@ from . import TIMEOUT, Connector, Topic
 from .kafka import (
     BROKER_DEFAULT_REPLICATION,
     LAST_FLUSH,
+    NOT_BORROWED,
     cannot_create,
     cannot_read,
     fetch_wait_ms,
@@ -25,12 +26,10 @@ _BATCH = 1000
 
 
 def connector(brokers: str, settings: dict[str, Any]) -> Connector:
-    # An agent's own settings can be passed whole: its identities are not borrowed.
-    own = ("group.id", "group.instance.id", "transactional.id", "on_delivery", "on_commit")
     config = {
         "client.id": "faultdeck",
         "log_level": 0,
-        **{name: value for name, value in settings.items() if name not in own},
+        **{name: value for name, value in settings.items() if name not in NOT_BORROWED},
         "allow.auto.create.topics": False,
     }
     config.pop("bootstrap.servers", None)

@@ -6,6 +6,8 @@ from . import Topic
 
 BROKER_DEFAULT_REPLICATION = -1
 LAST_FLUSH = 1.0
+#: An agent's own settings can be passed whole: its identities are not borrowed.
+NOT_BORROWED = ("group.id", "group.instance.id", "transactional.id", "on_delivery", "on_commit")
 
 
 def is_embedded(cluster_id: str | None) -> bool:
