@@ -68,6 +68,10 @@ fn slots(text: &str, reply: &Value) -> Vec<Slot> {
     };
     let wrapped = Slot::at(text, WRAPPED, false).filter(repeats_text);
     slots.extend(wrapped.or_else(|| Slot::at(text, STRUCTURED, false)));
+    // The answer to any other JSON-RPC request has no set shape.
+    if slots.is_empty() {
+        slots.extend(Slot::at(text, "result", false));
+    }
     slots
 }
 
@@ -114,8 +118,7 @@ pub fn apply(kind: FaultKind, fault: &Fault, text: &str, reply: &Value, dice: &D
             let has_json = slots.iter().any(|slot| slot.document().is_some());
             let in_envelope =
                 |path: &str| path.split('.').next().is_some_and(|first| reply.get(first).is_some());
-            if !inside && (field.is_some_and(in_envelope) || (kind == FaultKind::Set && !has_json))
-            {
+            if !inside && field.is_some_and(in_envelope) {
                 return rewrite(kind, fault, text.as_bytes(), dice);
             }
             if !has_json {
@@ -185,6 +188,8 @@ mod tests {
         let drifted = applied("drift", &[("mode", "label")], &fenced("0.9"));
         assert_eq!(drifted, Rewrite::Changed(fenced("\"High\"").into()));
         assert_eq!(applied("drift", &[], &chat("} See [1]. {")), Rewrite::Undecodable);
+        let set = applied("set", &[("field", "verdict"), ("value", "1")], &chat("It looks fine."));
+        assert_eq!(set, Rewrite::Undecodable);
     }
 
     #[test]

@@ -85,15 +85,15 @@ impl Problem {
                 let error = json!({"type": anthropic_kind, "message": format!("{lead}{message}")});
                 json!({"type": "error", "error": error, "request_id": "req_faultdeck"})
             }
-            Api::Mcp if matches!(status, 502 | 504) => {
-                let code = if *status == 504 { RPC_TIMEOUT } else { -32603 };
-                json!({"jsonrpc": "2.0", "id": rpc_id, "error": {"code": code, "message": message}})
-            }
-            Api::Mcp => {
+            Api::Mcp if !matches!(status, 502 | 504) => {
                 let content =
                     json!([{"type": "text", "text": format!("Error {status}: {message}")}]);
                 let result = json!({"resultType": "complete", "content": content, "isError": true});
                 json!({"jsonrpc": "2.0", "id": rpc_id, "result": result})
+            }
+            Api::Mcp | Api::Rpc => {
+                let code = if *status == 504 { RPC_TIMEOUT } else { -32603 };
+                json!({"jsonrpc": "2.0", "id": rpc_id, "error": {"code": code, "message": message}})
             }
             Api::Chat | Api::Responses | Api::Plain => {
                 json!({"error": {"message": message, "type": kind, "param": null, "code": code}})
@@ -106,7 +106,7 @@ impl Problem {
     pub fn event(&self, api: Api, rpc_id: &Value) -> Vec<u8> {
         let body = self.body(api, rpc_id);
         match api {
-            Api::Chat | Api::Mcp => sse::event(None, &body),
+            Api::Chat | Api::Mcp | Api::Rpc => sse::event(None, &body),
             Api::Responses => {
                 sse::event(Some("error"), &body.replacen('{', r#"{"type":"error","#, 1))
             }

@@ -15,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::sidecar::{Caller, Entry, MAX_BODY_BYTES, Plan, Sidecar};
-use crate::fault::api::{self, Api, Request};
+use crate::fault::api::{self, Request};
 
 /// A client starts its server and calls at once, before the control topic has been read.
 const FIRST_CALL_PATIENCE: Duration = Duration::from_secs(3);
@@ -121,7 +121,7 @@ impl Session {
     ) -> io::Result<()> {
         let patience = Instant::now() + FIRST_CALL_PATIENCE;
         while let Some(line) = next_line(&mut client, &self.to_server).await? {
-            let request = Request::read("", Some(&line)).filter(|request| request.api == Api::Mcp);
+            let request = Request::read("", Some(&line)).filter(Request::is_rpc);
             if let Some(request) = request.filter(|_| locked(&self.calls).len() < MAX_OPEN_CALLS) {
                 let _ =
                     self.sidecar.ready(patience.saturating_duration_since(Instant::now())).await;

@@ -45,15 +45,11 @@ fn absorb_block(block: &mut Value, kind: &str, event: &Value) {
         match name {
             "type" => {}
             "partial_json" if value == "" => {}
+            // It stays text, so that no large integer in it is rounded.
             "partial_json" => append(member(block, "input"), value),
             "citation" => append(member(block, "citations"), &json!([value])),
             _ => append(member(block, name), value),
         }
-    }
-    if kind == "content_block_stop"
-        && let Some(Ok(input)) = block["input"].as_str().map(serde_json::from_str)
-    {
-        *member(block, "input") = input;
     }
 }
 

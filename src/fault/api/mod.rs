@@ -22,6 +22,8 @@ pub enum Api {
     Anthropic,
     /// MCP's `tools/call`.
     Mcp,
+    /// Any other JSON-RPC request, where its answer is a message and not an HTTP response.
+    Rpc,
     /// Any other request, which counts as a call to a tool.
     Plain,
 }
@@ -37,7 +39,7 @@ impl Api {
             Self::Chat => chat::put_call(&mut reply, call, nonce)?,
             Self::Responses => responses::put_call(&mut reply, call, nonce)?,
             Self::Anthropic => anthropic::put_call(&mut reply, call, nonce)?,
-            Self::Mcp | Self::Plain => return None,
+            Self::Mcp | Self::Rpc | Self::Plain => return None,
         }
         Some(reply.to_string())
     }
@@ -48,7 +50,7 @@ impl Api {
             Self::Chat => chat::stream(reply),
             Self::Responses => responses::stream(reply),
             Self::Anthropic => anthropic::stream(reply),
-            Self::Mcp | Self::Plain => None,
+            Self::Mcp | Self::Rpc | Self::Plain => None,
         }
     }
 }

@@ -81,8 +81,8 @@ pub struct Request {
     pub tool: Option<Text>,
     pub model: Option<Text>,
     pub rpc_id: Value,
-    /// What is new in it, without ids: the turn since the model last spoke, or an MCP tool's
-    /// arguments. Empty for any other tool.
+    /// What is new in it, without ids: the turn since the model last spoke, or a JSON-RPC
+    /// request's arguments. Empty for any other tool.
     pub news: String,
     /// The same in every request of one conversation with a model.
     pub opening: u64,
@@ -114,6 +114,11 @@ impl Request {
         })
     }
 
+    /// Whether its answer bears its id.
+    pub fn is_rpc(&self) -> bool {
+        matches!(self.api, Api::Mcp | Api::Rpc)
+    }
+
     fn new(api: Api, tool: Option<&str>) -> Self {
         Self {
             api,
@@ -130,12 +135,18 @@ impl Request {
 
     fn rpc(body: Body<'_>) -> Option<Self> {
         let (method, rpc_id) = (body.method.as_ref()?.as_str()?, body.id?);
+        let mut params = body.params.unwrap_or_default();
         if method != "tools/call" {
             let is_chore = method.ends_with("/list")
                 || HOUSEKEEPING.iter().any(|start| method.starts_with(start));
-            return (!is_chore).then(|| Self::new(Api::Plain, Some(method)));
+            if let Some(params) = params.as_object_mut() {
+                params.remove("_meta");
+            }
+            params.sort_all_objects();
+            let request =
+                || Self { rpc_id, news: params.to_string(), ..Self::new(Api::Rpc, Some(method)) };
+            return (!is_chore).then(request);
         }
-        let params = body.params.unwrap_or_default();
         let mut arguments = params.get("arguments").cloned().unwrap_or_else(|| json!({}));
         arguments.sort_all_objects();
         let tool = params["name"].as_str().unwrap_or(method);

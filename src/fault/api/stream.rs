@@ -35,7 +35,7 @@ impl Assembly {
             Api::Responses => self.ended = responses::absorb(&mut self.reply, event),
             Api::Anthropic => self.ended = anthropic::absorb(&mut self.reply, &event),
             Api::Mcp if is_rpc_answer(&event) => (self.reply, self.ended) = (event, true),
-            Api::Mcp | Api::Plain => {}
+            Api::Mcp | Api::Rpc | Api::Plain => {}
         }
     }
 

@@ -55,8 +55,8 @@ impl Route {
         if body.is_broken() {
             return bad_request("the request's body was cut short");
         }
-        match (self.begin(&head, &body), channel) {
-            (Some((entry, plan)), Some(channel)) if plan.api == Api::Mcp => {
+        match (self.begin(&head, &body, channel.is_some()), channel) {
+            (Some((entry, plan)), Some(channel)) if matches!(plan.api, Api::Mcp | Api::Rpc) => {
                 let request = hyper::Request::from_parts(head, body);
                 Box::pin(self.call_on(channel, request, entry, plan)).await
             }
@@ -72,12 +72,15 @@ impl Route {
         }
     }
 
-    fn begin(&self, head: &Parts, body: &Body) -> Option<(Entry, Plan)> {
+    fn begin(&self, head: &Parts, body: &Body, on_channel: bool) -> Option<(Entry, Plan)> {
         let decoder = Decoder::new(&head.headers).filter(|_| body.is_held());
         let content = decoder.and_then(|mut decoder| decoder.decode(&body.start));
         let mut request = Request::read(head.uri.path(), content.as_deref())?;
         if request.api == Api::Plain {
             request.news = describe(head, content.as_deref());
+        } else if request.api == Api::Rpc && !on_channel {
+            // Its server need not be MCP's, and may stream many answers.
+            request.api = Api::Plain;
         }
         self.sidecar.begin(&caller(&head.headers).ok()?, &request, &content.unwrap_or_default())
     }

@@ -138,6 +138,7 @@ impl Entry {
                 result.get("structuredContent").unwrap_or(&result["content"]).to_string()
             }
             _ if self.api == Api::Mcp => text,
+            result if self.api == Api::Rpc => result.to_string(),
             _ if calls.is_empty() => format!(r#"{{"text":{}}}"#, json::quoted(&text)),
             _ => {
                 let call = |call: &ToolCall| json!({"name": call.name, "arguments": call.plain_arguments()});

@@ -11,7 +11,9 @@ while IFS= read -r line; do
     printf '%s\n' "$line" >> received
     id=${line#*'"id":'}
     case $line in *tools/call*)
-        printf '{ "jsonrpc":"2.0", "id":%s, "result":{"content":[],"structuredContent":{"n":1.10}}}\r\n' "${id%%,*}"
+        printf '{ "jsonrpc":"2.0", "id":%s, "result":{"content":[],"structuredContent":{"n":1.10}}}\r\n' "${id%%,*}" ;;
+    *resources/read*)
+        printf '{"jsonrpc":"2.0","id":%s,"result":{"contents":[{"text":"a"}]}}\n' "${id%%,*}"
     esac
 done
 "#;
@@ -66,6 +68,28 @@ fn faults_armed_before_the_server_starts_hit_its_first_calls() {
     assert_eq!(answers[2]["result"]["structuredContent"], json!({"n": null}));
     let reached = input.map(|line| user.read("received").contains(&line));
     assert_eq!(reached, [false, true, false, true, true]);
+}
+
+#[test]
+fn any_other_request_that_does_work_is_a_call_too() {
+    let broker = Broker::start();
+    let user = broker.user();
+    let faults = ["error --where params.uri=a", "drift --tool resources/read --mode null"];
+    for arming in faults.map(|fault| user.start(&format!("arm {fault} --for 10m"))) {
+        arming.wait();
+    }
+    let read = |id: u32, uri: &str| {
+        let params = json!({"uri": uri});
+        json!({"jsonrpc": "2.0", "id": id, "method": "resources/read", "params": params})
+    };
+    let outcome = session(&user, &format!("{}\n{}\n", read(1, "a"), read(2, "b")));
+    let mut answers: Vec<Value> = outcome.ok().lines().map(|line| line.parse().unwrap()).collect();
+    answers.sort_by_key(|answer| answer["id"].as_u64());
+    assert_eq!(answers[0]["error"]["code"], -32603);
+    let drifted = json!({"jsonrpc": "2.0", "id": 2, "result": {"contents": [{"text": null}]}});
+    assert_eq!(answers[1], drifted);
+    let events = Published::on(&broker).events_of("billing", 4);
+    assert!(events.iter().all(|event| event["tool"] == "resources/read"), "{events:?}");
 }
 
 #[test]
