@@ -3,13 +3,15 @@
 
 use std::ffi::OsString;
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 
 /// Between asking it to end and killing it.
 const GRACE: Duration = Duration::from_secs(3);
+const LOOK_INTERVAL: Duration = Duration::from_millis(20);
+const ONLY_LOOK: libc::c_int = 0;
 
 /// `words` are the program and its arguments.
 pub fn command(words: &[OsString]) -> Command {
@@ -52,25 +54,32 @@ impl Child {
     /// Safe to cancel and to await again.
     pub async fn wait(&mut self) -> Result<ExitStatus> {
         let status = self.process.wait().await?;
-        if let Some(group @ ..0) = self.target.take() {
+        if let Some(group @ ..0) = self.target {
             signal(group, libc::SIGTERM);
+            let deadline = Instant::now() + GRACE;
+            while signal(group, ONLY_LOOK) && Instant::now() < deadline {
+                tokio::time::sleep(LOOK_INTERVAL).await;
+            }
+            signal(group, libc::SIGKILL);
         }
+        self.target = None;
         Ok(status)
     }
 
     pub async fn end(mut self) {
-        self.target.inspect(|target| signal(*target, libc::SIGTERM));
+        self.target.map(|target| signal(target, libc::SIGTERM));
         let _ = tokio::time::timeout(GRACE, self.wait()).await;
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        self.target.inspect(|target| signal(*target, libc::SIGKILL));
+        self.target.map(|target| signal(target, libc::SIGKILL));
     }
 }
 
-fn signal(target: libc::pid_t, signal: libc::c_int) {
+/// Whether there was a process to send it to.
+fn signal(target: libc::pid_t, signal: libc::c_int) -> bool {
     // SAFETY: it takes no pointers.
-    unsafe { libc::kill(target, signal) };
+    unsafe { libc::kill(target, signal) == 0 }
 }

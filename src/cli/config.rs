@@ -80,11 +80,23 @@ impl Config {
     }
 
     pub fn client(&self) -> BTreeMap<String, String> {
-        flatten(&self.client)
+        self.settings(&self.client)
     }
 
     pub fn control_client(&self) -> BTreeMap<String, String> {
-        flatten(&self.control_client)
+        self.settings(&self.control_client)
+    }
+
+    fn settings(&self, table: &toml::Table) -> BTreeMap<String, String> {
+        let mut settings = flatten(table);
+        for (key, value) in &mut settings {
+            // librdkafka takes `probe` to mean the system's own places.
+            let is_path = key.ends_with(".location") || key == "checkpoint.dir";
+            if is_path && !["", "probe"].contains(&value.as_str()) {
+                *value = self.folder.join(&value).display().to_string();
+            }
+        }
+        settings
     }
 }
 
@@ -189,6 +201,16 @@ mod tests {
         .unwrap();
         let expected = [("linger.ms", "5"), ("sasl.username", "u")];
         assert_eq!(config.client(), expected.map(|(k, v)| (k.to_owned(), v.to_owned())).into());
+    }
+
+    #[test]
+    fn paths_among_client_settings_start_from_the_file() {
+        let text = "[client]\ncheckpoint.dir = 'marks'\nssl.ca.location = 'probe'\n\
+                    ssl.certificate.location = '/keys/me.pem'\nssl.key.location = 'me.key'";
+        let config = Config::parse(text, Path::new("")).unwrap();
+        let values = Config { folder: "/etc/deck".into(), ..config }.client().into_values();
+        let expected = ["/etc/deck/marks", "probe", "/keys/me.pem", "/etc/deck/me.key"];
+        assert_eq!(Vec::from_iter(values), expected);
     }
 
     #[test]

@@ -36,7 +36,8 @@ impl ConsoleArgs {
             ascii: self.ascii || config.ascii,
             true_color: matches!(variable("COLORTERM").as_str(), "truecolor" | "24bit"),
         };
-        Ok(Options { look, file: None, presets: config.presets.clone(), pane: None })
+        let presets = config.presets.clone();
+        Ok(Options { look, file: None, presets, pane: None, leaving_disarms: false })
     }
 }
 

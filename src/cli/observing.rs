@@ -34,7 +34,7 @@ pub struct ObservingArgs {
     #[arg(long, value_parser = parse_duration, requires = "headless")]
     duration: Option<Duration>,
     #[command(flatten)]
-    guard: GuardArgs,
+    pub guard: GuardArgs,
     #[command(flatten)]
     report: ReportArgs,
     #[command(flatten)]

@@ -12,13 +12,14 @@ use super::child::{self, Child};
 use super::config::Config;
 use super::connection::ConnectionArgs;
 use super::sidecar::{
-    FIRST_CONTACT, control_plane, listen_address, prepare_for_many_connections, stop, tell_of_bus,
+    FIRST_CONTACT, PolicyArgs, control_plane, listen_address, prepare_for_many_connections, stop,
+    tell_of_bus,
 };
 use super::{Exit, output, proxy_kafka, proxy_relay};
 use crate::intercept::http::{Listener, Upstream};
 use crate::intercept::mcp;
-use crate::intercept::sidecar::{Options, Sidecar};
-use crate::model::{FaultKind, Point};
+use crate::intercept::sidecar::Sidecar;
+use crate::model::Point;
 use crate::session::StopSignals;
 
 const SERVER_EXIT: Duration = Duration::from_secs(1);
@@ -74,12 +75,8 @@ struct SidecarArgs {
     /// The calling agent. Repeat it for a fleet; calls that name no agent are the first one's
     #[arg(long, value_name = "NAME", default_value = "agent", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     agent: Vec<String>,
-    /// Refuse every kind of fault but these
-    #[arg(long, value_name = "KIND,…", value_delimiter = ',')]
-    allow: Vec<FaultKind>,
-    /// Publish prompts, answers and arguments as text, not only as fingerprints
-    #[arg(long)]
-    bodies: bool,
+    #[command(flatten)]
+    policy: PolicyArgs,
 }
 
 impl SidecarArgs {
@@ -90,13 +87,9 @@ impl SidecarArgs {
         config: &Config,
     ) -> Result<Sidecar> {
         let control = connection.resolve_control(config)?.as_ref().map(control_plane);
-        let mut options = Options::new(&self.agent[0], control);
+        let mut options = self.policy.options(&self.agent[0], control);
         options.guests = self.agent[1..].iter().map(Into::into).collect();
         options.points = points.to_vec();
-        options.publishes_bodies = self.bodies;
-        if !self.allow.is_empty() {
-            options.allowed.clone_from(&self.allow);
-        }
         Sidecar::start(options)
     }
 }

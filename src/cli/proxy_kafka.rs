@@ -8,13 +8,12 @@ use anyhow::Result;
 use super::config::Config;
 use super::connection::ConnectionArgs;
 use super::sidecar::{
-    FIRST_CONTACT, listen_address, prepare_for_many_connections, stop, tell_of_bus,
+    FIRST_CONTACT, PolicyArgs, control_plane, listen_address, prepare_for_many_connections, stop,
+    tell_of_bus,
 };
 use super::{Exit, output};
 use crate::bus::ClientSettings;
 use crate::intercept::kafka::{HostPort, Notices, Options, Proxy, Tls, Upstream};
-use crate::intercept::sidecar::ControlPlane;
-use crate::model::FaultKind;
 use crate::session::StopSignals;
 
 pub const EXAMPLE: &str = "Example:
@@ -38,12 +37,8 @@ pub struct Args {
     /// The agent of every client [default: each client's id]
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     agent: Option<String>,
-    /// Refuse every kind of fault but these
-    #[arg(long, value_name = "KIND,…", value_delimiter = ',')]
-    allow: Vec<FaultKind>,
-    /// Publish some of the changed records as text, before and after
-    #[arg(long)]
-    bodies: bool,
+    #[command(flatten)]
+    policy: PolicyArgs,
     /// Speak TLS to the brokers; clients still speak plaintext to the sidecar
     #[arg(long)]
     tls: bool,
@@ -100,18 +95,18 @@ pub async fn run(args: &Args, connection: &ConnectionArgs, config: &Config) -> R
     let mut signals = StopSignals::listen()?;
     let brokers = Upstream::new(&args.upstream, None)?.brokers();
     let link = connection.resolve_control_or(&brokers, config)?;
-    let (address, mut client) = (link.watched.address, link.watched.settings);
-    let is_bus = address.to_string() == format!("kafka://{brokers}");
-    let tls = args.tls(is_bus.then_some(&client));
+    let mut control = control_plane(&link);
+    let is_bus = control.address.to_string() == format!("kafka://{brokers}");
+    let tls = args.tls(is_bus.then_some(&control.client));
     if let Some(tls) = tls.as_ref().filter(|_| is_bus) {
-        share_with_bus(tls, &mut client);
+        share_with_bus(tls, &mut control.client);
     }
     prepare_for_many_connections();
     let proxy = Proxy::bind(Options {
         agent: args.agent.as_deref().map(Into::into),
-        allowed: if args.allow.is_empty() { FaultKind::ALL.to_vec() } else { args.allow.clone() },
-        publishes_bodies: args.bodies,
-        control: ControlPlane { address, client, namespace: link.namespace, secret: link.secret },
+        allowed: args.policy.allowed(),
+        publishes_bodies: args.policy.bodies,
+        control,
         listen: args.listen,
         advertise: args.advertise.clone(),
         upstream: Upstream::new(&brokers, tls.as_ref())?,

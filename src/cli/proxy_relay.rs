@@ -8,11 +8,10 @@ use tokio::sync::watch;
 
 use super::config::Config;
 use super::connection::ConnectionArgs;
-use super::sidecar::{FIRST_CONTACT, control_plane, stop, tell_of_bus};
+use super::sidecar::{FIRST_CONTACT, PolicyArgs, control_plane, stop, tell_of_bus};
 use super::{Exit, output};
 use crate::intercept::relay::{Relay, Route};
-use crate::intercept::sidecar::{Options, Sidecar};
-use crate::model::FaultKind;
+use crate::intercept::sidecar::Sidecar;
 use crate::session::StopSignals;
 
 const LAST_CONFIRMATIONS: Duration = Duration::from_secs(5);
@@ -34,12 +33,8 @@ pub struct Args {
     /// The agent that faults select it by
     #[arg(long, value_name = "NAME", default_value = "relay", value_parser = NonEmptyStringValueParser::new())]
     agent: String,
-    /// Refuse every kind of fault but these
-    #[arg(long, value_name = "KIND,…", value_delimiter = ',')]
-    allow: Vec<FaultKind>,
-    /// Publish some of the changed messages as text, before and after
-    #[arg(long)]
-    bodies: bool,
+    #[command(flatten)]
+    policy: PolicyArgs,
 }
 
 pub async fn run(args: &Args, connection: &ConnectionArgs, config: &Config) -> Result<Exit> {
@@ -50,11 +45,7 @@ pub async fn run(args: &Args, connection: &ConnectionArgs, config: &Config) -> R
     let bus = crate::bus::connect(&link.watched.address, &link.watched.settings)?;
     let relay = Relay::open(bus, route, output::warn)?;
 
-    let mut options = Options::new(agent, Some(control_plane(&link)));
-    options.publishes_bodies = args.bodies;
-    if !args.allow.is_empty() {
-        options.allowed.clone_from(&args.allow);
-    }
+    let options = args.policy.options(agent, Some(control_plane(&link)));
     let sidecar = Sidecar::start(Relay::interceptor(options))?;
     let _ = sidecar.ready(FIRST_CONTACT).await;
     output::note(&format!("Relaying {from} to {to}. Ctrl-C stops it."));

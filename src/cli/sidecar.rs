@@ -4,7 +4,8 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use super::output;
-use crate::intercept::sidecar::{ControlPlane, Sidecar};
+use crate::intercept::sidecar::{ControlPlane, Options, Sidecar};
+use crate::model::FaultKind;
 use crate::model::text::counted;
 use crate::session::{Endpoint, LinkOptions};
 
@@ -12,6 +13,27 @@ use crate::session::{Endpoint, LinkOptions};
 pub const FIRST_CONTACT: Duration = Duration::from_secs(1);
 /// Long enough for a try to fail with its cause.
 const SECOND_CONTACT: Duration = Duration::from_secs(7);
+
+#[derive(clap::Args)]
+pub struct PolicyArgs {
+    /// Refuse every kind of fault but these
+    #[arg(long, value_name = "KIND,…", value_delimiter = ',')]
+    allow: Vec<FaultKind>,
+    /// Publish what passes through as text, not only as fingerprints
+    #[arg(long)]
+    pub bodies: bool,
+}
+
+impl PolicyArgs {
+    pub fn allowed(&self) -> Vec<FaultKind> {
+        if self.allow.is_empty() { FaultKind::ALL.to_vec() } else { self.allow.clone() }
+    }
+
+    pub fn options(&self, agent: &str, control: Option<ControlPlane>) -> Options {
+        let options = Options::new(agent, control);
+        Options { allowed: self.allowed(), publishes_bodies: self.bodies, ..options }
+    }
+}
 
 pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
     if let Ok(port) = text.trim_start_matches(':').parse() {
@@ -32,14 +54,9 @@ pub fn prepare_for_many_connections() {
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "the standard library has no prctl")]
 fn refuse_huge_pages() {
-    use std::ffi::{c_int, c_ulong};
-    unsafe extern "C" {
-        fn prctl(option: c_int, ...) -> c_int;
-    }
-    const PR_SET_THP_DISABLE: c_int = 41;
-    let [on, unused]: [c_ulong; 2] = [1, 0];
+    let [on, unused]: [libc::c_ulong; 2] = [1, 0];
     // SAFETY: this option takes numbers only, and touches no memory.
-    unsafe { prctl(PR_SET_THP_DISABLE, on, unused, unused, unused) };
+    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused) };
 }
 
 pub fn control_plane(link: &LinkOptions) -> ControlPlane {

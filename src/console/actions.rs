@@ -120,8 +120,11 @@ impl Scope {
 
 /// What this console is able to do.
 #[derive(Clone, Copy, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Powers {
     pub arming: bool,
+    /// Without `arming`, it stops the faults by ending the experiment that armed them.
+    pub stopping: bool,
     pub live: bool,
     pub pane: bool,
 }
@@ -255,6 +258,7 @@ impl Binding {
 
     pub fn is_allowed(&self, powers: Powers) -> bool {
         match (self.scope, self.action) {
+            (_, Action::DisarmAll) => powers.stopping,
             (Scope::Arming | Scope::Form | Scope::Question, _)
             | (Scope::Deck, Action::Toggle | Action::Open) => powers.arming,
             (Scope::Recording, _) => powers.live,

@@ -89,6 +89,14 @@ fn field(event: &Event, path: &str) -> Option<String> {
         "parent_id" => event.parent_id.as_ref(),
         "state" => event.state.as_ref(),
         "model" => event.model.as_ref(),
+        "effect" => event.effect.as_ref(),
+        "idempotency_key" => event.idempotency_key.as_ref(),
+        _ => None,
+    };
+    let count = match path {
+        "seq" => event.seq,
+        "usage.input_tokens" => event.usage.map(|usage| usage.input_tokens),
+        "usage.output_tokens" => event.usage.map(|usage| usage.output_tokens),
         _ => None,
     };
     let at = |body: &[u8], path: &str| {
@@ -99,6 +107,8 @@ fn field(event: &Event, path: &str) -> Option<String> {
     };
     known
         .map(ToString::to_string)
+        .or_else(|| count.map(|count| count.to_string()))
+        .or_else(|| event.ts.filter(|_| path == "ts").map(|time| time.to_string()))
         .or_else(|| at(own_body(event), path))
         .or_else(|| at(&event.payload, path.strip_prefix("payload.").unwrap_or(path)))
         .or_else(|| event.message.headers().find(|(name, _)| *name == path)?.1.map(text))
@@ -117,6 +127,8 @@ mod tests {
         let body = r#"{"source":"billing","data":{"n":5,"note":"Card Declined #4"}}"#;
         let event = Event {
             agent: "billing".into(),
+            effect: Some("charge:17".into()),
+            seq: Some(3),
             payload: r#"{"n":5}"#.into(),
             message: Arc::new(Message::new("orders", body).with_header("tenant", "eu")),
             ..Event::default()
@@ -130,6 +142,7 @@ mod tests {
             "agent=bill* data.n=5",
             "payload.n=5",
             "tenant=EU",
+            "effect=charge* seq=3",
             "n!=6 !refund",
             "#4",
         ] {

@@ -77,8 +77,8 @@ impl Console {
 
     fn act(&mut self, action: Action) {
         match action {
-            Action::Quit => self.effects.push(Effect::Quit),
-            Action::DisarmAll => self.disarm_all(),
+            Action::DisarmAll if self.stage.scene().powers.arming => self.disarm_all(),
+            Action::Quit | Action::DisarmAll => self.effects.push(Effect::Quit),
             _ => match self.overlay.take() {
                 Some(overlay) => self.act_on_overlay(overlay, action),
                 None => self.act_on_view(action),

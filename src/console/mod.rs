@@ -62,6 +62,8 @@ pub struct Options {
     pub presets: Vec<Preset>,
     /// A further tab.
     pub pane: Option<watch::Receiver<Pane>>,
+    /// It shows an experiment, which disarms everything when the console is left.
+    pub leaving_disarms: bool,
 }
 
 /// Runs until the user quits, a signal comes or the terminal goes away, and then disarms this

@@ -69,6 +69,7 @@ pub struct Stage {
     pub span: Option<i64>,
     pub pane: Option<watch::Receiver<Pane>>,
     arming: bool,
+    stopping: bool,
     zone: TimeZone,
 }
 
@@ -80,6 +81,7 @@ impl Stage {
             presets: &self.presets,
             powers: Powers {
                 arming: self.arming,
+                stopping: self.stopping,
                 live: self.snapshot.transport.is_live,
                 pane: self.pane.is_some(),
             },
@@ -135,7 +137,7 @@ pub struct Console {
 
 impl Console {
     pub fn new(options: Options, preamble: &Preamble, arming: bool, zone: TimeZone) -> Self {
-        let Options { look, file, presets, pane } = options;
+        let Options { look, file, presets, pane, leaving_disarms } = options;
         let pane_first = pane.as_ref().is_some_and(|pane| !pane.borrow().is_log);
         Self {
             look,
@@ -148,6 +150,7 @@ impl Console {
                 span: None,
                 pane: pane.clone(),
                 arming,
+                stopping: arming || leaving_disarms,
                 zone,
             },
             views: Views {

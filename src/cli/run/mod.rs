@@ -211,7 +211,7 @@ async fn in_console(
     let mut snapshots = session.snapshots.clone();
     let (panes, pane) = watch::channel(pane::of(&snapshots.borrow().present, &[]));
     let show = async {
-        let options = Options { pane: Some(pane), ..options };
+        let options = Options { pane: Some(pane), leaving_disarms: true, ..options };
         if let Err(error) = console::run(session, None, signals, options).await {
             warn(&format!("{error:#}"));
         }

@@ -45,6 +45,9 @@ pub struct Args {
     /// Also trust the certificate authorities in this PEM file
     #[arg(long, value_name = "FILE")]
     ca_file: Option<PathBuf>,
+    /// Publish only fingerprints of prompts, answers and arguments
+    #[arg(long)]
+    no_bodies: bool,
     /// Topics to watch besides the sidecar's [default: all on the embedded broker, else none]
     #[arg(long, value_name = "NAME|GLOB", value_delimiter = ',')]
     topic: Vec<String>,
@@ -86,6 +89,7 @@ pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Re
     let console = args.observing.check(config)?;
     let upstreams = Upstreams::from_environment(&args.url_var, args.ca_file.as_deref())?;
     let signals = StopSignals::listen()?;
+    sidecar::prepare_for_many_connections();
     let namespace = connection.namespace(config)?;
     let broker = (!connection.has_bus_flag())
         .then(|| EmbeddedBroker::start(TopicSpec::own(&namespace).into()))
@@ -112,6 +116,7 @@ pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Re
     let agent = args.agent.clone().unwrap_or_else(|| agent_of(&args.command));
     let mut started = None;
     let outcome = async {
+        args.observing.guard.start(&live, Some(&operator), console.is_some()).await?;
         // Armed first, they are in effect as soon as the sidecar has read the control topic.
         let mut armed = Vec::new();
         for Preset { mut fault, duration, .. } in args.fault.clone() {
@@ -120,7 +125,7 @@ pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Re
             armed.push(operator.arm(fault, duration).await?);
         }
         let mut options = Options::new(&agent, Some(sidecar::control_plane(&link.options)));
-        options.publishes_bodies = true;
+        options.publishes_bodies = !args.no_bodies;
         let instance = options.instance.clone();
         let sidecar = started.insert(Sidecar::start(options)?).clone();
         let routes = upstreams.listen(&sidecar)?;

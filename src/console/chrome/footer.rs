@@ -104,7 +104,7 @@ pub(super) fn draw_hints(
         line([ink(theme.key(), format!(" {key} ")), ink(theme.muted, format!("{label} "))])
     };
     let (present, transport) = (&scene.snapshot.present, &scene.snapshot.transport);
-    let can_stop = scene.powers.arming && present.faults.live(present.now).next().is_some();
+    let can_stop = scene.powers.stopping && present.faults.live(present.now).next().is_some();
     let pinned = [(Action::Quit, "quit"), (Action::Help, "help")];
     let pinned = pinned.into_iter().filter(|_| !scope.is_modal());
     for (action, label) in pinned.chain(can_stop.then_some((Action::DisarmAll, "stop all"))) {

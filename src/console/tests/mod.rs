@@ -48,7 +48,13 @@ fn live(board: &Board) -> Snapshot {
 }
 
 fn options() -> Options {
-    Options { look: Look::default(), file: None, presets: vec![story::reject()], pane: None }
+    Options {
+        look: Look::default(),
+        file: None,
+        presets: vec![story::reject()],
+        pane: None,
+        leaving_disarms: false,
+    }
 }
 
 struct Desk {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::shop::{Billing, Shop};
 use super::{DUPLICATES, PHASES, report};
+use crate::screen::Screen;
 use crate::support::{Running, eventually};
 
 fn start(shop: &Shop, rest: &str) -> Running {
@@ -42,6 +43,17 @@ fn ctrl_c_disarms_and_still_writes_the_reports() {
     wait_for_repeats(&shop);
     report(&run.stop(), 3, "inconclusive", "interrupted");
     assert!(shop.user.read("report.md").contains("INCONCLUSIVE"));
+    wait_for_calm(&shop);
+}
+
+#[test]
+fn the_console_s_stop_all_key_disarms_and_ends_the_run() {
+    let shop = Shop::open(Billing::Idempotent);
+    let experiment = format!("{PHASES}{DUPLICATES}for = '1h'\n[expect]\nduplicate_effect = 0");
+    shop.user.write("e.toml", experiment);
+    let mut screen = Screen::open(&shop.user, "run e.toml");
+    wait_for_repeats(&shop);
+    assert_eq!(screen.wait_for("stop all").press("x").wait_for_exit(), 3);
     wait_for_calm(&shop);
 }
 

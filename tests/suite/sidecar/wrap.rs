@@ -1,7 +1,10 @@
 //! `faultdeck wrap`. Every base URL is one of our own servers.
 
+use serde_json::json;
+
 use super::wire::Upstream;
 use super::{completion, question};
+use crate::screen::Screen;
 use crate::support::{Broker, User};
 
 /// Calls the model at once, prints the status, and exits with its argument.
@@ -75,7 +78,10 @@ fn the_command_and_what_it_started_end_with_it() {
     let user = user_of(&upstream);
     // Every process holds this connection, so it closes when the last has gone.
     let hold = format!("exec 3<>/dev/tcp/{}", witness.url[7..].replace(':', "/"));
-    let mut cases = vec![("TERM", "trap \"\" TERM; sleep 600 & echo up; wait")];
+    let mut cases = vec![
+        ("TERM", "trap \"\" TERM; sleep 600 & echo up; wait"),
+        ("TERM", "(trap \"\" TERM; echo up; sleep 600) & wait"),
+    ];
     if cfg!(target_os = "linux") {
         cases.push(("KILL", "echo up; exec sleep 600"));
     }
@@ -103,4 +109,53 @@ fn any_other_url_can_go_through_it_without_its_credentials() {
     assert_eq!(upstream.seen().requests[0].second_word(), "/mcp/?key=hunter2");
     let outcome = wrap.stop();
     assert!(!format!("{} {}", outcome.ok(), outcome.stderr).contains("hunter2"));
+}
+
+#[test]
+fn its_spend_limit_disarms_a_fault_that_would_run_for_ever() {
+    let upstream = Upstream::of_json(completion("Fine"));
+    let user = user_of(&upstream);
+    user.write("again.sh", "until bash triage.sh | grep 'said 200'; do sleep 0.1; done");
+    user.write("cheap", question("cheap"));
+    let script = "bash triage.sh; cp cheap question; bash again.sh";
+    let fault = "error --where model=cheap --for 1h";
+    let wrap = format!("wrap --headless --abort-tokens 99 --fault '{fault}' -- sh -c '{script}'");
+    let outcome = user.run(&wrap);
+    assert!(outcome.stderr.contains("Disarmed every fault: tokens reached"), "{outcome:?}");
+    assert_eq!(upstream.seen().requests.len(), 2);
+}
+
+#[test]
+fn a_recording_holds_no_credential_from_a_prompt_and_on_request_no_text() {
+    let upstream = Upstream::of_json(completion(r#"Use {"password":"hunter2"}"#));
+    let user = user_of(&upstream);
+    let content = r#"Rate my plan: {"api_key": "hunter2"}"#;
+    user.write("question", json!({"messages": [{"role": "user", "content": content}]}).to_string());
+    for (file, flag, has_text) in [("a.jsonl", "", true), ("b.jsonl", "--no-bodies", false)] {
+        user.run(&format!("wrap --headless --record {file} {flag} -- bash triage.sh")).ok();
+        let recording = user.read(file);
+        assert!(recording.contains("llm_result") && !recording.contains("hunter2"), "{recording}");
+        assert_eq!(recording.contains("Rate my plan"), has_text);
+    }
+}
+
+#[test]
+fn a_finding_can_fail_it_and_a_company_s_proxy_is_kept_off_loopback() {
+    let upstream = Upstream::of_json(completion("Fine"));
+    let user = user_of(&upstream).with("no_proxy", "inside.invalid");
+    let script = "echo spared $NO_PROXY; for n in 1 2 3 4 5 6 7 8; do bash triage.sh; done";
+    let outcome = user.run(&format!("wrap --headless --fail-on loop -- sh -c '{script}'"));
+    assert!(outcome.stderr.contains("spared inside.invalid,127.0.0.1"), "{outcome:?}");
+    assert!(outcome.code == Some(1) && !outcome.stderr.contains("command failed"), "{outcome:?}");
+}
+
+#[test]
+fn in_the_console_the_command_runs_again_under_the_fault_that_a_key_armed() {
+    let upstream = Upstream::of_json(completion("Fine"));
+    let user = user_of(&upstream);
+    user.write("config.toml", "[[preset]]\nkind = 'error'\nstatus = 503\nagent = 'triage'");
+    let mut screen = Screen::open(&user, "wrap --config config.toml -- bash triage.sh");
+    screen.wait_for("finished").press("v").wait_for("the model said 200");
+    screen.press("1").wait_for("1 FAULT LIVE").press("\r").wait_for("the model said 503");
+    assert_eq!(screen.press("q").wait_for_exit(), 0);
 }
