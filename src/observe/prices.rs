@@ -38,7 +38,8 @@ impl Pricer {
         let usage = event.usage?;
         // `"*"` then prices the events that name no model, too.
         let model = event.model.as_deref().unwrap_or_default();
-        let look_up = || self.own.0.get(model).or_else(|| self.built_in.0.get(model)).copied();
+        let (own, built_in) = (&self.own.0, &self.built_in.0);
+        let look_up = || own.get_named(model).or(built_in.get(model)).or(own.get(model)).copied();
         let price = self.by_model.update(key_of(&[model]), look_up, |price| *price)?;
         let (input, output) = (usage.input_tokens as f64, usage.output_tokens as f64);
         Some((input * price.input.0 + output * price.output.0) / 1e6)
@@ -62,5 +63,12 @@ mod tests {
         assert_eq!(cost("", "gpt-4.1-mini"), Some(2.4));
         assert_eq!(cost("'gpt-*' = { input = 1, output = 3 }", "gpt-4.1-mini"), Some(5.0));
         assert_eq!(cost("", "home-grown"), None);
+    }
+
+    #[test]
+    fn a_star_prices_only_what_has_no_other_price() {
+        let star = "'*' = { input = 1, output = 3 }";
+        let costs = ["gpt-4.1-mini", "home-grown", ""].map(|model| cost(star, model));
+        assert_eq!(costs, [Some(2.4), Some(5.0), Some(5.0)]);
     }
 }

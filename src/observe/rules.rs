@@ -32,6 +32,12 @@ impl<T> ByGlob<T> {
     pub fn get(&self, name: &str) -> Option<&T> {
         self.0.iter().find(|(glob, _)| glob.matches(name)).map(|(_, value)| value)
     }
+
+    /// Like [`Self::get`], but `*` alone does not count.
+    pub fn get_named(&self, name: &str) -> Option<&T> {
+        let named = |glob: &WildMatch| glob.matches(name) && !glob.matches("");
+        self.0.iter().find(|(glob, _)| named(glob)).map(|(_, value)| value)
+    }
 }
 
 impl<T> Default for ByGlob<T> {

@@ -44,8 +44,9 @@ impl Redactor {
         })
     }
 
-    pub fn unmatched(&self) -> Option<&str> {
-        self.patterns.iter().find(|pattern| !pattern.matched).map(|pattern| pattern.path.as_str())
+    pub fn unmatched(&self) -> Vec<&str> {
+        let unmatched = self.patterns.iter().filter(|pattern| !pattern.matched);
+        unmatched.map(|pattern| pattern.path.as_str()).collect()
     }
 
     pub fn apply(&mut self, original: &Message) -> Message {
@@ -152,7 +153,7 @@ mod tests {
         let body: Value = serde_json::from_slice(message.body()).unwrap();
         assert_eq!(body["users"][0]["Email"], body["users"][2]["email"]);
         assert_ne!(body["users"][1]["email"], body["users"][2]["email"]);
-        assert_eq!((body["id"].as_str(), redactor.unmatched()), (Some("e1"), Some("typo")));
+        assert_eq!((body["id"].as_str(), redactor.unmatched()), (Some("e1"), vec!["typo"]));
     }
 
     #[test]

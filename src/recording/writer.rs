@@ -123,9 +123,10 @@ impl Writer {
         self.flush()?;
         let closed = self.file.get_mut().close();
         self.explain(closed)?;
-        let unmatched = self.redactor.as_ref().and_then(Redactor::unmatched);
-        Ok(unmatched.map(|path| {
-            format!("--redact {path} matched nothing; check before sharing the recording")
+        let unmatched = self.redactor.as_ref().map(Redactor::unmatched).unwrap_or_default();
+        Ok((!unmatched.is_empty()).then(|| {
+            let paths = unmatched.join(" and ");
+            format!("--redact {paths} matched nothing; check before sharing the recording")
         }))
     }
 

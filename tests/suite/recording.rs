@@ -47,12 +47,12 @@ fn a_full_disk_ends_the_recording_but_not_the_session() {
 fn a_redacted_field_is_not_in_the_file_and_a_slip_is_pointed_out() {
     let broker = Broker::start();
     let user = broker.user();
-    let watch =
-        user.headless("watch --record run.jsonl --redact payload.email --redact payload.fone");
+    let watch = user
+        .headless("watch --record run.jsonl --redact payload.email --redact fone --redact adress");
     Writer::to(&broker.url)
         .send("t", r#"{"id":"e1","payload":{"email":"someone@example.com","city":"Oslo"}}"#);
     eventually("the event", || user.read("run.jsonl").contains("Oslo").then_some(()));
-    assert!(watch.stop().stderr.contains("--redact payload.fone matched nothing"));
+    assert!(watch.stop().stderr.contains("--redact fone and adress matched nothing"));
     assert!(!user.read("run.jsonl").contains("example.com"));
 }
 
