@@ -25,7 +25,7 @@ def test_a_real_answer_is_counted_and_can_be_spoilt(
     deck: Deck, upstream: str, api: str, streams: bool
 ) -> None:
     flags = ["--headless", "--format", "json", "--from", "start", "--duration", "3s"]
-    client = Client(api, streams, deck.proxy(upstream))
+    client = Client(api, streams, deck.proxy(upstream), has_indexes=False)
 
     def tokens_so_far() -> int:
         return int(json.loads(deck.run(" ".join(["watch", *flags])))["output_tokens"])

@@ -24,6 +24,8 @@ class Client:
     api: str
     streams: bool
     url: str
+    # llama.cpp's Responses events lack the indexes that the SDK's accumulator needs.
+    has_indexes: bool = True
 
     def __post_init__(self) -> None:
         self.sdk: Any = anthropic if self.api == "messages" else openai
@@ -73,7 +75,12 @@ class Client:
                 {"type": "function_call", **call},
                 {"type": "function_call_output", "call_id": "call_0", "output": "shipped"},
             ]
-        if self.streams:
+        if self.streams and not self.has_indexes:
+            events = list(client.responses.create(stream=True, **request))
+            dripped = [it.delta for it in events if it.type == "response.output_text.delta"]
+            reply = events[-1].response
+            assert "".join(dripped) == reply.output_text
+        elif self.streams:
             with client.responses.stream(**request) as stream:
                 dripped = [it.delta for it in stream if it.type == "response.output_text.delta"]
                 reply = stream.get_final_response()
