@@ -38,8 +38,10 @@ pub trait Bus: Send + Sync {
     /// Never creates a topic by sending to it.
     fn producer(&self) -> Result<Arc<dyn Producer>>;
 
-    /// For commands, which go one at a time and may come twice. It may be quicker to start.
-    fn command_producer(&self) -> Result<Arc<dyn Producer>> {
+    /// For commands, which go one at a time and may come twice. It does the work of
+    /// [`Self::ensure_topics`] too, and may be quicker to start.
+    fn command_producer(&self, topics: &[TopicSpec]) -> Result<Arc<dyn Producer>> {
+        self.ensure_topics(topics)?;
         self.producer()
     }
 

@@ -135,8 +135,10 @@ impl Args {
 
 pub async fn run(args: &Args, connection: &ConnectionArgs, config: &Config) -> Result<Exit> {
     let fault = args.fault().map_err(|cause| anyhow!(cause))?;
-    let mut control = ControlSession::open(connection, config, Start::Now, !args.dry_run).await?;
+    let mut control =
+        ControlSession::connect(connection, config, Start::Now, !args.dry_run).await?;
     if args.dry_run {
+        control.catch_up().await;
         let agents = listening(&control.board(), &fault);
         let whom =
             if agents.is_empty() { "no interceptor now".to_owned() } else { agents.join(", ") };
@@ -149,6 +151,7 @@ pub async fn run(args: &Args, connection: &ConnectionArgs, config: &Config) -> R
     }
 
     let id = control.operator.arm(fault.clone(), args.duration).await?;
+    control.catch_up().await;
     let answered =
         |board: &Board| board.faults.get(&id).is_some_and(|record| !record.answers.is_empty());
     if control.wait(ControlSession::PATIENCE, answered).await {

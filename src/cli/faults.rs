@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use tokio::task::spawn_blocking;
 
 use super::config::Config;
 use super::connection::ConnectionArgs;
@@ -35,18 +36,34 @@ impl ControlSession {
         from: Start,
         writes: bool,
     ) -> Result<Self> {
+        let mut control = Self::connect(connection, config, from, writes).await?;
+        control.catch_up().await;
+        Ok(control)
+    }
+
+    /// Like [`Self::open`], but it returns as soon as no answer to a command could be missed.
+    pub async fn connect(
+        connection: &ConnectionArgs,
+        config: &Config,
+        from: Start,
+        writes: bool,
+    ) -> Result<Self> {
         let link = Link::connect(connection.control_only(config)?)?;
         let operator = Operator::new(&link);
+        let opening = spawn_blocking(move || Session::live(&link, LiveOptions::control_only(from)));
         if writes {
             operator.prepare().await?;
         }
-        let mut live = Session::live(&link, LiveOptions::control_only(from))?;
-        let caught_up = live.snapshots.wait_for(|snapshot| !snapshot.health.behind);
+        Ok(Self { live: opening.await??, operator })
+    }
+
+    pub async fn catch_up(&mut self) {
+        let snapshots = &mut self.live.snapshots;
+        let caught_up = snapshots.wait_for(|snapshot| !snapshot.health.behind);
         if tokio::time::timeout(2 * Self::PATIENCE, caught_up).await.is_err() {
             output::warn("the control topics are slow to read, so what follows may be out of date");
         }
-        live.snapshots.borrow().health.problem.as_ref().inspect(|problem| output::warn(problem));
-        Ok(Self { live, operator })
+        snapshots.borrow().health.problem.as_ref().inspect(|problem| output::warn(problem));
     }
 
     pub fn board(&self) -> Board {

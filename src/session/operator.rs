@@ -62,11 +62,8 @@ impl Operator {
         let open = || async {
             let (bus, topics) =
                 (Arc::clone(&self.link.control), TopicSpec::own(&self.link.options.namespace));
-            let producer = tokio::task::spawn_blocking(move || {
-                bus.ensure_topics(&topics)?;
-                bus.command_producer()
-            });
-            let producer = producer.await??;
+            let producer =
+                tokio::task::spawn_blocking(move || bus.command_producer(&topics)).await??;
             self.send(&producer, &Command::Ping).await?;
             Ok(producer)
         };

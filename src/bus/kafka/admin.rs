@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
+use rdkafka::ClientContext;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::Client;
 use rdkafka::consumer::Consumer;
@@ -44,13 +45,16 @@ pub fn ensure_topics(clients: &Clients, topics: &[TopicSpec]) -> Result<()> {
     Ok(())
 }
 
-pub fn exists(client: &Client<Context>, topic: &str) -> Result<bool> {
+pub fn exists(client: &Client<impl ClientContext>, topic: &str) -> Result<bool> {
     let metadata = client.fetch_metadata(Some(topic), REQUEST_TIMEOUT);
     let metadata = metadata.with_context(|| format!("cannot look up {topic}"))?;
     Ok(metadata.topics().iter().any(|found| !found.partitions().is_empty()))
 }
 
-fn absent<'a>(client: &Client<Context>, topics: Vec<&'a TopicSpec>) -> Result<Vec<&'a TopicSpec>> {
+pub fn absent<'a>(
+    client: &Client<impl ClientContext>,
+    topics: Vec<&'a TopicSpec>,
+) -> Result<Vec<&'a TopicSpec>> {
     let mut missing = Vec::new();
     for topic in topics {
         if !exists(client, &topic.name)? {

@@ -74,6 +74,8 @@ impl Clients {
             .set("enable.metrics.push", "false")
             .set("socket.nagle.disable", "true")
             .set("socket.keepalive.enable", "true")
+            // A new client leaves its bootstrap broker, and waits half of this to dial the next.
+            .set("reconnect.backoff.ms", "20")
             .set("reconnect.backoff.max.ms", "2000");
         // The OpenSSL that is built in does not know where this system keeps its certificates.
         if !self.settings.keys().any(|key| key.starts_with("ssl.ca.")) {

@@ -101,8 +101,15 @@ impl Bus for Kafka {
     }
 
     /// An idempotent producer waits half a second for its id.
-    fn command_producer(&self) -> Result<Arc<dyn Producer>> {
-        Ok(Arc::new(producer::KafkaProducer::new(&self.clients, false)?))
+    fn command_producer(&self, topics: &[TopicSpec]) -> Result<Arc<dyn Producer>> {
+        let open = || producer::KafkaProducer::new(&self.clients, false);
+        let producer = open()?;
+        if producer.finds(topics)? {
+            return Ok(Arc::new(producer));
+        }
+        self.ensure_topics(topics)?;
+        // The first would remember for a while that they were missing.
+        Ok(Arc::new(open()?))
     }
 
     fn has_topic(&self, topic: &str) -> Result<bool> {

@@ -15,8 +15,9 @@ use rdkafka::producer::{
 use rdkafka::{ClientContext, Message as _};
 use tokio::sync::oneshot;
 
+use super::admin;
 use super::client::{Clients, Context};
-use crate::bus::{Delivery, Producer};
+use crate::bus::{Delivery, Producer, TopicSpec};
 use crate::model::{Message, Timestamp};
 
 const DEFAULTS: [(&str, &str); 5] = [
@@ -86,6 +87,11 @@ impl KafkaProducer {
             inner: Arc::new(clients.create(&defaults, reports, ThreadedProducer::client)?),
             failed,
         })
+    }
+
+    /// Whether all of `topics` exist.
+    pub fn finds(&self, topics: &[TopicSpec]) -> Result<bool> {
+        Ok(admin::absent(self.inner.client(), topics.iter().collect())?.is_empty())
     }
 }
 
