@@ -1,4 +1,4 @@
-//! Opens TCP connections to an upstream: directly, or through a company's proxy.
+//! Opens connections to an upstream: directly, or through a company's proxy.
 
 use std::error::Error;
 use std::net::IpAddr;
@@ -18,6 +18,28 @@ use tower_service::Service;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const TCP_KEEPALIVE: Duration = Duration::from_secs(30);
 
+type Failure = Box<dyn Error + Send + Sync>;
+
+/// Gives up on a connection that is not ready in time, whether at TCP, a tunnel or TLS.
+#[derive(Clone)]
+pub struct Timed<C>(pub C);
+
+impl<C: Service<Uri, Error = Failure, Future: Send + 'static>> Service<Uri> for Timed<C> {
+    type Response = C::Response;
+    type Error = Failure;
+    type Future = BoxFuture<'static, Result<C::Response, Failure>>;
+
+    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        self.0.poll_ready(context)
+    }
+
+    fn call(&mut self, upstream: Uri) -> Self::Future {
+        let late = |_| format!("no connection within {} s", CONNECT_TIMEOUT.as_secs());
+        let opening = tokio::time::timeout(CONNECT_TIMEOUT, self.0.call(upstream));
+        opening.map(move |opened| opened.map_err(late)?).boxed()
+    }
+}
+
 #[derive(Clone)]
 pub struct Dialler {
     tcp: HttpConnector,
@@ -30,6 +52,7 @@ impl Dialler {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(TCP_KEEPALIVE));
+        // It is shared out among a host's addresses, so that a dead one leaves time for the next.
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         // Few proxies tunnel to anything but HTTPS, and none can reach our loopback.
         let origin = origin.parse::<Uri>().ok();
@@ -51,7 +74,7 @@ fn is_loopback(uri: &Uri) -> bool {
 
 impl Service<Uri> for Dialler {
     type Response = TokioIo<TcpStream>;
-    type Error = Box<dyn Error + Send + Sync>;
+    type Error = Failure;
     type Future = BoxFuture<'static, Result<Self::Response, Self::Error>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
@@ -69,8 +92,7 @@ impl Service<Uri> for Dialler {
             if let Some(login) = proxy.basic_auth() {
                 tunnel = tunnel.with_auth(login.clone());
             }
-            let opened = tokio::time::timeout(CONNECT_TIMEOUT, tunnel.call(upstream)).await;
-            Ok(opened.map_err(|_| "the proxy opened no tunnel in time")??)
+            Ok(tunnel.call(upstream).await?)
         }
         .boxed()
     }

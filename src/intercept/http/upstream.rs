@@ -13,7 +13,7 @@ use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 
 use super::body::Body;
-use super::dial::Dialler;
+use super::dial::{Dialler, Timed};
 use super::target::Target;
 use crate::intercept::tls::trusting;
 
@@ -36,7 +36,7 @@ pub struct Upstream {
     target: Target,
     /// The way to it, for errors.
     way: String,
-    client: Client<HttpsConnector<Dialler>, Body>,
+    client: Client<Timed<HttpsConnector<Dialler>>, Body>,
 }
 
 impl Upstream {
@@ -55,7 +55,7 @@ impl Upstream {
         let client = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
-            .build(connector.wrap_connector(dialler));
+            .build(Timed(connector.wrap_connector(dialler)));
         Ok(Self { target, way, client })
     }
 
@@ -114,5 +114,27 @@ fn remove_hop_by_hop(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> 
         |name: &&HeaderName| HOP_BY_HOP.contains(&name.as_str()) || unwanted(name) || listed(name);
     for name in headers.keys().filter(goes).cloned().collect::<Vec<_>>() {
         headers.remove(name);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::AsyncReadExt;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_server_that_never_finishes_its_handshake_is_given_up() {
+        let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("https://{}/", silent.local_addr().unwrap());
+        let upstream = Upstream::new(&url, None).unwrap();
+        let request = Request::get(&url).body(Body::default()).unwrap();
+        let call = tokio::spawn(async move { upstream.send(request).await.map(drop) });
+        let (mut held, _) = silent.accept().await.unwrap();
+        held.read_u8().await.unwrap();
+        tokio::time::pause();
+        let outcome = tokio::time::timeout(Duration::from_secs(11), call).await.unwrap();
+        assert!(outcome.unwrap().unwrap_err().ends_with("no connection within 10 s"));
     }
 }
