@@ -172,8 +172,8 @@ async def hold_streams(servers: Servers) -> None:
         writer.write(b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n")
         writer.write(b"transfer-encoding: chunked\r\n\r\n")
         for _ in range(EVENTS_PER_STREAM):
-            writer.write(b"%x\r\n%s\r\n" % (len(event), event))
             await asyncio.sleep(0.02)
+            writer.write(b"%x\r\n%s\r\n" % (len(event), event))
 
     async def caller(port: int) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)

@@ -21,7 +21,9 @@ pub fn put_call(reply: &mut Value, call: &ToolCall, nonce: u64) -> Option<()> {
 pub fn absorb(reply: &mut Value, mut event: Value) -> bool {
     match event["type"].as_str() {
         Some("response.output_item.done") => {
-            let index = event["output_index"].as_u64().unwrap_or(0);
+            // llama.cpp numbers none.
+            let next = list(&reply["output"]).len() as u64;
+            let index = event["output_index"].as_u64().unwrap_or(next);
             if let Some(item) = element(member(reply, "output"), index) {
                 *item = event["item"].take();
             }

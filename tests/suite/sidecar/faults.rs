@@ -48,9 +48,14 @@ fn streamed_score(_: &Http, peer: &mut Connection) {
 }
 
 fn streamed_text(response: &Http) -> String {
+    streamed(response, "/choices/0/delta/content")
+}
+
+/// What the events of a stream have at `pointer`, joined.
+fn streamed(response: &Http, pointer: &str) -> String {
     let data = response.text().lines().filter_map(|line| line.strip_prefix("data: "));
     let chunks = data.filter_map(|data| serde_json::from_str::<Value>(data).ok());
-    chunks.filter_map(|c| c["choices"][0]["delta"]["content"].as_str().map(String::from)).collect()
+    chunks.filter_map(|chunk| chunk.pointer(pointer)?.as_str().map(String::from)).collect()
 }
 
 #[test]
@@ -105,6 +110,45 @@ fn a_stream_is_changed_across_its_chunks_or_ends_early_in_one_of_three_ways() {
         assert_eq!(streamed_text(&response), r#"{"score":0"#);
         assert_eq!((response.is_whole, response.text().contains("error")), (is_whole, has_error));
     }
+}
+
+#[test]
+fn a_large_number_beside_a_drifted_argument_is_streamed_as_it_came() {
+    const ORDER: &str = "123456789012345678901234567890";
+    let upstream = Upstream::start(|_, peer| {
+        peer.begin_stream();
+        let call = json!({"type": "tool_use", "id": "t", "name": "rate", "input": {}});
+        let arguments = format!(r#"{{"order":{ORDER},"score":0.9}}"#);
+        let delta = json!({"type": "input_json_delta", "partial_json": arguments});
+        for event in [
+            json!({"type": "message_start", "message": {"content": []}}),
+            json!({"type": "content_block_start", "index": 0, "content_block": call}),
+            json!({"type": "content_block_delta", "index": 0, "delta": delta}),
+            json!({"type": "message_stop"}),
+        ] {
+            peer.write_chunk(format!("data: {event}\n\n"));
+        }
+        peer.write_chunk("");
+    });
+    let response =
+        Rig::new(upstream, &["drift --field score --mode label"]).call("/v1/messages", 0);
+    let arguments = streamed(&response, "/delta/partial_json");
+    assert_eq!(arguments, format!(r#"{{"order":{ORDER},"score":"High"}}"#));
+}
+
+#[test]
+fn a_seed_hits_the_same_named_calls_in_any_order() {
+    let failed = |order: Vec<u32>| {
+        let rig = Rig::new(Upstream::of_json(completion("Fine")), &["error --rate 50% --seed 7"]);
+        let fails = |call: &u32| {
+            let name = format!("x-faultdeck-call: {call}");
+            rig.proxy.post(CHAT, &[&name], question("0")).second_word() != "200"
+        };
+        order.into_iter().filter(fails).collect::<std::collections::BTreeSet<_>>()
+    };
+    let forwards = failed((0..40).collect());
+    assert!((10..30).contains(&forwards.len()), "{forwards:?}");
+    assert_eq!(failed((0..40).rev().collect()), forwards);
 }
 
 #[test]
