@@ -109,7 +109,7 @@ async fn http(args: &HttpArgs, connection: &ConnectionArgs, config: &Config) -> 
     prepare_for_many_connections();
     let sidecar = args.sidecar.start(&[Point::Llm, Point::Tool], connection, config)?;
     let origin = upstream.target().origin();
-    let listener = Listener::bind(&sidecar, args.listen, upstream)?;
+    let listener = Listener::bind(&sidecar, args.listen, &upstream)?;
     let _ = sidecar.ready(FIRST_CONTACT).await;
     output::result(&format!("{}\n", listener.url()))?;
     output::note(&format!("Forwarding to {origin}. Ctrl-C stops it."));

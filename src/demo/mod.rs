@@ -168,6 +168,6 @@ fn start_sidecar(link: &Link, run: &str, model: SocketAddr) -> Result<(Sidecar, 
         ..sidecar::Options::new(first, Some(control))
     })?;
     let upstream = Upstream::new(&format!("http://{model}"), None)?;
-    let listener = Listener::bind(&sidecar, (Ipv4Addr::LOCALHOST, 0).into(), upstream)?;
+    let listener = Listener::bind(&sidecar, (Ipv4Addr::LOCALHOST, 0).into(), &upstream)?;
     Ok((sidecar, listener))
 }

@@ -85,7 +85,15 @@ pub fn plain(value: &str) -> String {
 }
 
 pub fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+    let mut json = Vec::with_capacity(text.len() + text.len() / 8 + 2);
+    // Neither step can fail for a string.
+    let _ = serde_json::to_writer(&mut json, text);
+    String::from_utf8(json).unwrap_or_default()
+}
+
+/// An object whose one member, `text`, holds `text`.
+pub fn text_object(text: &str) -> String {
+    [r#"{"text":"#, &quoted(text), "}"].concat()
 }
 
 /// A member among its siblings.

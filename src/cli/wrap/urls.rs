@@ -77,7 +77,7 @@ impl Upstreams {
     pub fn listen(self, sidecar: &Sidecar) -> Result<Vec<Route>> {
         let route = |(variable, upstream): (String, Upstream)| {
             let (origin, path) = (upstream.target().origin(), upstream.target().path().to_owned());
-            let listener = Listener::bind(sidecar, (Ipv4Addr::LOCALHOST, 0).into(), upstream)?;
+            let listener = Listener::bind(sidecar, (Ipv4Addr::LOCALHOST, 0).into(), &upstream)?;
             Ok(Route { variable, url: listener.url() + &path, origin, _listener: listener })
         };
         self.0.into_iter().map(route).collect()

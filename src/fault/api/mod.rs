@@ -118,7 +118,7 @@ fn add_parts<'a>(message: &'a Value, at: &str, parts: &mut Vec<Part<'a>>) {
         arguments_path: format!("{at}{arguments}"),
     };
     if let Some(text) = message["content"].as_str().filter(|text| !text.is_empty()) {
-        parts.push(Part::Text { text, path: format!("{at}content") });
+        parts.push(Part::Text { text, path: [at, "content"].concat() });
     }
     for (index, block) in list(&message["content"]).iter().enumerate() {
         match (block["type"].as_str(), block["text"].as_str()) {

@@ -1,5 +1,7 @@
 //! What a request asks, and of which API.
 
+use std::borrow::Cow;
+
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -176,13 +178,13 @@ impl Request {
         }
         .unwrap_or_default();
 
-        let system = body.system.or(body.instructions).filter(|_| !request.has_history);
-        let mut news: Vec<_> = system.iter().map(|system| said(&value(system))).collect();
+        let system = body.system.or(body.instructions).filter(|_| !request.has_history).map(value);
+        let mut news: Vec<_> = system.iter().map(said).collect();
         for item in &turn {
             request.results.extend(results(item));
             news.push(said(item));
         }
-        request.news = format!(r#"{{"text":{}}}"#, json::quoted(&news.join("\n")));
+        request.news = json::text_object(&news.join("\n"));
         request
     }
 }
@@ -193,14 +195,16 @@ fn is_from_model(item: &Value) -> bool {
 }
 
 /// The words in a message, without its ids and cache marks. An image stands as its hash.
-fn said(value: &Value) -> String {
+fn said(value: &Value) -> Cow<'_, str> {
     match value {
-        Value::Array(blocks) => blocks.iter().map(said).collect::<Vec<_>>().join("\n"),
+        Value::String(text) => text.into(),
+        Value::Array(blocks) => blocks.iter().map(said).collect::<Vec<_>>().join("\n").into(),
         Value::Object(members) => {
+            let hash = || format!("[{:016x}]", xxh3_64(value.to_string().as_bytes())).into();
             let inner = ["content", "output", "text"].iter().find_map(|name| members.get(*name));
-            inner.map_or_else(|| format!("[{:016x}]", xxh3_64(value.to_string().as_bytes())), said)
+            inner.map_or_else(hash, said)
         }
-        _ => as_text(value),
+        _ => value.to_string().into(),
     }
 }
 
@@ -210,7 +214,7 @@ fn results(item: &Value) -> impl Iterator<Item = ToolResult> {
             ["tool_call_id", "call_id", "tool_use_id"].iter().find_map(|name| holder.get(name))?;
         Some(ToolResult {
             call_id: as_text(id),
-            content: said(holder),
+            content: said(holder).into_owned(),
             failed: holder["is_error"] == true,
         })
     })

@@ -29,7 +29,7 @@ const MAX_NAME_BYTES: usize = 256;
 pub struct Route {
     pub sidecar: Sidecar,
     pub upstream: Upstream,
-    pub channels: Channels,
+    pub channels: Arc<Channels>,
 }
 
 impl Route {
@@ -149,20 +149,24 @@ async fn lose_ack(
 }
 
 fn caller(headers: &HeaderMap) -> Result<Caller<'_>, &'static str> {
-    let text = |name| {
-        let Some(value) = headers.get(name).filter(|value| !value.is_empty()) else {
-            return Ok(None);
+    let mut caller = Caller::default();
+    // One pass costs less than a look-up for each name.
+    for (name, value) in headers.iter().filter(|(_, value)| !value.is_empty()) {
+        let part = match name.as_str() {
+            "x-faultdeck-agent" => &mut caller.agent,
+            "x-faultdeck-conversation" => &mut caller.conversation,
+            "x-faultdeck-call" => &mut caller.call,
+            "mcp-session-id" => {
+                caller.session = caller.session.or(value.to_str().ok());
+                continue;
+            }
+            _ => continue,
         };
         let text =
             std::str::from_utf8(value.as_bytes()).ok().filter(|text| text.len() <= MAX_NAME_BYTES);
-        text.map(Some).ok_or("an x-faultdeck header must be UTF-8 of at most 256 bytes")
-    };
-    Ok(Caller {
-        agent: text("x-faultdeck-agent")?,
-        conversation: text("x-faultdeck-conversation")?,
-        call: text("x-faultdeck-call")?,
-        session: headers.get("mcp-session-id").and_then(|value| value.to_str().ok()),
-    })
+        part.get_or_insert(text.ok_or("an x-faultdeck header must be UTF-8 of at most 256 bytes")?);
+    }
+    Ok(caller)
 }
 
 /// An MCP client opens its stream of notifications, or ends its session.

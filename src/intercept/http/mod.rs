@@ -5,12 +5,12 @@ mod channel;
 mod coding;
 mod dial;
 mod exchange;
+mod lane;
 mod tamper;
 mod target;
 mod upstream;
 mod watch;
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +18,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use channel::Channels;
 use exchange::Route;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
+use lane::Lane;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
@@ -29,6 +28,7 @@ use super::sidecar::Sidecar;
 
 /// Any more wait in the listen queue.
 const MAX_CONNECTIONS: usize = 10_000;
+const LANES: usize = 2;
 const LISTEN_QUEUE: u32 = 4096;
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
@@ -40,7 +40,7 @@ pub struct Listener {
 
 impl Listener {
     /// Port 0 picks a free one. Needs a Tokio runtime.
-    pub fn bind(sidecar: &Sidecar, address: SocketAddr, upstream: Upstream) -> Result<Self> {
+    pub fn bind(sidecar: &Sidecar, address: SocketAddr, upstream: &Upstream) -> Result<Self> {
         let listen = || {
             let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
             socket.set_reuseaddr(true)?;
@@ -49,11 +49,16 @@ impl Listener {
         };
         let listener = listen()
             .with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
-        let route =
-            Arc::new(Route { sidecar: sidecar.clone(), upstream, channels: Channels::default() });
+        let channels = Arc::<Channels>::default();
+        let lane = |_| {
+            let (sidecar, channels) = (sidecar.clone(), Arc::clone(&channels));
+            Lane::start(Route { sidecar, upstream: upstream.with_own_pool(), channels })
+        };
+        let lanes = (0..LANES).map(lane).collect::<Result<_, _>>();
+        let lanes = lanes.context("cannot start the sidecar's threads")?;
         Ok(Self {
             address: listener.local_addr()?,
-            accepting: tokio::spawn(accept(listener, route)),
+            accepting: tokio::spawn(accept(listener, lanes)),
         })
     }
 
@@ -69,26 +74,14 @@ impl Drop for Listener {
     }
 }
 
-async fn accept(listener: TcpListener, route: Arc<Route>) {
+async fn accept(listener: TcpListener, lanes: Vec<Lane>) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = Arc::clone(&places).acquire_owned().await {
-        let stream = match listener.accept().await {
-            Ok((stream, _)) => stream,
-            Err(error) => {
-                tracing::warn!("the sidecar cannot accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_RETRY).await;
-                continue;
-            }
-        };
-        let _ = stream.set_nodelay(true);
-        let route = Arc::clone(&route);
-        tokio::spawn(async move {
-            let service =
-                service_fn(|request| async { Ok::<_, Infallible>(route.exchange(request).await) });
-            // When the caller hangs up, this drops the exchange, and with it the upstream call.
-            let io = hyper_util::rt::TokioIo::new(stream);
-            let _ = http1::Builder::new().serve_connection(io, service).await;
-            drop(place);
-        });
+    for lane in lanes.iter().cycle() {
+        let Ok(place) = Arc::clone(&places).acquire_owned().await else { return };
+        if let Err(error) = listener.accept().await.and_then(|(stream, _)| lane.take(stream, place))
+        {
+            tracing::warn!("the sidecar cannot accept a connection: {error}");
+            tokio::time::sleep(ACCEPT_RETRY).await;
+        }
     }
 }

@@ -7,6 +7,7 @@ use hyper::header::{AUTHORIZATION, HOST, HeaderMap, HeaderValue};
 use hyper::http::uri::{Authority, Scheme};
 
 /// All of it but the origin may be a secret.
+#[derive(Clone)]
 pub struct Target {
     scheme: Scheme,
     authority: Authority,

@@ -11,6 +11,7 @@ use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use smallvec::SmallVec;
 
 use super::body::Body;
 use super::dial::{Dialler, Timed};
@@ -32,11 +33,15 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
 ];
 
+type Connector = Timed<HttpsConnector<Dialler>>;
+
+#[derive(Clone)]
 pub struct Upstream {
     target: Target,
     /// The way to it, for errors.
     way: String,
-    client: Client<Timed<HttpsConnector<Dialler>>, Body>,
+    connector: Connector,
+    client: Client<Connector, Body>,
 }
 
 impl Upstream {
@@ -52,11 +57,13 @@ impl Upstream {
         };
         let connector =
             HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
-        let client = Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            .build(Timed(connector.wrap_connector(dialler)));
-        Ok(Self { target, way, client })
+        let connector = Timed(connector.wrap_connector(dialler));
+        Ok(Self { target, way, client: pool(&connector), connector })
+    }
+
+    /// The same server, over connections that it shares with no other.
+    pub(super) fn with_own_pool(&self) -> Self {
+        Self { client: pool(&self.connector), ..self.clone() }
     }
 
     pub fn target(&self) -> &Target {
@@ -98,21 +105,29 @@ impl Upstream {
     }
 }
 
+fn pool(connector: &Connector) -> Client<Connector, Body> {
+    Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .build(connector.clone())
+}
+
 /// Removes the headers that concern one connection only, and any others that are `unwanted`.
 fn remove_hop_by_hop(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
     if headers.contains_key(header::TRANSFER_ENCODING) {
         headers.remove(header::CONTENT_LENGTH);
     }
-    let listed = |name: &HeaderName| {
-        let lists =
-            headers.get_all(header::CONNECTION).into_iter().filter_map(|list| list.to_str().ok());
-        lists
-            .flat_map(|list| list.split(','))
-            .any(|item| item.trim().eq_ignore_ascii_case(name.as_str()))
+    let lists = headers.get_all(header::CONNECTION).iter().filter_map(|list| list.to_str().ok());
+    let listed: SmallVec<[_; 2]> = lists.flat_map(|list| list.split(',')).map(str::trim).collect();
+    let goes = |name: &&HeaderName| {
+        let text = name.as_str();
+        HOP_BY_HOP.contains(&text)
+            || unwanted(name)
+            || listed.iter().any(|item| item.eq_ignore_ascii_case(text))
     };
-    let goes =
-        |name: &&HeaderName| HOP_BY_HOP.contains(&name.as_str()) || unwanted(name) || listed(name);
-    for name in headers.keys().filter(goes).cloned().collect::<Vec<_>>() {
+    let going: SmallVec<[_; 2]> = headers.keys().filter(goes).cloned().collect();
+    drop(listed);
+    for name in going {
         headers.remove(name);
     }
 }

@@ -139,7 +139,7 @@ impl Entry {
             }
             _ if self.api == Api::Mcp => text,
             result if self.api == Api::Rpc => result.to_string(),
-            _ if calls.is_empty() => format!(r#"{{"text":{}}}"#, json::quoted(&text)),
+            _ if calls.is_empty() => json::text_object(&text),
             _ => {
                 let call = |call: &ToolCall| json!({"name": call.name, "arguments": call.plain_arguments()});
                 json!({"text": text, "tool_calls": calls.iter().map(call).collect::<Value>()})
