@@ -91,6 +91,8 @@ impl OutputArgs {
         };
         let written: Vec<_> = self.output.iter().map(write).collect();
         output::result(&report.render(self.format))?;
+        // A long report has scrolled its verdict away.
+        report.headline().inspect(|headline| output::note(headline));
         written.into_iter().collect()
     }
 }

@@ -169,6 +169,11 @@ impl Report {
         }
     }
 
+    /// An experiment's verdict and name.
+    pub fn headline(&self) -> Option<String> {
+        self.experiment.as_ref().map(ExperimentRow::headline)
+    }
+
     fn findings_of(&self, kind: FindingKind) -> impl Iterator<Item = &FindingRow> {
         self.findings.iter().filter(move |finding| finding.kind == kind)
     }

@@ -45,6 +45,8 @@ fn with_reports() -> User {
     user.write("run.jsonl", recording.join("\n") + "\n{\"end\":true}\n");
     let outcome = user.run("report run.jsonl -o page.html -o junit.xml -o summary.md");
     assert!(outcome.code == Some(1) && !outcome.stdout.contains(['\u{1b}', '\0']), "{outcome:#?}");
+    let last_word = outcome.stderr.lines().last().unwrap();
+    assert!(last_word.starts_with("FAIL: ") && !last_word.contains('\u{1b}'), "{outcome:#?}");
     user
 }
 
