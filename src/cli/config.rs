@@ -210,7 +210,7 @@ mod tests {
         let config = Config::parse(text, Path::new("")).unwrap();
         let values = Config { folder: "/etc/deck".into(), ..config }.client().into_values();
         let expected = ["/etc/deck/marks", "probe", "/keys/me.pem", "/etc/deck/me.key"];
-        assert_eq!(Vec::from_iter(values), expected);
+        assert_eq!(values.collect::<Vec<_>>(), expected);
     }
 
     #[test]
