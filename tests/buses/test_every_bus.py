@@ -3,8 +3,10 @@
 import json
 
 import pytest
+from confluent_kafka import Producer
+from confluent_kafka.admin import AdminClient, NewPartitions
 
-from support import eventually
+from support import PATIENCE, eventually
 
 
 def relay(bus, source, target):
@@ -55,6 +57,17 @@ def test_a_backlog_of_large_messages_keeps_its_order(kafka):
     relay(kafka, source, target)
     is_same = collect(kafka, target, [], lambda got: len(got) >= len(sent)) == sent
     assert is_same
+
+
+def test_the_relay_reads_a_partition_that_is_added_while_it_runs(kafka):
+    source, target, admin = kafka.create(), kafka.create(), AdminClient(kafka.config)
+    relay(kafka, source, target)
+    admin.create_partitions([NewPartitions(source, 2)])[source].result(PATIENCE)
+    eventually(lambda: len(admin.list_topics(source).topics[source].partitions) == 2)
+    producer = Producer(kafka.config)
+    producer.produce(source, kafka.event(1), partition=1)
+    assert producer.flush(PATIENCE) == 0
+    assert collect(kafka, target, [], bool) == [kafka.event(1)]
 
 
 def test_the_relay_names_a_missing_topic(bus):
