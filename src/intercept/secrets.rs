@@ -17,6 +17,29 @@ static SALT: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
 ///
 /// Different values get different masks, or paging by `next_token` would look like a loop.
 pub fn masked(text: &str) -> Cow<'_, str> {
+    mask(&with_plain_quotes(text)).map_or(Cow::Borrowed(text), Cow::Owned)
+}
+
+/// Spells `\u0022`, which .NET writes, as `\"`, however deep in strings it stands.
+fn with_plain_quotes(text: &str) -> Cow<'_, str> {
+    const CODED: &str = r"\u0022";
+    if !text.contains(CODED) {
+        return text.into();
+    }
+    let mut plain = String::with_capacity(text.len());
+    for part in text.split_inclusive(CODED) {
+        if let Some(before) = part.strip_suffix(CODED) {
+            let escapes = before.len() - before.trim_end_matches('\\').len() + 1;
+            plain.extend([before, &"\\".repeat(1 << escapes.trailing_zeros()), "\""]);
+        } else {
+            plain += part;
+        }
+    }
+    plain.into()
+}
+
+/// `None` if there is nothing to mask.
+fn mask(text: &str) -> Option<String> {
     let (mut result, mut copied, mut from) = (String::new(), 0, 0);
     while let Some(at) = memchr::memchr(b'"', &text.as_bytes()[from..]).map(|at| from + at) {
         let name = text[from..at].trim_end_matches('\\');
@@ -36,7 +59,7 @@ pub fn masked(text: &str) -> Cow<'_, str> {
             (copied, from) = (start + length, start + length);
         }
     }
-    if copied == 0 { Cow::Borrowed(text) } else { Cow::Owned(result + &text[copied..]) }
+    (copied > 0).then(|| result + &text[copied..])
 }
 
 /// Inside a string, a line break or a tab is an escape.
@@ -103,12 +126,17 @@ mod tests {
             shape in 0..3_usize,
             depth in 1..4_usize,
             kept in 0..200_usize,
+            quote in prop::sample::select(vec![r#"\""#, r"\u0022"]),
         ) {
             let secret = format!("{noise}§{noise}");
             let value = &[json!(secret), json!([1, secret]), json!({"a": [secret]})][shape];
             let inner = format!("{prose}{:#}", json!({"api_key": value, "n": 1}));
             let inner: String = inner.chars().take(kept).collect();
-            let text = (0..depth).fold(inner, |text, _| json!({"text": text}).to_string());
+            let nest = |text: String, _| {
+                let escaped = text.replace('\\', r"\\").replace('"', quote).replace('\n', r"\n");
+                format!(r#"{{"text":"{escaped}"}}"#)
+            };
+            let text = (0..depth).fold(inner, nest);
             let result = masked(&text);
             prop_assert!(!result.contains('§'), "{result}");
             prop_assert!(serde_json::from_str::<Value>(&result).is_ok(), "{result}");

@@ -9,7 +9,8 @@ import os
 import re
 
 # Inside a string, a line break or a tab is an escape.
-_COLON = re.compile(rb"(?:\s|\\+[nrt])*:(?:\s|\\+[nrt])*")
+_NAME_END = re.compile(rb'"(?:\s|\\+[nrt])*:(?:\s|\\+[nrt])*')
+_CODED_QUOTE = re.compile(rb"(?<!\\)(\\+)u0022")
 _NUMBER = re.compile(rb"[-\d][-+.eE\d]*")
 _MARK = re.compile(rb'\\+"?|["\[\]{}]')
 _NOT_IN_A_NAME = re.compile(rb"[^a-z0-9]")
@@ -23,14 +24,25 @@ _SALT = os.urandom(16)
 
 def masked(body: bytes) -> bytes:
     """Without the values of JSON members that are named like credentials."""
+    return _mask(_CODED_QUOTE.sub(_plain_quote, body) if b"\\u0022" in body else body) or body
+
+
+def _plain_quote(coded: re.Match[bytes]) -> bytes:
+    """.NET writes a quote in a string by its number."""
+    escapes = len(coded[1])
+    return b"\\" * (escapes + (escapes & -escapes) - 1) + b'"'
+
+
+def _mask(body: bytes) -> bytes | None:
+    """None if there is nothing to mask."""
     pieces, copied, start = [], 0, 0
-    while (at := body.find(b'"', start)) >= 0:
+    while found := _NAME_END.search(body, start):
+        at, value = found.span()
+        start = max(start, body.rfind(b'"', start, at) + 1)
         name = body[start:at].rstrip(b"\\")
         quote, start = body[start + len(name) : at + 1], at + 1
-        colon = _COLON.match(body, start)
-        if not colon or len(quote).bit_count() != 1:
+        if len(quote).bit_count() != 1:
             continue
-        value = colon.end()
         is_bearer = body[value : value + len(quote) + 7].lower() == quote + b"bearer "
         if not (is_bearer or _CREDENTIAL.search(_NOT_IN_A_NAME.sub(b"", name.lower()))):
             continue
@@ -39,7 +51,7 @@ def masked(body: bytes) -> bytes:
             mark = hmac.digest(_SALT, body[value:end], "sha256")[:4].hex().encode()
             pieces += [body[copied:value], quote, b"[masked %b]" % mark, quote]
             copied = start = end
-    return b"".join(pieces) + body[copied:]
+    return b"".join(pieces) + body[copied:] if pieces else None
 
 
 def _value_end(body: bytes, start: int, quote: bytes) -> int:
