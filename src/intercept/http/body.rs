@@ -82,6 +82,10 @@ impl Body {
         matches!(self.rest, Rest::Nothing)
     }
 
+    pub fn held(&self) -> Option<&Bytes> {
+        self.is_held().then_some(&self.start)
+    }
+
     pub fn is_broken(&self) -> bool {
         matches!(self.rest, Rest::Breaking)
     }

@@ -9,6 +9,7 @@ use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Response, StatusCode};
 use serde_json::{Value, json};
+use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
 use super::body::Body;
@@ -25,6 +26,8 @@ use crate::intercept::telemetry::fingerprint;
 use crate::model::FaultKind;
 
 const MAX_NAME_BYTES: usize = 256;
+/// A longer request is read on another thread, because all of a lane's calls would wait for it.
+const MAX_QUICK_BYTES: usize = 256 << 10;
 
 pub struct Route {
     pub sidecar: Sidecar,
@@ -55,7 +58,14 @@ impl Route {
         if body.is_broken() {
             return bad_request("the request's body was cut short");
         }
-        match (self.begin(&head, &body, channel.is_some()), channel) {
+        let is_slow = body.start.len() > MAX_QUICK_BYTES
+            || head.headers.contains_key(header::CONTENT_ENCODING);
+        let begun = if is_slow {
+            self.begin_aside(&head, &body, channel.is_some()).await
+        } else {
+            self.begin(&head, body.held(), channel.is_some())
+        };
+        match (begun, channel) {
             (Some((entry, plan)), Some(channel)) if matches!(plan.api, Api::Mcp | Api::Rpc) => {
                 let request = hyper::Request::from_parts(head, body);
                 Box::pin(self.call_on(channel, request, entry, plan)).await
@@ -72,9 +82,20 @@ impl Route {
         }
     }
 
-    fn begin(&self, head: &Parts, body: &Body, on_channel: bool) -> Option<(Entry, Plan)> {
-        let decoder = Decoder::new(&head.headers).filter(|_| body.is_held());
-        let content = decoder.and_then(|mut decoder| decoder.decode(&body.start));
+    fn begin_aside(
+        self: &Arc<Self>,
+        head: &Parts,
+        body: &Body,
+        on_channel: bool,
+    ) -> impl Future<Output = Option<(Entry, Plan)>> + use<> {
+        let (route, head, body) = (Arc::clone(self), head.clone(), body.held().cloned());
+        let reading = spawn_blocking(move || route.begin(&head, body.as_ref(), on_channel));
+        async { reading.await.ok()? }
+    }
+
+    /// `body` is absent if it was too large to hold.
+    fn begin(&self, head: &Parts, body: Option<&Bytes>, on_channel: bool) -> Option<(Entry, Plan)> {
+        let content = body.and_then(|body| Decoder::new(&head.headers)?.decode(body));
         let mut request = Request::read(head.uri.path(), content.as_deref())?;
         if request.api == Api::Plain {
             request.news = describe(head, content.as_deref());

@@ -160,3 +160,22 @@ fn credentials_are_never_published_or_logged_and_text_only_on_request() {
     assert_eq!(first.header("authorization"), Some("Basic bWU6aHVudGVyMg=="));
     assert!(first.second_word().ends_with("?token=hunter2&key=hunter2"));
 }
+
+#[test]
+fn a_large_or_compressed_request_is_read_and_passes_unchanged() {
+    let (upstream, broker) = (Upstream::of_json(completion("Fine")), Broker::start());
+    let proxy = Proxy::connected(&broker.user(), &format!("--upstream {}", upstream.url));
+    let mut published = Published::on(&broker);
+    let large = question("large").replace("my plan", &"my plan ".repeat(100_000));
+    for (model, body, encoding) in
+        [("large", large, "identity"), ("small", question("small"), "gzip")]
+    {
+        let (sent, agent) = (encoded(&body, encoding), format!("x-faultdeck-agent: {model}"));
+        let coding = format!("content-encoding: {encoding}");
+        let headers = if encoding == "gzip" { vec![&*agent, &coding] } else { vec![&*agent] };
+        assert_eq!(proxy.post(CHAT, &headers, &sent).text(), completion("Fine"));
+        assert!(upstream.seen().requests.last().unwrap().body == sent);
+        let events = published.events_of(model, 2);
+        assert_eq!([&events[0]["model"], &events[1]["type"]], [model, "llm_result"]);
+    }
+}
