@@ -43,6 +43,7 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
     found.ok_or_else(|| "write it as HOST:PORT or PORT".to_owned())
 }
 
+/// Not for a process that runs a user's command, which would inherit both changes.
 pub fn prepare_for_many_connections() {
     // Each takes two sockets, and the usual limit is 1,024.
     let _ = rlimit::increase_nofile_limit(u64::MAX);

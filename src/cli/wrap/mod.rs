@@ -89,7 +89,6 @@ pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Re
     let console = args.observing.check(config)?;
     let upstreams = Upstreams::from_environment(&args.url_var, args.ca_file.as_deref())?;
     let signals = StopSignals::listen()?;
-    sidecar::prepare_for_many_connections();
     let namespace = connection.namespace(config)?;
     let broker = (!connection.has_bus_flag())
         .then(|| EmbeddedBroker::start(TopicSpec::own(&namespace).into()))

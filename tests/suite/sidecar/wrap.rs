@@ -5,7 +5,7 @@ use serde_json::json;
 use super::wire::Upstream;
 use super::{completion, question};
 use crate::screen::Screen;
-use crate::support::{Broker, User};
+use crate::support::{Broker, Running, User};
 
 /// Calls the model at once, prints the status, and exits with its argument.
 const AGENT: &str = r#"
@@ -158,4 +158,15 @@ fn in_the_console_the_command_runs_again_under_the_fault_that_a_key_armed() {
     screen.wait_for("finished").press("v").wait_for("the model said 200");
     screen.press("1").wait_for("1 FAULT LIVE").press("\r").wait_for("the model said 503");
     assert_eq!(screen.press("q").wait_for_exit(), 0);
+}
+
+#[test]
+fn the_command_keeps_the_limits_that_it_would_have_had() {
+    let user = user_of(&Upstream::of_json(completion("Fine")));
+    let mut limited = user.program("sh");
+    let script =
+        r#"ulimit -Sn 321; exec "$0" wrap --headless -- sh -c 'echo "files: $(ulimit -Sn)"'"#;
+    limited.args(["-c", script, env!("CARGO_BIN_EXE_faultdeck")]);
+    let outcome = Running::spawn(limited).wait();
+    assert!(outcome.stderr.contains("files: 321\n"), "{outcome:?}");
 }
