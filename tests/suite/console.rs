@@ -138,6 +138,22 @@ fn a_replay_shows_the_same_moment_by_every_route() {
 }
 
 #[test]
+fn a_key_that_comes_with_a_resize_is_not_held_back() {
+    let user = User::new();
+    user.write("events.jsonl", "{\"id\":\"a\"}\n");
+    let mut screen = Screen::open(&user, "replay events.jsonl --speed max");
+    screen.wait_for(" 1 event ");
+    for round in 0..40 {
+        for (columns, key, title) in [(118, "e", "╭ Events"), (119, "o", "╭ Agents")] {
+            screen.resize(100, 20).resize(columns, 30);
+            // The key must land between the signal and the console's look at it.
+            (0..round * 50).for_each(|_| std::hint::spin_loop());
+            screen.press(key).wait_for(title);
+        }
+    }
+}
+
+#[test]
 fn without_a_terminal_it_names_the_alternative() {
     let user = User::new();
     user.write("events.jsonl", "{\"id\":\"a\"}\n");
