@@ -121,7 +121,7 @@ impl Session {
     ) -> io::Result<()> {
         let patience = Instant::now() + FIRST_CALL_PATIENCE;
         while let Some(line) = next_line(&mut client, &self.to_server).await? {
-            let request = Request::read("", Some(&line)).filter(Request::is_rpc);
+            let request = Request::read("", Some(&line)).filter(|request| request.api.is_rpc());
             if let Some(request) = request.filter(|_| locked(&self.calls).len() < MAX_OPEN_CALLS) {
                 let _ =
                     self.sidecar.ready(patience.saturating_duration_since(Instant::now())).await;

@@ -33,6 +33,11 @@ impl Api {
         matches!(self, Self::Chat | Self::Responses | Self::Anthropic)
     }
 
+    /// Whether an answer bears its request's id.
+    pub fn is_rpc(self) -> bool {
+        matches!(self, Self::Mcp | Self::Rpc)
+    }
+
     /// `reply` with `call`, under a new id, in place of all that the model said.
     pub fn answer_with_call(self, mut reply: Value, call: &ToolCall, nonce: u64) -> Option<String> {
         match self {

@@ -116,11 +116,6 @@ impl Request {
         })
     }
 
-    /// Whether its answer bears its id.
-    pub fn is_rpc(&self) -> bool {
-        matches!(self.api, Api::Mcp | Api::Rpc)
-    }
-
     fn new(api: Api, tool: Option<&str>) -> Self {
         Self {
             api,

@@ -77,13 +77,9 @@ impl Body {
         Self { start, rest, watch: None }
     }
 
-    /// All of it is in `start`.
-    pub fn is_held(&self) -> bool {
-        matches!(self.rest, Rest::Nothing)
-    }
-
+    /// All of it, if all has been read.
     pub fn held(&self) -> Option<&Bytes> {
-        self.is_held().then_some(&self.start)
+        matches!(self.rest, Rest::Nothing).then_some(&self.start)
     }
 
     pub fn is_broken(&self) -> bool {

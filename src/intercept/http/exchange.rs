@@ -66,7 +66,7 @@ impl Route {
             self.begin(&head, body.held(), channel.is_some())
         };
         match (begun, channel) {
-            (Some((entry, plan)), Some(channel)) if matches!(plan.api, Api::Mcp | Api::Rpc) => {
+            (Some((entry, plan)), Some(channel)) if plan.api.is_rpc() => {
                 let request = hyper::Request::from_parts(head, body);
                 Box::pin(self.call_on(channel, request, entry, plan)).await
             }

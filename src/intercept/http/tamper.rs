@@ -52,8 +52,7 @@ async fn whole(
 ) -> Body {
     let held = Body::hold(body, plan.expired()).await;
     plan.stretch(sent, Instant::now()).await;
-    let content =
-        decoder.filter(|_| held.is_held()).and_then(|mut decoder| decoder.decode(&held.start));
+    let content = held.held().and_then(|body| decoder?.decode(body));
     let Some(content) = content else {
         plan.count_undecodable();
         return held;
