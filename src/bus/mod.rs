@@ -22,7 +22,7 @@ pub use clock::BrokerClock;
 pub use embedded::EmbeddedBroker;
 pub use plan::{Start, TapPlan, TopicSpec};
 
-use crate::model::{Entry, Message, Position, Timestamp};
+use crate::model::{Entry, Message, Position, Timestamp, Unread};
 
 pub trait Bus: Send + Sync {
     /// Starts to read without a trace: no group is joined, nothing is committed or created.
@@ -100,6 +100,8 @@ pub struct Health {
     pub lag: u64,
     /// It is disconnected, or has not yet read what was there a second ago.
     pub behind: bool,
+    /// The topics that are held up, sorted by name. They do not make the tap `behind`.
+    pub unread: Vec<Unread>,
     pub topics: usize,
     /// Why it is disconnected, or what else it cannot do.
     pub problem: Option<String>,

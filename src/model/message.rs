@@ -164,3 +164,11 @@ pub struct Gap {
     /// How many positions were passed over, where the bus can tell.
     pub missed: Option<u64>,
 }
+
+/// A topic that holds messages which the tap cannot read for now, though it reads other topics.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unread {
+    pub topic: Text,
+    /// Such as `partition 2 has no leader`. It stays the same while the cause does.
+    pub reason: String,
+}

@@ -20,7 +20,7 @@ pub use event::{Event, EventKind, Usage};
 pub use experiment::{Expectation, Limit, Measure, Phase, Plan, ProbeResult, Slot, Step};
 pub use fault::{Condition, Fault};
 pub use finding::{Finding, FindingKind};
-pub use message::{Entry, Gap, Header, MAX_MESSAGE_BYTES, Message, Position, Record};
+pub use message::{Entry, Gap, Header, MAX_MESSAGE_BYTES, Message, Position, Record, Unread};
 pub use preset::Preset;
 pub use text::Text;
 pub use time::Timestamp;

@@ -273,6 +273,7 @@ impl Worker {
                 connected: self.health.iter().all(|health| health.connected),
                 lag: self.health.iter().map(|health| health.lag).sum(),
                 behind: self.behind(),
+                unread: self.health.iter().flat_map(|health| health.unread.clone()).collect(),
                 topics: self.health.get(1).map_or(0, |health| health.topics),
                 problem: self.health.iter().find_map(|health| health.problem.clone()),
             },

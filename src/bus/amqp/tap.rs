@@ -294,6 +294,7 @@ impl Pump {
             lag: waiting.into(),
             behind: self.level_at.elapsed() > Duration::from_secs(1)
                 || line.streams.iter().any(|(index, _)| self.histories[*index].is_behind()),
+            unread: Vec::new(),
             topics: line.streams.len() + self.seen.len().max(line.bound.len()),
             problem: firehose_off.then(|| FIREHOSE_OFF.to_owned()).or(line.problem.clone()),
         })

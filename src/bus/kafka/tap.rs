@@ -250,6 +250,7 @@ impl Tap for KafkaTap {
             connected,
             lag: self.cursors().map(|cursor| (cursor.end - cursor.next).max(0) as u64).sum(),
             behind: self.lap_began.is_none_or(|began| now - began > TOLERATED_LAG),
+            unread: Vec::new(),
             topics: self.cursors.len(),
             problem: trouble.or(self.disconnected.clone()).or(self.problem.clone()),
         }

@@ -132,6 +132,7 @@ impl Reader {
             lag: 0,
             behind: shards().any(|shard| shard.is_behind(self.interval))
                 || self.streams.values().any(|stream| stream.shards.is_empty()),
+            unread: Vec::new(),
             topics: self.streams.len(),
             problem: failing.or(self.problem.clone()),
         }
