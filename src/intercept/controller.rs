@@ -321,7 +321,7 @@ impl Controller {
             && let Some(tally) = tallies.get_mut(&agent)
         {
             (status.hits, status.undecodable) = (tally.hits, tally.undecodable);
-            (status.samples, tally.changed) = (std::mem::take(&mut tally.samples), false);
+            (status.samples, tally.changed) = (tally.samples.take(), false);
         }
         status
     }

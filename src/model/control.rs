@@ -130,7 +130,7 @@ pub struct FaultStatus {
     pub hits: u64,
     #[serde(default)]
     pub undecodable: u64,
-    /// Some of the hits since the last status.
+    /// The hits since the last status, as many as fit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub samples: Vec<HitSample>,
 }
@@ -149,6 +149,12 @@ pub struct HitSample {
     pub before: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<String>,
+}
+
+impl HitSample {
+    pub fn has_bodies(&self) -> bool {
+        self.before.is_some() || self.after.is_some()
+    }
 }
 
 /// These events reached their recipient.

@@ -66,7 +66,7 @@ class Controller:
         self._urgent.append((strike.live, stored))
         if stored.wait(_REPORT_TIMEOUT):
             return True
-        strike.live.count(hits=-1)
+        strike.live.withdraw_hit(strike.identity)
         return False
 
     def _run(self, connect: Connector) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 
 from ._armory import Armed
 from ._dice import Dice
-from ._mask import masked
 from ._rewrite import UndecodableError, rewrite
+from ._samples import Change, Samples, sample_name
 from ._select import Traffic
 
 log = logging.getLogger("faultdeck")
@@ -21,13 +21,6 @@ log = logging.getLogger("faultdeck")
 TICK = 0.02
 # A message that comes again after this many others counts as a first attempt.
 _ATTEMPTS_REMEMBERED = 10_000
-_SAMPLES_PER_STATUS = 8
-_MAX_SAMPLE_CHARS = 4096
-_MAX_NAME_CHARS = 256
-
-
-def _shorten(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[:limit] + "…"
 
 
 class LiveFault:
@@ -39,7 +32,7 @@ class LiveFault:
         self._lock = threading.RLock()
         self._attempts: OrderedDict[int, int] = OrderedDict()
         self._ordinal = self._hits = self._undecodable = 0
-        self._samples: list[dict[str, str]] = []
+        self._samples = Samples()
 
     def is_live(self) -> bool:
         """Traffic checks the end itself, so a fault stops on time if the controller is stuck."""
@@ -48,7 +41,7 @@ class LiveFault:
     def strike(self, traffic: Traffic) -> "Strike | None":
         selection = traffic.selection(self.armed.fault)
         if selection == "undecodable":
-            self.count(undecodable=1)
+            self.count_undecodable()
         if selection != "selected":
             return None
         identity, attempt = self._attempt(traffic.point, traffic.identity)
@@ -61,26 +54,34 @@ class LiveFault:
                 self._ordinal += 1
                 return f"#{self._ordinal - 1}", 0
             key = hash((point, identity))
-            first = self.armed.crashes[_shorten(identity, _MAX_NAME_CHARS)]
+            first = self.armed.crashes[sample_name(identity)]
             attempt = self._attempts.pop(key, first)
             self._attempts[key] = attempt + 1
             if len(self._attempts) > _ATTEMPTS_REMEMBERED:
                 self._attempts.popitem(last=False)
             return identity, attempt
 
-    def count(
-        self, hits: int = 0, undecodable: int = 0, sample: dict[str, str] | None = None
-    ) -> None:
+    def count_hit(self, identity: str, change: Change | None) -> None:
         with self._lock:
-            self._hits += hits
-            self._undecodable += undecodable
-            if sample and len(self._samples) < _SAMPLES_PER_STATUS:
-                self._samples.append(sample)
+            self._hits += 1
+            self._samples.add(identity, change)
+            self.changed = True
+
+    def withdraw_hit(self, identity: str) -> None:
+        """For a hit that was counted before its effect, which then did not happen."""
+        with self._lock:
+            self._hits -= 1
+            self._samples.remove(identity)
+            self.changed = True
+
+    def count_undecodable(self) -> None:
+        with self._lock:
+            self._undecodable += 1
             self.changed = True
 
     def take_counts(self) -> dict[str, Any]:
         with self._lock:
-            samples, self._samples, self.changed = self._samples, [], False
+            samples, self._samples, self.changed = self._samples.listed, Samples(), False
             counts = {"hits": self._hits, "undecodable": self._undecodable}
         return {**counts, "samples": samples} if samples else counts
 
@@ -89,12 +90,12 @@ class Strike:
     """A fault about to hit one message or call. It is a hit only once it has had an effect."""
 
     def __init__(self, live: LiveFault, dice: Dice, identity: str) -> None:
-        self.live, self.dice = live, dice
+        self.live, self.dice, self.identity = live, dice, identity
         self.id, self.fault = live.armed.id, live.armed.fault
-        self._sample = {"event": _shorten(identity, _MAX_NAME_CHARS)}
+        self._change: Change | None = None
 
     def count_hit(self) -> None:
-        self.live.count(hits=1, sample=self._sample)
+        self.live.count_hit(self.identity, self._change)
 
     def lands(self) -> bool:
         """Counts the hit, unless the fault has ended since it struck."""
@@ -107,13 +108,12 @@ class Strike:
         try:
             changed = rewrite(self.fault, body, self.dice)
         except (UndecodableError, ValueError, RecursionError):
-            self.live.count(undecodable=1)
+            self.live.count_undecodable()
             return body
         if changed is None:
             return body
         if self.live.publishes_bodies:
-            for name, version in (("before", masked(body)), ("after", masked(changed))):
-                self._sample[name] = _shorten(version.decode(errors="replace"), _MAX_SAMPLE_CHARS)
+            self._change = body, changed
         return changed if self.lands() else body
 
     def pause(self, seconds: float) -> "Pause":
@@ -166,5 +166,5 @@ class Engine:
                     strikes.append(strike)
             except Exception:
                 log.debug("a selector could not read a message", exc_info=True)
-                live.count(undecodable=1)
+                live.count_undecodable()
         return strikes

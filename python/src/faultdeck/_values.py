@@ -65,7 +65,7 @@ def rewritten(value: Any, strike: Strike) -> Any:
     """A copy of `value` as the fault leaves it, of the same type wherever it can be."""
     body = encode(value)
     if body is None:
-        strike.live.count(undecodable=1)
+        strike.live.count_undecodable()
         return value
     if strike.fault.kind == "malformed" and _fields(value) is not None:
         changed = _with_malformed_text(body.decode(), strike)
@@ -93,7 +93,7 @@ def _with_malformed_text(text: str, strike: Strike) -> bytes:
         ):
             content = strike.rewrite(_json.plain(place.value).encode())
             return place.replace(_json.quoted(content.decode())).encode()
-    strike.live.count(undecodable=1)
+    strike.live.count_undecodable()
     return text.encode()
 
 

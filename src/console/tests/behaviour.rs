@@ -85,6 +85,17 @@ fn the_form_starts_from_the_row_completes_from_the_bus_and_previews() {
 }
 
 #[test]
+fn the_deck_shows_a_change_though_later_hits_came_without_bodies() {
+    let mut story = Story::of_a_loop();
+    let samples: Vec<_> = (0..500).map(|n| json!({"event": format!("n{n}")})).collect();
+    story.status(json!({"Hits": {
+        "interceptor": "checker", "agent": "checker", "fault": "f1", "state": "active",
+        "hits": 515, "samples": samples,
+    }}));
+    Desk::at(&story).resize(120, 50).press("d").shows("e39-2").shows(r#"+     "ok": false"#);
+}
+
+#[test]
 fn the_form_arms_nothing_that_the_command_line_would_refuse() {
     let mut desk = desk();
     desk.press("a Down Down Down").paste("soon").shows("is not a duration");

@@ -174,7 +174,9 @@ fn describe_use(
             )),
         );
     }
-    if let Some(sample) = record.samples.back() {
+    // Only the first hits of each status show what changed.
+    let with_bodies = record.samples.iter().rfind(|sample| sample.has_bodies());
+    if let Some(sample) = with_bodies.or(record.samples.back()) {
         fact("Latest", plain(&sample.event));
         lines.extend(event::change(theme, sample, width));
     }

@@ -1,6 +1,7 @@
 //! What an interceptor's traffic shares with its controller: the live faults and their counts.
 
 mod prospect;
+mod samples;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -11,29 +12,26 @@ use dashmap::DashMap;
 use hashlink::LruCache;
 use indexmap::IndexSet;
 pub use prospect::{Prospect, Sighting};
+use samples::Samples;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::secrets::masked;
 use crate::control::Armed;
 use crate::fault::rate_limit::Bucket;
 use crate::fault::{self, Dice, Rewrite, Selection, Selector, Traffic};
-use crate::model::text::shorten;
-use crate::model::{Fault, FaultKind, HitSample, Point, Text};
+use crate::model::{Fault, FaultKind, Point, Text};
 
 /// A message that comes again after this many others counts as a first attempt.
 const ATTEMPTS_REMEMBERED: usize = 10_000;
 /// The calls of any further agent are counted under the interceptor's own name.
 const MAX_AGENTS: usize = 1000;
-const SAMPLES_PER_STATUS: usize = 8;
-const MAX_SAMPLE_CHARS: usize = 4096;
 
 #[derive(Default)]
 pub struct Tally {
     pub hits: u64,
     pub undecodable: u64,
-    pub samples: Vec<HitSample>,
+    pub samples: Samples,
     pub changed: bool,
 }
 
@@ -276,18 +274,9 @@ impl Strike {
 
     fn count_change(&self, change: Option<(&[u8], &[u8])>) {
         let change = change.filter(|_| self.engine.publishes_bodies);
-        let text = |body: &[u8]| {
-            shorten(&masked(&String::from_utf8_lossy(body)), MAX_SAMPLE_CHARS).into_owned()
-        };
         self.engine.count(&self.live, self.agent, |tally| {
             tally.hits += 1;
-            if tally.samples.len() < SAMPLES_PER_STATUS {
-                tally.samples.push(HitSample {
-                    event: shorten(&self.identity, 256).into(),
-                    before: change.map(|(before, _)| text(before)),
-                    after: change.map(|(_, after)| text(after)),
-                });
-            }
+            tally.samples.add(&self.identity, change);
         });
     }
 

@@ -15,11 +15,18 @@ use crate::model::{
 const SILENCE: Duration = Duration::from_secs(16);
 const MAX_FAULTS: usize = 1000;
 const MAX_PEERS: usize = 5000;
-const MAX_SAMPLES: usize = 64;
-/// The first hits stay among the samples: they are what the first findings point to.
-const FIRST_SAMPLES: usize = 24;
+/// Samples with bodies are large and rare, so they have a bound that mere names cannot use up.
+const KEPT_WITH_BODIES: Kept = Kept { first: 24, latest: 40 };
+const KEPT_NAMES: Kept = Kept { first: 128, latest: 384 };
 /// Control and status are two topics, so an answer can be read before its arm.
 const MAX_EARLY_ANSWERS: usize = 5000;
+
+/// The first hits stay among the samples: they are what the first findings point to.
+#[derive(Clone, Copy)]
+struct Kept {
+    first: usize,
+    latest: usize,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FaultState {
@@ -128,10 +135,18 @@ impl FaultRecord {
         }
         let mut status = status.clone();
         self.samples.extend(std::mem::take(&mut status.samples));
-        if let Some(excess) = self.samples.len().checked_sub(MAX_SAMPLES) {
-            self.samples.drain(FIRST_SAMPLES..FIRST_SAMPLES + excess);
-        }
+        self.thin_samples(true, KEPT_WITH_BODIES);
+        self.thin_samples(false, KEPT_NAMES);
         self.answers.insert(status.interceptor.clone(), (at, status));
+    }
+
+    fn thin_samples(&mut self, with_bodies: bool, kept: Kept) {
+        let is_counted = |sample: &HitSample| sample.has_bodies() == with_bodies;
+        let total = self.samples.iter().filter(|sample| is_counted(sample)).count();
+        let (middle, mut places) = (kept.first..total.saturating_sub(kept.latest), 0..);
+        self.samples.retain(|sample| {
+            !is_counted(sample) || places.next().is_some_and(|place| !middle.contains(&place))
+        });
     }
 }
 
@@ -310,6 +325,30 @@ mod tests {
         faults.handle_status(at(4), &ack("b", Answer::Ended, 1));
         faults.handle_command(at(5), &arm());
         assert_eq!((state(&faults, 5), faults.get("f1").unwrap().hits()), (FaultState::Ended, 6));
+    }
+
+    #[test]
+    fn a_flood_of_names_leaves_the_first_and_latest_hits_and_those_with_bodies() {
+        let mut faults = Faults::default();
+        faults.handle_command(at(0), &arm());
+        for round in 0..10 {
+            let Status::Ack(status) = ack("a", Answer::Active, 0) else { unreachable!() };
+            let sample = |n| {
+                let body = (n < 8).then(String::new);
+                HitSample {
+                    event: format!("{round}-{n}").into(),
+                    before: body.clone(),
+                    after: body,
+                }
+            };
+            let samples = (0..500).map(sample).collect();
+            faults.handle_status(at(1), &Status::Hits(FaultStatus { samples, ..status }));
+        }
+        let samples = &faults.get("f1").unwrap().samples;
+        for event in ["0-0", "2-7", "5-0", "9-7", "0-100", "9-200", "9-499"] {
+            assert!(samples.iter().any(|sample| sample.event == event), "{event}");
+        }
+        assert_eq!(samples.len(), 64 + 512);
     }
 
     #[test]
