@@ -12,6 +12,7 @@ mod kafka_sidecar;
 mod layers;
 mod main_job;
 mod recording;
+mod released;
 mod scenarios;
 mod screen;
 mod sidecar;
