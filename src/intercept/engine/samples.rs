@@ -69,7 +69,7 @@ mod tests {
             (0..600).for_each(|n| samples.add(&format!("{n:0256}"), Some((b"old", b"new"))));
             let taken = samples.take();
             let named: Vec<usize> = taken.iter().map(|it| it.event.parse().unwrap()).collect();
-            assert_eq!(named, Vec::from_iter(0..500));
+            assert_eq!(named, (0..500).collect::<Vec<_>>());
             assert!(taken[..8].iter().all(|it| it.after.as_deref() == Some("new")));
             assert!(taken[8..].iter().all(|it| it.before.is_none() && it.after.is_none()));
         }

@@ -55,7 +55,8 @@ fn billing(broker: &Broker) -> Agent {
 #[track_caller]
 fn assert_types_kept(released: &[Value], today: &[Value]) {
     let by_type = |message: &Value| json!({ message["type"].as_str().unwrap(): message });
-    let [released, today] = [released, today].map(|all| Vec::from_iter(all.iter().map(by_type)));
+    let [released, today] =
+        [released, today].map(|all| all.iter().map(by_type).collect::<Vec<_>>());
     assert_members_kept(&released, &today);
 }
 
@@ -125,9 +126,8 @@ fn an_operator_reads_the_release_s_commands_and_statuses() {
     let (released, today) = (output("faults"), user.run("faults --format json").json());
     assert_members_kept([&released], [&today]);
     let arguments = |listing: &Value| {
-        Vec::from_iter(
-            listing["faults"].as_array().unwrap().iter().map(|it| it["arguments"].clone()),
-        )
+        let faults = listing["faults"].as_array().unwrap();
+        faults.iter().map(|it| it["arguments"].clone()).collect::<Vec<_>>()
     };
     assert_eq!(arguments(&today), arguments(&released));
     assert!(today["faults"][0]["hits"].as_u64() >= released["faults"][0]["hits"].as_u64());

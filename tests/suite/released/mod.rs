@@ -44,7 +44,9 @@ impl Members {
             Value::Number(number) => Some(if number.is_f64() { "fraction" } else { "integer" }),
             Value::String(_) => Some("string"),
             Value::Array(items) => {
-                items.iter().for_each(|item| self.add(&format!("{path}[]"), item));
+                for item in items {
+                    self.add(&format!("{path}[]"), item);
+                }
                 Some("array")
             }
             Value::Object(members) => {
