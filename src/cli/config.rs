@@ -43,7 +43,7 @@ pub struct Config {
     _prices: IgnoredAny,
     #[serde(skip)]
     pub analysis: Analysis,
-    /// The part of `analysis` that `--map` gave.
+    /// The part of `analysis` that `--map` and `--memory` gave.
     #[serde(skip)]
     pub mapped: Analysis,
     /// Where the file is, which its relative paths start from.

@@ -52,6 +52,9 @@ struct Cli {
     /// Which field of the events plays a role: agent=meta.by, or for one topic orders:id=header:uid
     #[arg(long, global = true, value_name = "ROLE=PATH", help_heading = "Events")]
     map: Vec<String>,
+    /// How much the observer may remember, such as 1GiB [default: 256MiB]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = memory_size, help_heading = "Events")]
+    memory: Option<String>,
 }
 
 const AFTER_HELP: &str = "Start with `faultdeck demo`, then `faultdeck watch --bus HOST:9092`.
@@ -121,9 +124,17 @@ pub fn run() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-fn dispatch(Cli { command, connection, config, map }: Cli) -> Result<Exit> {
+fn memory_size(text: &str) -> Result<String, String> {
+    text.parse::<crate::observe::Memory>().map(|_| text.to_owned())
+}
+
+fn dispatch(Cli { command, connection, config, map, memory }: Cli) -> Result<Exit> {
     let mut config = Config::load(config.as_deref())?;
     map.iter().try_for_each(|flag| config.analysis.map(flag).and(config.mapped.map(flag)))?;
+    if let Some(size) = &memory {
+        config.analysis.limit_memory(size);
+        config.mapped.limit_memory(size);
+    }
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let exit = runtime.block_on(async {

@@ -86,7 +86,7 @@ impl ObservingArgs {
     pub fn conclude(&self, live: Session) -> Result<Exit> {
         let last = live.stop()?;
         last.warning.inspect(|warning| output::warn(warning));
-        let exit = self.report.print(&last.board, self.redact.is_empty())?;
+        let exit = self.report.print(&last.board, true, self.redact.is_empty())?;
         match last.recording_error {
             Some(error) => bail!("{error}; what was written before that can be read"),
             None => Ok(exit),
@@ -144,7 +144,8 @@ impl Narrator {
             snapshot.warning.as_ref(),
             snapshot.recording_error.as_ref(),
         ];
-        for warning in warnings.into_iter().flatten() {
+        let unread: Vec<_> = health.unread.iter().map(ToString::to_string).collect();
+        for warning in warnings.into_iter().flatten().chain(&unread) {
             if self.said.insert(warning.clone()) {
                 output::warn(warning);
             }

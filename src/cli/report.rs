@@ -10,7 +10,7 @@ use super::{Exit, output};
 use crate::model::{FindingKind, Verdict};
 use crate::observe::Board;
 use crate::recording::Reader;
-use crate::report::{Format, Report};
+use crate::report::{Format, Gate, Report};
 use crate::session::read_whole;
 
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub struct Args {
 pub struct ReportArgs {
     #[command(flatten)]
     pub output: OutputArgs,
-    /// Exit 1 if there is a finding of these kinds, such as loop
+    /// Exit 1 if there is a finding of these kinds, such as loop; 3 if they could not be checked
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     fail_on: Vec<FindingKind>,
 }
@@ -82,8 +82,8 @@ impl OutputArgs {
     }
 
     /// One report that cannot be written does not keep the others back.
-    pub fn publish(&self, board: &Board, shows_bodies: bool) -> Result<()> {
-        let mut report = Report::of(board);
+    pub fn publish(&self, board: &Board, gate: Option<Gate>, shows_bodies: bool) -> Result<()> {
+        let mut report = Report::of(board).with_gate(gate);
         report.shows_bodies = shows_bodies;
         let write = |path: &PathBuf| {
             std::fs::write(path, report.render(format_of(path)?))
@@ -92,7 +92,7 @@ impl OutputArgs {
         let written: Vec<_> = self.output.iter().map(write).collect();
         output::result(&report.render(self.format))?;
         // A long report has scrolled its verdict away.
-        report.headline().inspect(|headline| output::note(headline));
+        report.headlines().for_each(|headline| output::note(&headline));
         written.into_iter().collect()
     }
 }
@@ -101,22 +101,25 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write the report {}", path.display())
 }
 
-pub fn exit_of(board: &Board) -> Exit {
-    match board.experiment.as_ref().map(|standing| standing.verdict) {
-        None | Some(Verdict::Pass) => Exit::Success,
-        Some(Verdict::Fail) => Exit::Failed,
-        Some(Verdict::Inconclusive) => Exit::Inconclusive,
+/// A failure of any of the `verdicts` outweighs the rest.
+pub fn exit_of(verdicts: &[Option<Verdict>]) -> Exit {
+    if verdicts.contains(&Some(Verdict::Fail)) {
+        Exit::Failed
+    } else if verdicts.contains(&Some(Verdict::Inconclusive)) {
+        Exit::Inconclusive
+    } else {
+        Exit::Success
     }
 }
 
 impl ReportArgs {
-    pub fn print(&self, board: &Board, shows_bodies: bool) -> Result<Exit> {
-        self.output.publish(board, shows_bodies)?;
-        if board.unreadable + board.gap_count > 0 && !self.fail_on.is_empty() {
-            output::warn("some messages were unreadable or missed, so --fail-on did not see them");
-        }
-        let failed = board.findings.counts().any(|(kind, _)| self.fail_on.contains(&kind));
-        Ok(if failed { Exit::Failed } else { exit_of(board) })
+    /// A recorded command is reported, but only the run that started it `judges_command`.
+    pub fn print(&self, board: &Board, judges_command: bool, shows_bodies: bool) -> Result<Exit> {
+        let gate = Gate::of(board, &self.fail_on, judges_command);
+        let verdicts =
+            [board.experiment.as_ref().map(|it| it.verdict), gate.as_ref().map(|it| it.verdict)];
+        self.output.publish(board, gate, shows_bodies)?;
+        Ok(exit_of(&verdicts))
     }
 }
 
@@ -127,5 +130,5 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     let analysis = if is_experiment { &config.mapped } else { &config.analysis };
     let board = read_whole(&mut reader, analysis)?;
     reader.warning().inspect(|warning| output::warn(warning));
-    args.report.print(&board, true)
+    args.report.print(&board, false, true)
 }

@@ -43,6 +43,11 @@ impl Mapping {
         })
     }
 
+    /// Whether some topic's own table says where `role` is.
+    pub fn places_by_topic(&self, role: Role) -> bool {
+        self.tables().iter().any(|(topic, table)| topic.is_some() && table.contains_key(&role))
+    }
+
     /// Each with the topics that it is for, the most particular first.
     fn tables(&self) -> Vec<(Option<&str>, &Table)> {
         let mut topics: Vec<_> = self.topics.iter().collect();

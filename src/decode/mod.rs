@@ -128,7 +128,7 @@ impl Unpacking<'_> {
                 self.outside(Some(foreign), Profile::CloudEventsBinary.name());
                 return Ok(());
             }
-            self.outside(Some(foreign), foreign.name());
+            self.salvage(foreign, foreign.name());
             return Err(format!("{}, not a JSON object", foreign.name()));
         };
         let result = if let Ok(text) = std::str::from_utf8(&part) {
@@ -138,9 +138,14 @@ impl Unpacking<'_> {
             self.lenient(&part, std::str::from_utf8(&part).unwrap_or_default())
         };
         if result.is_err() && self.events.len() == self.start {
-            self.outside(Some(Foreign::of(body)), "unusable JSON");
+            self.salvage(Foreign::of(body), "unusable JSON");
         }
         result
+    }
+
+    fn salvage(&mut self, foreign: Foreign, format: &'static str) {
+        self.outside(Some(foreign), format);
+        self.events[self.start..].iter_mut().for_each(|event| event.is_salvaged = true);
     }
 
     fn outside(&mut self, foreign: Option<Foreign>, format: &'static str) {

@@ -124,7 +124,7 @@ impl Runner<'_> {
             }
         };
         tokio::join!(sleep(plan.cooldown), disarm);
-        self.wait(CATCH_UP, caught_up).await;
+        self.wait(CATCH_UP, |it| caught_up(it) && it.health.unread.is_empty()).await;
         self.enter(Phase::Probes).await;
         self.probe(false).await;
         Ok(())

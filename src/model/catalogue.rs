@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::FindingKind;
 use super::text::suggest;
 
 /// Where an interceptor meets traffic.
@@ -265,6 +266,37 @@ impl FaultKind {
 
     pub fn settings(self) -> &'static [Setting] {
         self.description().settings
+    }
+
+    /// The findings that would show its harm. A run with no expectations must be able to see one.
+    pub fn harms(self) -> &'static [FindingKind] {
+        use FindingKind::{DuplicateEffect, Loop, LostEvent, RateLimitCascade, Stall, TokenSpike};
+        match self {
+            Self::Duplicate | Self::LostAck | Self::Crash => &[DuplicateEffect],
+            Self::Drop
+            | Self::Drift
+            | Self::Set
+            | Self::Malformed
+            | Self::Reorder
+            | Self::Error
+            | Self::Truncate
+            | Self::BadToolCall => &[LostEvent],
+            Self::Latency | Self::SlowStream => &[Stall, LostEvent, RateLimitCascade],
+            Self::Hang => &[Stall, LostEvent],
+            Self::RateLimit => &[RateLimitCascade, LostEvent],
+            Self::TokenBloat => &[TokenSpike],
+            Self::RepeatToolCall => &[Loop, DuplicateEffect],
+        }
+    }
+
+    /// Whether an agent that handles it badly could drop the work in hand.
+    pub fn can_lose_work(self) -> bool {
+        !matches!(self, Self::Duplicate | Self::TokenBloat)
+    }
+
+    /// Whether it alters the body of a message.
+    pub fn changes_content(self) -> bool {
+        matches!(self, Self::Drift | Self::Set | Self::Malformed)
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Event {
     pub siblings: u32,
     /// An interceptor published it on the agent's behalf.
     pub from_interceptor: bool,
+    /// Its message's body is unreadable, so it was made from the key and the headers.
+    pub is_salvaged: bool,
 
     // The observer fills in the rest, before detectors see the event.
     /// Its place in the order of arrival, from 0.

@@ -83,6 +83,8 @@ impl Expectation {
 pub enum Measure {
     /// Of one kind, or of all.
     Findings(Option<FindingKind>),
+    /// Every time that the findings of one kind showed themselves.
+    Occurrences(FindingKind),
     Latency(u8),
     Call(u8),
     Conversation(u8),
@@ -95,7 +97,9 @@ pub enum Measure {
 impl Measure {
     pub fn show(self, value: f64) -> String {
         match self {
-            Self::Findings(_) | Self::Tokens => grouped(value.round() as u64),
+            Self::Findings(_) | Self::Occurrences(_) | Self::Tokens => {
+                grouped(value.round() as u64)
+            }
             Self::Cost if value > 0.0 && value < 1.0 => format!("${value:.4}"),
             Self::Cost => format!("${value:.2}"),
             // Rounded down, so that nothing short of all reads as 100%.
@@ -115,6 +119,7 @@ impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Findings(kind) => f.write_str(kind.map_or("findings", FindingKind::name)),
+            Self::Occurrences(kind) => write!(f, "{kind}_occurrences"),
             Self::Latency(percentile) => write!(f, "latency_p{percentile}"),
             Self::Call(percentile) => write!(f, "call_p{percentile}"),
             Self::Conversation(percentile) => write!(f, "conversation_p{percentile}"),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, Text, Timestamp, text};
+use super::{Event, Example, Text, Timestamp, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -134,6 +134,8 @@ pub struct Finding {
     /// On the board's time axis.
     pub raised: Timestamp,
     pub last_seen: Timestamp,
+    /// When the trouble began, if that is known to be before it was raised.
+    pub onset: Option<Timestamp>,
     /// How many times the episode has shown itself.
     pub occurrences: u64,
     pub wasted_tokens: u64,
@@ -158,11 +160,20 @@ impl Finding {
             exhibits: Vec::new(),
             raised: Timestamp::default(),
             last_seen: Timestamp::default(),
+            onset: None,
             occurrences: 1,
             wasted_tokens: 0,
             wasted_cost: 0.0,
             fault: None,
         }
+    }
+
+    pub fn example(&self) -> Example {
+        Example { event: Some(self.event.clone()), conversation: self.conversation.clone() }
+    }
+
+    pub fn began(&self) -> Timestamp {
+        self.onset.map_or(self.raised, |onset| onset.min(self.raised))
     }
 
     /// Counts what `event` spent as wasted.

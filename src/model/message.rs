@@ -144,6 +144,9 @@ pub enum Entry {
         behind: bool,
     },
     Gap(Gap),
+    /// From now on, these topics are held up.
+    Unread(Vec<Unread>),
+    Command(CommandEnd),
     Bookmark {
         note: String,
     },
@@ -154,6 +157,35 @@ impl Entry {
     pub fn oversized(place: String) -> Self {
         Self::Skipped { place, reason: format!("larger than {} MiB", MAX_MESSAGE_BYTES >> 20) }
     }
+}
+
+/// A message whose body could not be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unreadable {
+    /// Absent if not even that is known.
+    pub topic: Option<Text>,
+    pub place: String,
+    pub reason: String,
+    /// Its key and headers still made an event.
+    pub is_salvaged: bool,
+}
+
+impl Unreadable {
+    /// For an [`Entry::Skipped`], whose place is a message's, or else a line of a file.
+    pub fn skipped(place: String, reason: String) -> Self {
+        let topic = place.rsplit_once(' ').filter(|(_, position)| position.contains('@'));
+        Self { topic: topic.map(|(topic, _)| topic.into()), place, reason, is_salvaged: false }
+    }
+}
+
+/// How the command under `wrap` ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CommandEnd {
+    /// As a shell gives it: 128 and the signal if one killed it. Absent if faultdeck stopped it.
+    pub exit_code: Option<i32>,
+    /// The ids of the faults that were armed for it.
+    #[serde(default)]
+    pub faults: Vec<Text>,
 }
 
 /// A stretch of a topic that the tap could not see.
@@ -171,4 +203,10 @@ pub struct Unread {
     pub topic: Text,
     /// Such as `partition 2 has no leader`. It stays the same while the cause does.
     pub reason: String,
+}
+
+impl fmt::Display for Unread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} cannot be read to its end: {}", self.topic, self.reason)
+    }
 }

@@ -1,5 +1,6 @@
 //! Plain data that every other layer shares.
 
+mod blind_spot;
 mod catalogue;
 mod control;
 mod event;
@@ -8,10 +9,12 @@ mod fault;
 mod finding;
 mod message;
 mod preset;
+mod subject;
 pub mod text;
 pub mod time;
 mod verdict;
 
+pub use blind_spot::{BlindSpot, Cause, Hides};
 pub use catalogue::{FaultKind, Point};
 pub use control::{
     Answer, Arm, Command, Disarm, FaultStatus, Hello, HitSample, Namespace, Receipt, Status,
@@ -20,8 +23,12 @@ pub use event::{Event, EventKind, Usage};
 pub use experiment::{Expectation, Limit, Measure, Phase, Plan, ProbeResult, Slot, Step};
 pub use fault::{Condition, Fault};
 pub use finding::{Finding, FindingKind};
-pub use message::{Entry, Gap, Header, MAX_MESSAGE_BYTES, Message, Position, Record, Unread};
+pub use message::{
+    CommandEnd, Entry, Gap, Header, MAX_MESSAGE_BYTES, Message, Position, Record, Unread,
+    Unreadable,
+};
 pub use preset::Preset;
+pub use subject::{BySubject, Subject, Subjects};
 pub use text::Text;
 pub use time::Timestamp;
-pub use verdict::{Check, Deliveries, Missing, Standing, Verdict};
+pub use verdict::{Check, Deliveries, Example, Missing, Standing, Verdict};

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Phase, Plan, Text, Timestamp};
+use super::text::shorten;
+use super::{Event, Phase, Plan, Text, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,10 +54,81 @@ pub struct Check {
     pub observed: String,
     pub value: Option<f64>,
     pub outcome: Verdict,
-    /// Why the events cannot show it, or what a probe said.
+    /// How many things it examined, and how many of those a fault touched.
+    pub checked: u64,
+    pub under_fault: u64,
+    /// The first of the events or conversations that break its limit.
+    pub evidence: Vec<Example>,
+    /// Why the events cannot show it and what would settle that, or what a probe said.
     pub note: Option<String>,
     /// Present whenever the value is beyond its limit, even if that is not yet final.
     pub remedy: Option<String>,
+}
+
+impl Check {
+    /// For a command of the user's, which passes if it exits with 0.
+    pub fn of_exit_code(name: &str, code: Option<i32>, fault_hit: bool) -> Self {
+        Self {
+            name: name.to_owned(),
+            limit: "exit code 0".to_owned(),
+            observed: code.map_or("-".to_owned(), |code| format!("exit code {code}")),
+            value: code.map(f64::from),
+            outcome: match code {
+                Some(0) => Verdict::Pass,
+                Some(_) => Verdict::Fail,
+                None => Verdict::Inconclusive,
+            },
+            checked: code.is_some().into(),
+            under_fault: (code.is_some() && fault_hit).into(),
+            evidence: Vec::new(),
+            note: None,
+            remedy: None,
+        }
+    }
+
+    /// What was observed against the limit, and where to look.
+    pub fn breach(&self) -> String {
+        let note = self.note.as_ref().map_or(String::new(), |note| format!(": {note}"));
+        let examples: Vec<_> = self.evidence.iter().map(Example::to_string).collect();
+        let see = if examples.is_empty() { "" } else { "; see " };
+        format!("{}, expected {}{note}{see}{}", self.observed, self.limit, examples.join(", "))
+    }
+
+    /// Why it is no pass, if that is known yet.
+    pub fn reason(&self) -> Option<String> {
+        match self.outcome {
+            Verdict::Pass => None,
+            Verdict::Fail => Some(format!("{}: {}", self.name, self.breach())),
+            Verdict::Inconclusive => {
+                Some(format!("{} cannot be judged: {}", self.name, self.note.as_ref()?))
+            }
+        }
+    }
+}
+
+/// An event, a conversation, or an event in its conversation.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Example {
+    pub event: Option<Text>,
+    pub conversation: Option<Text>,
+}
+
+impl Example {
+    /// How many a check names.
+    pub const SHOWN: usize = 3;
+
+    pub fn of(event: &Event) -> Self {
+        Self { event: Some(event.name()), conversation: event.conversation.clone() }
+    }
+}
+
+impl fmt::Display for Example {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let event = self.event.iter().map(|name| shorten(name, 60).into_owned());
+        let conversation =
+            self.conversation.iter().map(|name| format!("conversation {}", shorten(name, 60)));
+        f.write_str(&event.chain(conversation).collect::<Vec<_>>().join(" in "))
+    }
 }
 
 /// What became of the addressed events that were sent before the cooldown.
@@ -80,4 +152,10 @@ pub struct Missing {
     pub to: Text,
     pub conversation: Option<Text>,
     pub lost: bool,
+}
+
+impl Missing {
+    pub fn example(&self) -> Example {
+        Example { event: Some(self.event.clone()), conversation: self.conversation.clone() }
+    }
 }

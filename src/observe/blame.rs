@@ -5,21 +5,21 @@ use std::time::Duration;
 use super::board::{FaultRecord, Faults};
 use crate::model::{FaultKind, Finding, FindingKind, Text};
 
-/// Timeouts and retries go on surfacing for a while after their cause has ended.
-const AFTERMATH: Duration = Duration::from_secs(90);
+/// Retries and backlogs can start trouble for this long after their cause has ended.
+const AFTERMATH: Duration = Duration::from_secs(10);
 /// An interceptor can act on a fault just before the tap reads its arm message.
 const LEAD: Duration = Duration::from_secs(1);
 
-/// Of the faults that could have this result and were in effect, the one that hit an event in the
+/// Of the faults that could have this result and were in effect when it began, the one that hit an event in the
 /// evidence; else one on an agent in the finding; else the latest.
 pub fn probable_cause(finding: &Finding, faults: &Faults) -> Option<Text> {
+    let hit_evidence = |record: &FaultRecord| {
+        record.samples.iter().any(|sample| finding.evidence.contains(&sample.event))
+    };
     let in_effect = |record: &&FaultRecord| {
         record.was_active()
             && record.armed - LEAD <= finding.last_seen
-            && finding.raised <= record.end() + AFTERMATH
-    };
-    let hit_evidence = |record: &FaultRecord| {
-        record.samples.iter().any(|sample| finding.evidence.contains(&sample.event))
+            && (finding.began() <= record.end() + AFTERMATH || hit_evidence(record))
     };
     let plausible = |record: &&FaultRecord| {
         record.arm.fault.kind.parse().is_ok_and(|kind| can_cause(kind, finding.kind))
@@ -27,14 +27,14 @@ pub fn probable_cause(finding: &Finding, faults: &Faults) -> Option<Text> {
     let candidates = faults.iter().filter(in_effect).filter(plausible);
     let best = candidates.max_by_key(|record| {
         let on_agent = finding.agents.iter().any(|agent| record.arm.fault.selects_agent(agent));
-        (hit_evidence(record), finding.raised <= record.end(), on_agent, record.armed)
+        (hit_evidence(record), finding.began() <= record.end(), on_agent, record.armed)
     });
     best.map(|record| record.arm.id.clone())
 }
 
 fn can_cause(fault: FaultKind, finding: FindingKind) -> bool {
     use FaultKind as Fault;
-    let changes_content = matches!(fault, Fault::Drift | Fault::Set | Fault::Malformed);
+    let changes_content = fault.changes_content();
     let misleads = matches!(fault, Fault::BadToolCall | Fault::RepeatToolCall);
     let provokes_retries = matches!(
         fault,
@@ -66,6 +66,6 @@ fn can_cause(fault: FaultKind, finding: FindingKind) -> bool {
         FindingKind::LostEvent
         | FindingKind::Stall
         | FindingKind::DeadLetter
-        | FindingKind::SagaIncomplete => !matches!(fault, Fault::Duplicate | Fault::TokenBloat),
+        | FindingKind::SagaIncomplete => fault.can_lose_work(),
     }
 }

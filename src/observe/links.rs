@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::Memory;
 use super::table::{Table, heap_of, key_of};
 use crate::model::{Event, EventKind, Text, Timestamp};
 
@@ -28,6 +29,8 @@ pub struct Link {
     pub is_copy: bool,
     pub is_span: bool,
     pub is_dead_letter: bool,
+    /// It is the first that is known of its conversation.
+    pub opens: bool,
     /// Its conversation began while we watched, and none of it has been forgotten.
     pub seen_from_start: bool,
     /// The event that its `parent_id` names, if that was seen.
@@ -84,11 +87,15 @@ fn speaker_bit(agent: u64) -> u128 {
 }
 
 impl Links {
-    pub fn new() -> Self {
+    pub fn new(memory: Memory) -> Self {
         Self {
-            by_id: Table::new(BY_ID_BYTES, |named| heap_of(&named.prompt.agent)),
-            conversations: Table::new(BY_CONVERSATION_BYTES, |_| 0),
-            routes: Table::new(ROUTES_BYTES, |_| 0),
+            by_id: Table::new(memory.scale(BY_ID_BYTES), |named: &Named| {
+                heap_of(&named.prompt.agent)
+            })
+            .keeping_evicted_keys(),
+            conversations: Table::new(memory.scale(BY_CONVERSATION_BYTES), |_| 0)
+                .keeping_evicted_keys(),
+            routes: Table::new(memory.scale(ROUTES_BYTES), |_| 0),
             marks_endings: false,
             unbroken_since: 0,
             next_arrival: 0,
@@ -98,6 +105,15 @@ impl Links {
     /// Nothing if events on `route` have never been seen to get an answer.
     pub fn slowest_answer(&self, route: u64) -> Option<Duration> {
         self.routes.get(route).copied()
+    }
+
+    pub fn evicted(&self) -> u64 {
+        self.by_id.evicted() + self.conversations.evicted() + self.routes.evicted()
+    }
+
+    /// How often a parent, and how often a conversation's latest turn, may have been evicted.
+    pub fn missed(&self) -> [u64; 2] {
+        [self.by_id.missed(), self.conversations.missed() + self.routes.evicted()]
     }
 
     pub fn on_gap(&mut self) {
@@ -113,6 +129,11 @@ impl Links {
         let this = Prompt { agent: event.agent.clone(), time: event.time, address };
         let conversation = event.conversation.as_ref().map(|name| key_of(&[name]));
         let parent_key = event.parent_id.as_ref().map(|id| key_of(&[id]));
+        if let Some(key) =
+            parent_key.filter(|key| self.by_id.evicted() > 0 && self.by_id.get(*key).is_none())
+        {
+            self.by_id.note_absence(key);
+        }
         let parent = parent_key.and_then(|key| self.by_id.get(key));
         let payload = xxh3_64(&event.payload);
         let mut link = Link {
@@ -137,6 +158,7 @@ impl Links {
             let horizon = self.unbroken_since.max(oldest.map_or(0, |it| it.as_parent.arrival));
             self.conversations.update(thread, fresh, |conversation| {
                 by_turn = conversation.latest.replace(this);
+                link.opens = by_turn.is_none();
                 conversation.speakers |= speaker_bit(sender);
                 speakers = conversation.speakers;
                 link.seen_from_start = conversation.start.is_some_and(|start| start >= horizon);

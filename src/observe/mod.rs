@@ -5,14 +5,20 @@
 mod axis;
 mod blame;
 pub mod board;
+mod conclusion;
 mod context;
 mod detect;
 mod links;
+mod look;
+mod memory;
 mod prices;
+mod proof;
 mod rules;
 mod sequencer;
 mod settings;
+mod sight;
 mod table;
+mod tally;
 mod token_source;
 mod trial;
 
@@ -26,15 +32,23 @@ use context::Context;
 use detect::Detector;
 use detect::dead_letter::Queues;
 pub use detect::schema_drift::Contract;
-use links::Links;
+use links::{Link, Links};
+use look::Look;
+pub use memory::Memory;
 use prices::Pricer;
 pub use prices::Prices;
+#[cfg(test)]
+pub use proof::OVERLOOKED;
 use sequencer::Sequencer;
 pub use settings::Settings;
+use sight::Sight;
+use tally::Tally;
 use token_source::TokenSources;
 use trial::Trial;
 
-use crate::model::{Command, Event, Gap, Status, Timestamp};
+use crate::model::{
+    Command, CommandEnd, Event, Gap, Status, Subject, Subjects, Timestamp, Unread, Unreadable,
+};
 
 /// How often timeouts are checked and the detectors asked how they fare.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -48,11 +62,17 @@ pub struct Observer {
     dead_letter_queues: Queues,
     token_sources: TokenSources,
     detectors: Vec<Box<dyn Detector>>,
+    sight: Sight,
+    tally: Tally,
+    /// How often the links and each detector had missed something evicted, when last asked.
+    missed: Vec<u64>,
     trial: Option<Trial>,
+    since: Option<Timestamp>,
     board: Journaled,
     /// When the record in hand reached the tap.
     arrived: Option<Timestamp>,
-    behind: bool,
+    /// Absent while the tap is up to date.
+    behind_since: Option<Timestamp>,
     /// When the tap last caught up.
     backlog_until: Option<Timestamp>,
     next_check: Timestamp,
@@ -66,14 +86,18 @@ impl Observer {
             pricer: Pricer::new(Prices::default()),
             sequencer: Sequencer::new(settings.lateness),
             axis: Axis::default(),
-            links: Links::new(),
-            dead_letter_queues: Queues::new(settings.dead_letter.clone()),
+            links: Links::new(settings.memory),
+            dead_letter_queues: Queues::new(settings.dead_letter.clone(), settings.memory),
             token_sources: TokenSources::new(),
             detectors: detect::all(settings),
+            sight: Sight::default(),
+            tally: Tally::default(),
+            missed: Vec::new(),
             trial: None,
+            since,
             board: Journaled::new(Board::new(since)),
             arrived: None,
-            behind: false,
+            behind_since: None,
             backlog_until: None,
             next_check: Timestamp::default(),
         }
@@ -82,6 +106,12 @@ impl Observer {
     #[must_use]
     pub fn with_prices(self, prices: Prices) -> Self {
         Self { pricer: Pricer::new(prices), ..self }
+    }
+
+    /// The user has said on which topics the fields of these subjects are.
+    #[must_use]
+    pub fn with_mapped_topics(self, subjects: Subjects) -> Self {
+        Self { sight: Sight::new(subjects), ..self }
     }
 
     pub fn board(&self) -> &Board {
@@ -104,7 +134,7 @@ impl Observer {
         if let Some(at) = at {
             self.axis.advance(at);
         }
-        while let Some((event, arrived)) = self.sequencer.pop(at, self.behind) {
+        while let Some((event, arrived)) = self.sequencer.pop(at, self.is_behind()) {
             self.observe(event, arrived);
         }
     }
@@ -113,14 +143,16 @@ impl Observer {
         if self.is_closed() {
             return;
         }
-        Arc::make_mut(&mut event).seen = self.axis.on_arrival(&event, self.arrived, self.behind);
+        Arc::make_mut(&mut event).seen =
+            self.axis.on_arrival(&event, self.arrived, self.is_behind());
         self.sequencer.push(event, self.arrived);
     }
 
     pub fn handle_tick(&mut self, behind: bool) {
-        if std::mem::replace(&mut self.behind, behind) {
+        if self.is_behind() {
             self.backlog_until = self.arrived;
         }
+        self.behind_since = behind.then(|| self.behind_since.unwrap_or(self.axis.now()));
         self.handle_arrival(self.arrived);
         self.apply_now(None);
         // Nothing can be called late while its answer may still be in the backlog or held here.
@@ -133,11 +165,15 @@ impl Observer {
     /// `sent` is the broker's time for the message.
     pub fn handle_command(&mut self, command: Command, sent: Option<Timestamp>) {
         self.apply_now(Some(Change::Command { at: self.dated(sent), command }));
+        self.sight.faults_began = self.board.faults.iter().map(|record| record.armed).min();
     }
 
     pub fn handle_status(&mut self, status: Status, sent: Option<Timestamp>) {
         if let Some(trial) = &mut self.trial {
             trial.on_status(&status, self.axis.now());
+        }
+        if let Status::Hello(hello) | Status::Bye(hello) = &status {
+            self.sight.on_hello(hello, self.dated(sent), self.since);
         }
         if let Status::Receipt(receipt) = &status {
             self.detectors.iter_mut().for_each(|detector| detector.on_receipt(receipt));
@@ -151,12 +187,45 @@ impl Observer {
             return;
         }
         self.release_all();
-        self.forget_absences();
+        let is_dead_letter = self.dead_letter_queues.include(&gap.topic);
+        let subjects = self.sight.on_gap(&gap, is_dead_letter, self.axis.now());
+        self.forget_absences(subjects);
         self.apply_now(Some(Change::Gap(gap)));
     }
 
-    pub fn handle_unreadable(&mut self, place: String, reason: String) {
+    /// From now on, these topics are held up.
+    pub fn handle_unread(&mut self, topics: Vec<Unread>) {
+        if !self.is_closed() {
+            // What a topic held back is still on its way through the sequencer.
+            self.backlog_until = self.arrived;
+            self.sight.on_unread(topics, self.axis.now());
+        }
+    }
+
+    pub fn handle_unreadable(&mut self, message: Unreadable) {
+        if !self.is_closed() {
+            let topic = message.topic.as_ref();
+            let is_dead_letter = topic.is_some_and(|topic| self.dead_letter_queues.include(topic));
+            self.sight.on_unreadable(&message, is_dead_letter, self.axis.now());
+        }
+        self.count_unreadable(message);
+    }
+
+    /// For a message that cannot have been an agent's, and so hides nothing.
+    pub fn count_unreadable(&mut self, Unreadable { place, reason, .. }: Unreadable) {
         self.board.apply(Change::Unreadable { place, reason });
+    }
+
+    pub fn handle_command_end(&mut self, end: CommandEnd) {
+        self.apply_now(Some(Change::CommandEnd(end)));
+    }
+
+    /// The input breaks off here, so more may have followed.
+    pub fn handle_early_end(&mut self, reason: &str) {
+        if !self.is_closed() {
+            self.release_all();
+            self.sight.on_early_end(reason, self.axis.now() + CHECK_INTERVAL);
+        }
     }
 
     pub fn handle_bookmark(&mut self, note: String) {
@@ -169,6 +238,14 @@ impl Observer {
         self.apply_now(None);
         self.report_detectors();
         self.cut_trial_short();
+        if self.trial.is_none() {
+            self.end_sight();
+        }
+        self.conclude();
+    }
+
+    fn is_behind(&self) -> bool {
+        self.behind_since.is_some()
     }
 
     fn release_all(&mut self) {
@@ -177,15 +254,16 @@ impl Observer {
         }
     }
 
-    fn forget_absences(&mut self) {
+    fn forget_absences(&mut self, subjects: Subjects) {
         self.links.on_gap();
-        self.detectors.iter_mut().for_each(|detector| detector.on_gap());
+        let affected = self.detectors.iter_mut().filter(|it| subjects.contains(it.kind()));
+        affected.for_each(|detector| detector.on_gap());
     }
 
     /// Control history from before the tap started keeps its own time.
     fn dated(&self, sent: Option<Timestamp>) -> Timestamp {
         match (sent, self.arrived) {
-            (Some(sent), Some(arrived)) if self.behind => sent.min(arrived),
+            (Some(sent), Some(arrived)) if self.is_behind() => sent.min(arrived),
             (sent, arrived) => arrived.or(sent).unwrap_or(self.axis.now()),
         }
     }
@@ -207,26 +285,41 @@ impl Observer {
             event.seen = self.axis.in_file(event);
             // Captures from different days, or a wrong clock: nobody watched in between.
             if self.axis.now().since(before) > axis::BELIEVABLE_LEAP {
-                self.forget_absences();
+                self.forget_absences(Subjects::ALL);
             }
             self.apply_now(None);
             self.check(self.axis.now(), event.time.is_some());
         }
+        let lacks_usage = event.tokens() == 0;
         self.token_sources.filter(event);
         event.cost = event.cost.or_else(|| self.pricer.cost(event));
         let is_dead_letter = self.dead_letter_queues.hold(event);
         let link = self.links.annotate(event, is_dead_letter);
-        if let Some(trial) = &mut self.trial {
-            // A sender's wrong clock must not move an event into another phase.
-            trial.on_event(event, &link, arrived.filter(|_| !self.behind).unwrap_or(event.seen));
-        }
         let event = shared;
         self.apply_now(Some(Change::Event(Arc::clone(&event))));
-        let mut context = Context::new(&mut self.board, &self.settings, &self.links, event.seen);
-        context.link = link;
-        for detector in &mut self.detectors {
-            detector.on_event(&event, &mut context);
+        let mut look = self.detect(&event, link);
+        // A sender's wrong clock must not move an event into another phase.
+        let at = arrived.filter(|_| !self.is_behind()).unwrap_or(event.seen);
+        if let Some(trial) = &mut self.trial {
+            trial.on_event(&event, &link, &mut look, lacks_usage, at);
         }
+        self.sight.on_event(&event, &link, look, at);
+    }
+
+    fn detect(&mut self, event: &Event, link: Link) -> Look {
+        let Self { detectors, board, settings, links, sight, tally, .. } = self;
+        let mut context = Context::new(board, settings, links, sight, tally, event.seen);
+        context.link = link;
+        let mut look = Look::default();
+        look.add_measures(event, &link);
+        for detector in detectors {
+            let (kind, used) = (detector.kind(), detector.on_event(event, &mut context));
+            look.add(kind, used);
+            if look.checked.contains(kind) && settings.mutes(kind, &event.agent) {
+                look.checked = look.checked - kind;
+            }
+        }
+        if event.is_salvaged { look.without_body(event, &link) } else { look }
     }
 
     fn check(&mut self, now: Timestamp, run_timeouts: bool) {
@@ -235,7 +328,8 @@ impl Observer {
         }
         self.next_check = now + CHECK_INTERVAL;
         if run_timeouts {
-            let mut context = Context::new(&mut self.board, &self.settings, &self.links, now);
+            let Self { board, settings, links, sight, tally, .. } = self;
+            let mut context = Context::new(board, settings, links, sight, tally, now);
             self.detectors.iter_mut().for_each(|detector| detector.on_tick(&mut context));
         }
         self.report_detectors();
@@ -248,6 +342,7 @@ impl Observer {
             .map(|detector| DetectorState {
                 kind: detector.kind(),
                 lacks: detector.lacks(&self.board.coverage).map(Into::into),
+                has_checked: self.sight.checked.of(Subject::Finding(detector.kind())) > 0,
                 evicted: detector.evicted(),
                 window: detector.window(&self.board),
             })
@@ -255,5 +350,10 @@ impl Observer {
         if states != self.board.detectors {
             self.board.apply(Change::Detectors(states));
         }
+        let evicted = self.links.evicted() + self.trial.as_ref().map_or(0, Trial::evicted);
+        if evicted != self.board.evicted_elsewhere {
+            self.board.apply(Change::Evicted(evicted));
+        }
+        self.note_evictions(self.axis.now());
     }
 }

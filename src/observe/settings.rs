@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::Memory;
 use super::detect::{
     dead_letter, duplicate_effect, duplicate_key, loops, lost_event, out_of_order,
     rate_limit_cascade, saga_incomplete, schema_drift, stall, token_spike,
@@ -18,6 +19,7 @@ pub struct Settings {
     /// Within this much, the order in which live events arrive makes no difference.
     #[serde(with = "written")]
     pub lateness: Duration,
+    pub(super) memory: Memory,
     /// Agents that no detector reports on.
     mute: Globs,
     /// Recipients that need not answer.
@@ -39,6 +41,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             lateness: Duration::from_millis(50),
+            memory: Memory::default(),
             mute: Globs::default(),
             sinks: Globs::default(),
             r#loop: Rules::default(),

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
+use foldhash::HashSet;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -15,6 +16,8 @@ use crate::model::Text;
 
 /// Its share of the index, which is at times half empty.
 const INDEX_BYTES: usize = 16;
+/// An evicted key takes about a third of this.
+const BUDGET_PER_EVICTED_KEY: usize = 32;
 const MIN_SLOTS: usize = 64;
 /// One part in this many of the budget is freed at once, so that the waits for memory overlap.
 const SLACK: usize = 1024;
@@ -54,6 +57,9 @@ pub struct Table<V> {
     bytes: usize,
     budget: usize,
     evicted: u64,
+    /// Absent if they are not kept, or have become too many.
+    evicted_keys: Option<HashSet<u64>>,
+    missed: u64,
 }
 
 impl<V> Table<V> {
@@ -62,7 +68,38 @@ impl<V> Table<V> {
     /// `heap_of` says how many bytes a value holds beyond its own size.
     pub fn new(budget: usize, heap_of: fn(&V) -> usize) -> Self {
         let (queue, index, hasher) = Default::default();
-        Self { queue, front: 0, index, hasher, heap_of, bytes: 0, budget, evicted: 0 }
+        let (evicted, evicted_keys, missed) = (0, None, 0);
+        Self {
+            queue,
+            front: 0,
+            index,
+            hasher,
+            heap_of,
+            bytes: 0,
+            budget,
+            evicted,
+            evicted_keys,
+            missed,
+        }
+    }
+
+    /// Lets it tell a key that is new from one that it evicted, for several times as many keys
+    /// as it has room for entries.
+    #[must_use]
+    pub fn keeping_evicted_keys(self) -> Self {
+        Self { evicted_keys: Some(HashSet::default()), ..self }
+    }
+
+    /// Takes note that an entry for `key` would have been of use, and is not here.
+    pub fn note_absence(&mut self, key: u64) {
+        let may_be_evicted =
+            self.evicted > 0 && self.evicted_keys.as_mut().is_none_or(|keys| keys.remove(&key));
+        self.missed += u64::from(may_be_evicted);
+    }
+
+    /// How often an entry was wanted that may have been evicted.
+    pub fn missed(&self) -> u64 {
+        self.missed
     }
 
     fn place_of(&self, key: u64) -> Option<usize> {
@@ -98,6 +135,7 @@ impl<V> Table<V> {
             self.bytes = self.bytes + (self.heap_of)(value) - before;
             result
         } else {
+            self.note_absence(key);
             let mut value = create();
             let result = change(&mut value);
             self.push(key, Use::New, value);
@@ -128,7 +166,7 @@ impl<V> Table<V> {
     }
 
     pub fn clear(&mut self) {
-        *self = Self { evicted: self.evicted, ..Self::new(self.budget, self.heap_of) };
+        (self.queue, self.index, self.bytes) = Default::default();
     }
 
     /// Nothing that was added or used after this entry has been forgotten.
@@ -211,8 +249,17 @@ impl<V> Table<V> {
             self.close_holes();
             match value.filter(|_| used == Use::Used || key == in_hand) {
                 Some(value) => self.push(key, Use::SecondTurn, value),
-                None => self.evicted += 1,
+                None => self.count_eviction(key),
             }
+        }
+    }
+
+    fn count_eviction(&mut self, key: u64) {
+        self.evicted += 1;
+        let most = self.budget / BUDGET_PER_EVICTED_KEY;
+        self.evicted_keys.take_if(|keys| keys.len() == keys.capacity() && 2 * keys.len() > most);
+        if let Some(keys) = &mut self.evicted_keys {
+            keys.insert(key);
         }
     }
 }
@@ -234,6 +281,19 @@ mod tests {
         assert_eq!(table.oldest(), table.get(3));
         assert!(table.remove(1).is_some() && table.remove(3).is_some());
         assert_eq!(table.bytes, 0);
+    }
+
+    #[test]
+    fn an_eviction_is_missed_only_if_its_key_may_have_come_back() {
+        let mut table = Table::new(100 * Table::<u64>::ENTRY_BYTES, |_| 0).keeping_evicted_keys();
+        let mut missed_after = |keys: std::ops::Range<u64>| {
+            keys.for_each(|key| table.update(key, || key, |_| ()));
+            table.missed()
+        };
+        assert_eq!(missed_after(0..150), 0);
+        assert_eq!(missed_after(0..2), 2);
+        // With too many evicted keys to keep, any new key may be one of them.
+        assert!(missed_after(1000..2000) > 500);
     }
 
     #[test]

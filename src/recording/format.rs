@@ -7,7 +7,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::model::{
-    Entry, Gap, Header, Message, Namespace, Position, Record, Step, Text, Timestamp,
+    CommandEnd, Entry, Gap, Header, Message, Namespace, Position, Record, Step, Text, Timestamp,
+    Unread,
 };
 
 pub const VERSION: u32 = 1;
@@ -125,6 +126,10 @@ pub struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
     gap: Option<Gap>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    unread: Option<Vec<Unread>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command: Option<CommandEnd>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     bookmark: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     experiment: Option<Step>,
@@ -155,6 +160,8 @@ impl Line {
             Entry::Skipped { place, reason } => line.skipped = Some(Skipped { place, reason }),
             Entry::Tick { behind } => line.tick = Some(Tick { behind }),
             Entry::Gap(gap) => line.gap = Some(gap),
+            Entry::Unread(topics) => line.unread = Some(topics),
+            Entry::Command(end) => line.command = Some(end),
             Entry::Bookmark { note } => line.bookmark = Some(note),
             Entry::Experiment(step) => line.experiment = Some(step),
         }
@@ -180,6 +187,8 @@ impl Line {
             .or(self.skipped.map(|Skipped { place, reason }| Entry::Skipped { place, reason }))
             .or(self.tick.map(|Tick { behind }| Entry::Tick { behind }))
             .or(self.gap.map(Entry::Gap))
+            .or(self.unread.map(Entry::Unread))
+            .or(self.command.map(Entry::Command))
             .or(self.experiment.map(Entry::Experiment))
             .or(self.bookmark.map(|note| Entry::Bookmark { note }))?;
         Some(Record { at: self.at.map(Timestamp::from_micros), entry })

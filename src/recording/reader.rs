@@ -93,11 +93,15 @@ impl Reader {
 
     /// What the user should know about the file, once it has been read to its end.
     pub fn warning(&self) -> Option<String> {
-        let is_cut = if self.preamble.is_some() { !self.is_closed } else { self.pieces.is_cut() };
-        let cut = is_cut.then(|| {
+        let cut = self.is_cut().then(|| {
             format!("{} was cut short; it was read up to its last whole record", self.name)
         });
         cut.into_iter().chain(self.warnings.iter().cloned()).reduce(|a, b| format!("{a}; {b}"))
+    }
+
+    /// Once it has been read to its end: whether that came in the middle of something.
+    pub fn is_cut(&self) -> bool {
+        if self.preamble.is_some() { !self.is_closed } else { self.pieces.is_cut() }
     }
 
     pub fn next_record(&mut self) -> Result<Option<Record>> {
@@ -162,7 +166,9 @@ fn read_preamble(piece: &Piece<'_>) -> Result<Option<Preamble>> {
 /// A line from the middle of a recording, as `grep` or `tail` leaves it.
 fn excerpt(piece: &Piece<'_>) -> Option<Record> {
     let record = serde_json::from_slice::<Line>(piece.text?).ok()?.into_record()?;
-    (record.at.is_some() && !matches!(record.entry, Entry::Bookmark { .. })).then_some(record)
+    (record.at.is_some()
+        && !matches!(record.entry, Entry::Bookmark { .. } | Entry::Command(_) | Entry::Unread(_)))
+    .then_some(record)
 }
 
 #[cfg(test)]

@@ -46,7 +46,7 @@ pub fn experiment_file(board: &Board) -> Option<String> {
     }
     file.push_str("\n[expect]\n");
     let findings = board.findings.in_order();
-    for state in board.detectors.iter().filter(|state| state.lacks.is_none()) {
+    for state in board.detectors.iter().filter(|state| state.has_checked) {
         let was_there = findings.iter().any(|it| it.kind == state.kind && it.raised < first);
         let note = if was_there { "# seen before the faults too: " } else { "" };
         let _ = writeln!(file, "{note}{} = 0", state.kind);

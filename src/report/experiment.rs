@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::text::table;
+use super::checks::Judgement;
 use crate::model::text::{counted, grouped};
 use crate::model::{Check, Deliveries, Missing, Phase, Standing, Timestamp, Verdict};
 
@@ -54,26 +54,13 @@ impl ExperimentRow {
         span.map_or(0.0, |(first, last)| last.start.since(first.start).as_secs_f64())
     }
 
-    /// The remedies of the failed expectations, by name.
-    pub fn remedies(&self) -> impl Iterator<Item = (&str, &str)> {
-        let failed = self.expectations.iter().filter(|check| check.outcome == Verdict::Fail);
-        failed.filter_map(|check| Some((check.name.as_str(), check.remedy.as_deref()?)))
+    pub fn judgement(&self) -> Judgement<'_> {
+        let (verdict, headline) = (self.verdict, self.headline());
+        Judgement { verdict, headline, reasons: &self.reasons, checks: &self.expectations }
     }
 
     pub fn lines(&self) -> Vec<String> {
-        let mut lines = vec![self.headline()];
-        lines.extend(self.reasons.iter().map(|reason| format!("  - {reason}")));
-        lines.push(String::new());
-        let rows = self.expectations.iter().map(|check| {
-            [
-                check.outcome.to_string(),
-                check.name.clone(),
-                check.observed.clone(),
-                check.limit.clone(),
-            ]
-        });
-        lines.extend(table(["OUTCOME", "EXPECTATION", "OBSERVED", "LIMIT"], rows.collect()));
-        lines.extend(self.remedies().map(|(name, remedy)| format!("Remedy for {name}: {remedy}")));
+        let mut lines = self.judgement().lines();
         lines.extend([String::new(), ledger_summary(&self.ledger)]);
         let missing = self.ledger.missing.iter().take(MISSING_SHOWN);
         lines.extend(missing.map(|event| format!("  - {}", missing_summary(event))));

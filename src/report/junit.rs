@@ -2,7 +2,9 @@
 
 use std::fmt::Write;
 
+use super::checks::Judgement;
 use super::experiment::ExperimentRow;
+use super::gate::command_check;
 use super::markup::xml;
 use super::{Report, text};
 use crate::model::text::counted;
@@ -15,13 +17,18 @@ struct Case {
     /// `failure`, `error` or `skipped`, and its message.
     problem: Option<(&'static str, String)>,
     details: Vec<String>,
+    /// How many things it examined, and how many of those a fault touched.
+    examined: Option<[u64; 2]>,
 }
 
 pub fn report(report: &Report) -> String {
-    let (suite, seconds, cases) = match &report.experiment {
+    let (suite, seconds, mut cases) = match &report.experiment {
         Some(it) => (it.name.as_str(), it.seconds(), expectations(report, it)),
         None => ("findings", 0.0, detectors(report)),
     };
+    let command = command_check(&report.board);
+    cases.extend(command.as_ref().map(|check| of_check(report, check)));
+    cases.extend(report.gate.as_ref().map(|gate| of_verdict("gate", &gate.judgement())));
     let count = |wanted| {
         cases.iter().filter(|it| it.problem.as_ref().is_some_and(|(tag, _)| *tag == wanted)).count()
     };
@@ -34,18 +41,19 @@ pub fn report(report: &Report) -> String {
     let mut out = format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"faultdeck\" {totals}>\n  <testsuite name=\"{suite}\" {totals}>\n"
     );
-    for Case { name, problem, details } in &cases {
-        let _ = write!(out, r#"    <testcase classname="{suite}" name="{}""#, xml(name));
-        let _ = match problem {
-            None => writeln!(out, "/>"),
-            Some((tag, message)) => {
-                let (message, details) = (xml(message), lines(details));
-                writeln!(
-                    out,
-                    ">\n      <{tag} message=\"{message}\">{details}</{tag}>\n    </testcase>"
-                )
-            }
-        };
+    for Case { name, problem, details, examined } in &cases {
+        let _ = writeln!(out, r#"    <testcase classname="{suite}" name="{}">"#, xml(name));
+        if let Some([checked, under_fault]) = examined {
+            let _ = writeln!(
+                out,
+                r#"      <properties><property name="checked" value="{checked}"/><property name="under_fault" value="{under_fault}"/></properties>"#
+            );
+        }
+        if let Some((tag, message)) = problem {
+            let (message, details) = (xml(message), lines(details));
+            let _ = writeln!(out, r#"      <{tag} message="{message}">{details}</{tag}>"#);
+        }
+        out += "    </testcase>\n";
     }
     let whole = lines(text::report(report).lines());
     out + &format!("    <system-out>{whole}</system-out>\n  </testsuite>\n</testsuites>\n")
@@ -60,50 +68,48 @@ fn evidence(report: &Report, kind: FindingKind) -> impl Iterator<Item = String> 
     shown.map(|finding| format!("{} ({})", finding.summary, text::details(finding)))
 }
 
-fn expectations(report: &Report, experiment: &ExperimentRow) -> Vec<Case> {
-    let case = |check: &Check| {
-        let kind = check.name.split(' ').next().and_then(|name| name.parse().ok());
-        let evidence = kind.into_iter().flat_map(|kind| evidence(report, kind));
-        let remedy = check.remedy.iter().map(|remedy| format!("Remedy: {remedy}"));
-        let problem = match check.outcome {
-            Verdict::Pass => None,
-            Verdict::Fail => {
-                Some(("failure", format!("{}, expected {}", check.observed, check.limit)))
-            }
-            Verdict::Inconclusive => {
-                Some(("skipped", check.note.clone().unwrap_or("it was not judged".to_owned())))
-            }
-        };
-        let details = check.note.iter().cloned().chain(evidence).chain(remedy).collect();
-        Case { name: check.name.clone(), problem, details }
+fn of_check(report: &Report, check: &Check) -> Case {
+    let name = check.name.split(' ').next().unwrap_or_default();
+    let kind = name.trim_end_matches("_occurrences").parse().ok();
+    let findings = kind.into_iter().flat_map(|kind| evidence(report, kind));
+    let remedy = check.remedy.iter().map(|remedy| format!("Remedy: {remedy}"));
+    let problem = match check.outcome {
+        Verdict::Pass => None,
+        Verdict::Fail => Some(("failure", format!("{}, expected {}", check.observed, check.limit))),
+        Verdict::Inconclusive => {
+            Some(("skipped", check.note.clone().unwrap_or("it was not judged".to_owned())))
+        }
     };
-    // An abort, or a fault with no hit, is no single expectation's outcome.
-    let tag = match experiment.verdict {
+    let examples = check.evidence.iter().map(|example| format!("See {example}"));
+    let details =
+        check.note.iter().cloned().chain(examples).chain(findings).chain(remedy).collect();
+    let examined = Some([check.checked, check.under_fault]);
+    Case { name: check.name.clone(), problem, details, examined }
+}
+
+/// An abort, or a fault with no hit, is no single check's outcome.
+fn of_verdict(name: &str, Judgement { verdict, reasons, .. }: &Judgement<'_>) -> Case {
+    let tag = match verdict {
         Verdict::Pass => None,
         Verdict::Fail => Some("failure"),
         Verdict::Inconclusive => Some("error"),
     };
-    let message = format!("{}: {}", experiment.verdict, experiment.reasons.join("; "));
-    let problem = tag.map(|tag| (tag, message));
-    let whole = Case { name: "verdict".to_owned(), problem, details: experiment.reasons.clone() };
-    experiment.expectations.iter().map(case).chain([whole]).collect()
+    let problem = tag.map(|tag| (tag, format!("{verdict}: {}", reasons.join("; "))));
+    Case { name: name.to_owned(), problem, details: reasons.to_vec(), examined: None }
+}
+
+fn expectations(report: &Report, experiment: &ExperimentRow) -> Vec<Case> {
+    let cases = experiment.expectations.iter().map(|check| of_check(report, check));
+    cases.chain([of_verdict("verdict", &experiment.judgement())]).collect()
 }
 
 fn detectors(report: &Report) -> Vec<Case> {
-    let case = |kind: FindingKind| {
-        let lack =
-            report.detectors.iter().find(|it| it.kind == kind).and_then(|it| it.lacks.as_ref());
-        let problem = match report.finding_counts.get(&kind) {
-            Some(count) => Some(("failure", counted(*count, "finding"))),
-            None => lack.map(|lack| ("skipped", format!("it needs {lack}"))),
-        };
-        let remedy =
-            report.finding_counts.contains_key(&kind).then(|| format!("Remedy: {}", kind.remedy()));
-        Case {
-            name: kind.to_string(),
-            problem,
-            details: evidence(report, kind).chain(remedy).collect(),
+    let case = |check: &Check| {
+        let mut case = of_check(report, check);
+        if let Some(("failure", message)) = &mut case.problem {
+            *message = counted(check.value.unwrap_or(0.0) as u64, "finding");
         }
+        case
     };
-    FindingKind::ALL.map(case).into()
+    report.board.conclusion.iter().map(case).collect()
 }

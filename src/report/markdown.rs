@@ -1,5 +1,6 @@
 //! The report for a pull request, a ticket or a CI summary.
 
+use super::checks::{self, Judgement};
 use super::experiment::{ExperimentRow, ledger_summary, missing_summary};
 use super::markup::markdown;
 use super::{Report, text};
@@ -9,10 +10,11 @@ use crate::model::text::grouped;
 const FINDINGS_SHOWN_PER_KIND: usize = 10;
 
 pub fn report(report: &Report) -> String {
-    let mut blocks = match &report.experiment {
-        Some(experiment) => verdict(experiment),
-        None => vec!["# faultdeck report".to_owned()],
-    };
+    let mut blocks = report.experiment.as_ref().map(experiment).unwrap_or_default();
+    blocks.extend(report.gate.iter().flat_map(|gate| verdict(&gate.judgement(), None)));
+    if blocks.is_empty() {
+        blocks.push("# faultdeck report".to_owned());
+    }
     blocks.push(markdown(text::summary(report)));
     if !report.faults.is_empty() {
         blocks.extend([
@@ -46,24 +48,30 @@ pub fn report(report: &Report) -> String {
     blocks.join("\n\n") + "\n"
 }
 
-fn verdict(experiment: &ExperimentRow) -> Vec<String> {
+fn experiment(experiment: &ExperimentRow) -> Vec<String> {
+    let mut blocks = verdict(&experiment.judgement(), experiment.description.as_deref());
+    blocks.push(ledger_summary(&experiment.ledger));
+    blocks.push(list(experiment.ledger.missing.iter().map(missing_summary)));
+    blocks
+}
+
+fn verdict(judgement: &Judgement<'_>, description: Option<&str>) -> Vec<String> {
     let mark = |verdict| match verdict {
         Verdict::Pass => "✅",
         Verdict::Fail => "❌",
         Verdict::Inconclusive => "❔",
     };
-    let rows = experiment.expectations.iter().map(|check| {
-        let outcome = format!("{} {}", mark(check.outcome), check.outcome);
-        [outcome, check.name.clone(), check.observed.clone(), check.limit.clone()]
+    let rows = judgement.checks.iter().map(|check| {
+        let mut cells = checks::cells(check);
+        cells[0] = format!("{} {}", mark(check.outcome), check.outcome);
+        cells
     });
     vec![
-        format!("# {} {}", mark(experiment.verdict), markdown(experiment.headline())),
-        experiment.description.as_ref().map_or(String::new(), |it| format!("> {}", markdown(it))),
-        list(&experiment.reasons),
-        table(["OUTCOME", "EXPECTATION", "OBSERVED", "LIMIT"], rows.collect()),
-        list(experiment.remedies().map(|(name, remedy)| format!("Remedy for {name}: {remedy}"))),
-        ledger_summary(&experiment.ledger),
-        list(experiment.ledger.missing.iter().map(missing_summary)),
+        format!("# {} {}", mark(judgement.verdict), markdown(&judgement.headline)),
+        description.map_or(String::new(), |it| format!("> {}", markdown(it))),
+        list(judgement.reasons),
+        table(checks::HEADINGS, rows.collect()),
+        list(judgement.remedies()),
     ]
 }
 

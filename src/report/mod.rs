@@ -1,8 +1,10 @@
 //! The board as a document. The JSON form is the report itself; other formats render it.
 
+mod checks;
 mod checkup;
 mod draft;
 mod experiment;
+mod gate;
 mod html;
 mod junit;
 mod markdown;
@@ -14,6 +16,7 @@ use std::collections::BTreeMap;
 pub use checkup::Checkup;
 pub use draft::experiment_file;
 use experiment::ExperimentRow;
+pub use gate::Gate;
 use serde::Serialize;
 
 use crate::model::{Finding, FindingKind, Text, Timestamp, Verdict};
@@ -44,6 +47,10 @@ pub struct Report {
     verdict: Option<Verdict>,
     #[serde(skip_serializing_if = "Option::is_none")]
     experiment: Option<ExperimentRow>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gate: Option<Gate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command: Option<CommandRow>,
     events: u64,
     unreadable: u64,
     first_unreadable: Option<Unreadable>,
@@ -65,6 +72,12 @@ pub struct Report {
     /// Whether the page may quote events' payloads.
     #[serde(skip)]
     pub shows_bodies: bool,
+}
+
+#[derive(Serialize)]
+struct CommandRow {
+    /// Absent if faultdeck stopped it.
+    exit_code: Option<i32>,
 }
 
 #[derive(Serialize)]
@@ -123,6 +136,10 @@ struct FindingRow {
 struct DetectorRow {
     kind: FindingKind,
     lacks: Option<Text>,
+    checked: u64,
+    under_fault: u64,
+    /// Why it cannot vouch that there is no such finding, and what would settle that.
+    note: Option<String>,
     evicted: u64,
     window: Option<crate::observe::board::Window>,
 }
@@ -131,15 +148,23 @@ impl Report {
     pub fn of(board: &Board) -> Self {
         let first_unreadable = board.first_unreadable.clone();
         let timed = board.coverage.time > 0;
-        let detectors = board.detectors.iter().map(|state| DetectorRow {
-            kind: state.kind,
-            lacks: state.lacks.as_deref().map(Text::from),
-            evicted: state.evicted,
-            window: state.window,
+        let detectors = board.detectors.iter().map(|state| {
+            let check = board.conclusion.iter().find(|check| check.name == state.kind.name());
+            DetectorRow {
+                kind: state.kind,
+                lacks: state.lacks.as_deref().map(Text::from),
+                checked: check.map_or(0, |check| check.checked),
+                under_fault: check.map_or(0, |check| check.under_fault),
+                note: check.and_then(|check| check.note.clone()),
+                evicted: state.evicted,
+                window: state.window,
+            }
         });
         Self {
             verdict: board.experiment.as_ref().map(|standing| standing.verdict),
             experiment: board.experiment.as_deref().map(ExperimentRow::of),
+            gate: None,
+            command: board.command.as_ref().map(|end| CommandRow { exit_code: end.exit_code }),
             events: board.events,
             unreadable: board.unreadable,
             first_unreadable: first_unreadable.map(|(place, reason)| Unreadable { place, reason }),
@@ -159,6 +184,11 @@ impl Report {
         }
     }
 
+    #[must_use]
+    pub fn with_gate(self, gate: Option<Gate>) -> Self {
+        Self { verdict: self.verdict.or(gate.as_ref().map(|gate| gate.verdict)), gate, ..self }
+    }
+
     pub fn render(&self, format: Format) -> String {
         match format {
             Format::Text => text::report(self),
@@ -169,9 +199,10 @@ impl Report {
         }
     }
 
-    /// An experiment's verdict and name.
-    pub fn headline(&self) -> Option<String> {
-        self.experiment.as_ref().map(ExperimentRow::headline)
+    /// Each verdict, with what it is about.
+    pub fn headlines(&self) -> impl Iterator<Item = String> {
+        let of_gate = self.gate.as_ref().map(|gate| gate.judgement().headline);
+        self.experiment.as_ref().map(ExperimentRow::headline).into_iter().chain(of_gate)
     }
 
     fn findings_of(&self, kind: FindingKind) -> impl Iterator<Item = &FindingRow> {

@@ -36,6 +36,10 @@ pub fn report(report: &Report) -> String {
         lines.extend(experiment.lines());
         lines.push(String::new());
     }
+    if let Some(gate) = &report.gate {
+        lines.extend(gate.judgement().lines());
+        lines.push(String::new());
+    }
     lines.push(summary(report));
     for section in
         [agents(report), faults(&report.faults), findings_by_kind(report), caveats(report)]
@@ -226,6 +230,9 @@ pub fn caveats(report: &Report) -> Vec<String> {
         let keys = counted(window.keys, "key");
         Some(format!("Window: {} covers the last {keys}{}", row.kind, time.unwrap_or_default()))
     }));
+    if let Some(code @ 1..) = report.command.as_ref().and_then(|command| command.exit_code) {
+        lines.push(format!("The command failed with exit code {code}"));
+    }
     let idle = report.detectors.iter().filter(|_| report.events > 0);
     lines.extend(idle.filter_map(|row| {
         Some(format!("Not checked: {} needs {}", row.kind, row.lacks.as_ref()?))

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::decode::Mapping;
 use crate::observe::{Prices, Settings};
@@ -36,6 +36,11 @@ impl Analysis {
         let table = Mapping::table_of_flag(flag).map_err(|cause| anyhow!("--map: {cause}"))?;
         merge(&mut self.0, &Map::from_iter([("mapping".to_owned(), table)]));
         Ok(())
+    }
+
+    /// Adds what `--memory` said.
+    pub fn limit_memory(&mut self, size: &str) {
+        merge(&mut self.0, &Map::from_iter([("detect".to_owned(), json!({ "memory": size }))]));
     }
 
     pub(super) fn resolve(&self) -> Result<Resolved> {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use crate::control::wire;
 use crate::decode::Decoder;
-use crate::model::{Command, Entry, Event, Message, Namespace, Record, Status, Timestamp};
+use crate::model::{
+    Command, Entry, Event, Message, Namespace, Record, Status, Timestamp, Unreadable,
+};
 
 /// Each record gives an `Arrival`, and then any number of the others.
 pub enum Meaning {
@@ -14,6 +16,9 @@ pub enum Meaning {
     /// With the broker's time for it.
     Command(Command, Option<Timestamp>),
     Status(Box<Status>, Option<Timestamp>),
+    Unreadable(Box<Unreadable>),
+    /// A message on one of faultdeck's own topics that is no command and no status.
+    Garbled(Box<Unreadable>),
     /// Any entry but a message.
     Other(Box<Entry>),
 }
@@ -43,8 +48,16 @@ impl Interpreter {
             return take(Meaning::Other(Box::new(record.entry)));
         };
         let message = Arc::new(message);
-        if let Err(reason) = self.read_message(&message, &mut take) {
-            take(Meaning::Other(Box::new(Entry::Skipped { place: message.place(), reason })));
+        let mut is_salvaged = false;
+        let read = self.read_message(&message, &mut |meaning| {
+            is_salvaged |= matches!(&meaning, Meaning::Event(event) if event.is_salvaged);
+            take(meaning);
+        });
+        if let Err(reason) = read {
+            let (topic, place) = (Some(message.topic.clone()), message.place());
+            let is_own = message.topic == self.control_topic || message.topic == self.status_topic;
+            let meaning = if is_own { Meaning::Garbled } else { Meaning::Unreadable };
+            take(meaning(Box::new(Unreadable { topic, place, reason, is_salvaged })));
         }
     }
 

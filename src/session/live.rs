@@ -18,7 +18,7 @@ use super::tape::Tape;
 use super::{Analysis, Link, Notice, Pipeline, Request, Session, Snapshot, Transport, wall_clock};
 use crate::bus::{Health, Start, Tap, TapPlan};
 use crate::model::text::counted;
-use crate::model::{Entry, Plan, Record, Step, Text, Timestamp};
+use crate::model::{Entry, Plan, Record, Step, Text, Timestamp, Unread};
 use crate::observe::{Board, Observer};
 use crate::recording::Preamble;
 
@@ -162,7 +162,11 @@ impl Worker {
                 Ok(Input::Batch(Batch { feed, entries, meanings, health })) => {
                     changed |= !entries.is_empty() || health != self.health[feed];
                     self.take(entries, meanings)?;
+                    let is_news = health.unread != self.health[feed].unread;
                     self.health[feed] = health;
+                    if is_news {
+                        self.handle(Entry::Unread(self.unread()))?;
+                    }
                 }
                 Ok(Input::Stop) | Err(mpsc::RecvTimeoutError::Disconnected) => break,
                 Ok(Input::Wake) | Err(mpsc::RecvTimeoutError::Timeout) => {}
@@ -220,6 +224,7 @@ impl Worker {
                 self.handle(Entry::Bookmark { note: note.clone() })?;
                 Err(anyhow::Error::msg(note))
             }
+            Request::CommandEnded(end) => self.handle(Entry::Command(end)).map(|()| None),
             Request::Experiment(step) => self.handle(Entry::Experiment(step)).map(|()| None),
             request => self.player.as_mut().map_or(Ok(None), |player| player.obey(&request)),
         }
@@ -227,6 +232,10 @@ impl Worker {
 
     fn behind(&self) -> bool {
         self.health.iter().any(|health| health.behind)
+    }
+
+    fn unread(&self) -> Vec<Unread> {
+        self.health.iter().flat_map(|health| health.unread.clone()).collect()
     }
 
     /// Monotonic, so that setting the clock neither fires timeouts nor holds events.
@@ -273,7 +282,7 @@ impl Worker {
                 connected: self.health.iter().all(|health| health.connected),
                 lag: self.health.iter().map(|health| health.lag).sum(),
                 behind: self.behind(),
-                unread: self.health.iter().flat_map(|health| health.unread.clone()).collect(),
+                unread: self.unread(),
                 topics: self.health.get(1).map_or(0, |health| health.topics),
                 problem: self.health.iter().find_map(|health| health.problem.clone()),
             },

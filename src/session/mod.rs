@@ -13,6 +13,8 @@ mod recorder;
 mod replay;
 mod sample;
 mod signals;
+#[cfg(test)]
+mod simulation;
 mod tape;
 #[cfg(test)]
 mod tests;

@@ -6,8 +6,8 @@ use anyhow::{Result, bail};
 
 use super::Analysis;
 use super::interpreter::{Interpreter, Meaning};
-use crate::decode::Decoder;
-use crate::model::{Entry, Record};
+use crate::decode::{Decoder, Mapping, Role};
+use crate::model::{Entry, FindingKind, Record, Subjects, Unreadable};
 use crate::observe::{Board, Observer};
 use crate::recording::{Preamble, Reader};
 
@@ -25,7 +25,9 @@ impl Pipeline {
         let settings = analysis.over(&preamble.settings).resolve()?;
         Ok(Self {
             interpreter: Interpreter::new(Decoder::new(&settings.mapping), &preamble.namespace),
-            observer: Observer::new(&settings.detect, preamble.since).with_prices(settings.prices),
+            observer: Observer::new(&settings.detect, preamble.since)
+                .with_prices(settings.prices)
+                .with_mapped_topics(mapped_by_topic(&settings.mapping)),
         })
     }
 
@@ -34,17 +36,31 @@ impl Pipeline {
     }
 }
 
+/// The subjects of which the user has said on which topics their fields are.
+fn mapped_by_topic(mapping: &Mapping) -> Subjects {
+    let effects = Subjects::from(FindingKind::DuplicateEffect) | FindingKind::SagaIncomplete;
+    let counts = [Role::InputTokens, Role::OutputTokens, Role::TotalTokens];
+    effects.only_if(mapping.places_by_topic(Role::Effect))
+        | Subjects::SPEND.only_if(counts.into_iter().any(|role| mapping.places_by_topic(role)))
+}
+
 pub(super) fn observe(observer: &mut Observer, meaning: Meaning) {
     match meaning {
         Meaning::Arrival(at) => observer.handle_arrival(at),
         Meaning::Event(event) => observer.handle_event(event),
         Meaning::Command(command, sent) => observer.handle_command(command, sent),
         Meaning::Status(status, sent) => observer.handle_status(*status, sent),
+        Meaning::Unreadable(message) => observer.handle_unreadable(*message),
+        Meaning::Garbled(message) => observer.count_unreadable(*message),
         Meaning::Other(entry) => match *entry {
             Entry::Message(_) => {}
-            Entry::Skipped { place, reason } => observer.handle_unreadable(place, reason),
+            Entry::Skipped { place, reason } => {
+                observer.handle_unreadable(Unreadable::skipped(place, reason))
+            }
             Entry::Tick { behind } => observer.handle_tick(behind),
             Entry::Gap(gap) => observer.handle_gap(gap),
+            Entry::Unread(topics) => observer.handle_unread(topics),
+            Entry::Command(end) => observer.handle_command_end(end),
             Entry::Bookmark { note } => observer.handle_bookmark(note),
             Entry::Experiment(step) => observer.handle_step(step),
         },
@@ -97,6 +113,9 @@ pub(super) fn read_through(
         }
         reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })?;
+    if reader.is_cut() {
+        observer.handle_early_end("the file was cut short");
+    }
     observer.finish();
     after(&mut observer)?;
     let board = observer.board();

@@ -27,13 +27,16 @@ struct History {
     control_topic: String,
     recent: VecDeque<Record>,
     bytes: usize,
-    /// A recording that starts midway needs these to know the faults that are already armed.
+    /// A recording that starts midway needs these to know the faults that are already armed,
+    /// and the topics that are held up.
     commands: VecDeque<Record>,
 }
 
 impl History {
     fn add(&mut self, record: Record) {
-        if matches!(&record.entry, Entry::Message(message) if message.topic == self.control_topic) {
+        let is_command =
+            matches!(&record.entry, Entry::Message(message) if message.topic == self.control_topic);
+        if is_command || matches!(record.entry, Entry::Unread(_)) {
             self.commands.push_back(record.clone());
             self.commands.drain(..self.commands.len().saturating_sub(MAX_COMMANDS));
         }

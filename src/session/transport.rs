@@ -29,6 +29,8 @@ pub enum Request {
     StopRecording,
     /// Writes the last minutes to a new recording.
     SaveRecent(PathBuf),
+    /// The command under `wrap` has ended.
+    CommandEnded(crate::model::CommandEnd),
     /// Marks the present.
     Bookmark(String),
     /// Marks the present, and tells the user why.

@@ -146,10 +146,10 @@ impl Args {
         }
         let last = session.stop()?;
         last.warning.inspect(|warning| output::warn(warning));
-        self.output.publish(&last.board, self.redact.is_empty())?;
+        self.output.publish(&last.board, None, self.redact.is_empty())?;
         match last.recording_error {
             Some(error) => bail!("{error}; what was written before that can be read"),
-            None => Ok(exit_of(&last.board)),
+            None => Ok(exit_of(&[last.board.experiment.as_ref().map(|it| it.verdict)])),
         }
     }
 }

@@ -41,6 +41,7 @@ pub fn of(board: &Board, warnings: &[String]) -> Pane {
         |text: fn(&Check) -> &str| standing.checks.iter().map(|it| text(it).chars().count()).max();
     let names = width(|check| &check.name).unwrap_or(0).min(40);
     let limits = width(|check| &check.limit).unwrap_or(0);
+    let values = width(|check| &check.observed).unwrap_or(0);
     for check in &standing.checks {
         let (mood, state) = match check.outcome {
             Verdict::Pass => (Mood::Good, "● pass"),
@@ -51,7 +52,19 @@ pub fn of(board: &Board, warnings: &[String]) -> Pane {
             Verdict::Inconclusive => (Mood::Muted, "○ later"),
         };
         let Check { name, limit, observed, .. } = check;
-        pane.push(mood, format!("{state:<10} {name:<names$}  {limit:<limits$}  {observed}"));
+        let examined = match (check.checked, check.under_fault) {
+            (0, _) => String::new(),
+            (checked, 0) => format!("{} checked", grouped(checked)),
+            (checked, touched) => {
+                format!("{} checked, {} under fault", grouped(checked), grouped(touched))
+            }
+        };
+        pane.push(
+            mood,
+            format!(
+                "{state:<10} {name:<names$}  {limit:<limits$}  {observed:<values$}  {examined}"
+            ),
+        );
         check.note.iter().for_each(|note| pane.push(Mood::Muted, format!("{:11}{note}", "")));
     }
     faults(&mut pane, standing, board);

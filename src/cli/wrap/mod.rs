@@ -28,7 +28,8 @@ const AFTER_HELP: &str = "Examples:
   faultdeck wrap --headless --fault 'error --status 429 --rate 50%' -- python agent.py
 
 It points OPENAI_BASE_URL and ANTHROPIC_BASE_URL at the sidecar, which forwards to what they held.
-With --headless it exits 1 if the command failed, and 3 if a --fault hit nothing.";
+With --headless it exits 1 if the command failed, and 3 if a --fault hit nothing or a
+ --fail-on kind could not be checked.";
 
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]

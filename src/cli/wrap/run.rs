@@ -1,6 +1,7 @@
 //! The command's run, from when the sidecar is ready until all that it published has been read.
 
 use std::io::{self, IsTerminal};
+use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -13,9 +14,9 @@ use crate::cli::child::{self, Child};
 use crate::cli::{Exit, console, output, sidecar};
 use crate::console::Options;
 use crate::intercept::sidecar::Sidecar;
-use crate::model::Text;
+use crate::model::{CommandEnd, Text};
 use crate::observe::Board;
-use crate::session::{Operator, Session, Snapshot, StopSignals};
+use crate::session::{Operator, Request, Session, Snapshot, StopSignals};
 
 const READY_PATIENCE: Duration = Duration::from_secs(30);
 const READING_PATIENCE: Duration = Duration::from_secs(10);
@@ -116,27 +117,18 @@ impl Run<'_> {
         };
         child.end().await;
         let published = self.finish(&live).await;
-        let board = live.snapshots.borrow().present.clone();
-        let mut exit = self.args.observing.conclude(live)?;
-
         if published == 0 {
             output::warn(
                 "no call came through the sidecar; the agent must take its base URL from one of the variables above",
             );
         }
-        for record in self.armed.iter().filter_map(|id| board.faults.get(id)) {
-            if record.hits() == 0 {
-                let why =
-                    record.refusal().map(|why| format!("; refused by {why}")).unwrap_or_default();
-                output::warn(&format!("`{}` hit nothing{why}", record.arm.fault.arguments()));
-                exit = if exit == Exit::Success { Exit::Inconclusive } else { exit };
-            }
-        }
         if let Some(status) = status.filter(|status| !status.success()) {
             output::warn(&format!("the command failed ({status})"));
-            exit = Exit::Failed;
         }
-        Ok(exit)
+        let exit_code = status.and_then(|it| it.code().or(it.signal().map(|signal| 128 + signal)));
+        live.send(Request::CommandEnded(CommandEnd { exit_code, faults: self.armed.clone() }));
+        wait_for(&live, |snapshot| snapshot.present.command.is_some()).await;
+        self.args.observing.conclude(live)
     }
 
     /// Ends the faults and the sidecar, and returns how many events that published.
@@ -148,7 +140,10 @@ impl Run<'_> {
         last_look.await;
         let has_all = |Snapshot { present, health, .. }: &Snapshot| {
             let is_accounted_for = present.gap_count > 0 || present.events + lost >= published;
-            is_accounted_for && !health.behind && !self.is_listed(present)
+            is_accounted_for
+                && !health.behind
+                && health.unread.is_empty()
+                && !self.is_listed(present)
         };
         if !wait_for(live, has_all).await {
             output::warn("the last events were slow to come, so the report may lack some");

@@ -89,7 +89,8 @@ fn warnings(scene: &Scene) -> Vec<String> {
         let state = if snapshot.health.connected { "" } else { "disconnected, and trying again: " };
         format!("{state}{cause}")
     });
-    [problem, snapshot.recording_error.clone(), snapshot.warning.clone()]
+    let unread = snapshot.health.unread.first().map(ToString::to_string);
+    [problem, unread, snapshot.recording_error.clone(), snapshot.warning.clone()]
         .into_iter()
         .flatten()
         .collect()

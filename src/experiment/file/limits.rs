@@ -6,7 +6,8 @@ use crate::model::{Expectation, FindingKind, Limit, Measure, Plan};
 
 const MAX_EXPECTATIONS: usize = 1000;
 const SPEND_AND_FINDINGS: [&str; 3] = ["findings", "tokens", "cost"];
-const OTHER_MEASURES: [&str; 9] = [
+const OTHER_MEASURES: [&str; 10] = [
+    "dead_letter_occurrences",
     "latency_p50",
     "latency_p95",
     "latency_p99",
@@ -23,6 +24,7 @@ fn measure(key: &str) -> Option<Measure> {
         let number: u8 = key.strip_prefix(prefix)?.parse().ok()?;
         (1..=100).contains(&number).then_some(number)
     };
+    let occurrences = key.strip_suffix("_occurrences");
     match key {
         "findings" => Some(Measure::Findings(None)),
         "tokens" => Some(Measure::Tokens),
@@ -30,6 +32,7 @@ fn measure(key: &str) -> Option<Measure> {
         "completed" => Some(Measure::Completed),
         "recovery" => Some(Measure::Recovery),
         _ => (key.parse().ok().map(|kind| Measure::Findings(Some(kind))))
+            .or(occurrences.and_then(|kind| kind.parse().ok()).map(Measure::Occurrences))
             .or(percentile("latency_p").map(Measure::Latency))
             .or(percentile("call_p").map(Measure::Call))
             .or(percentile("conversation_p").map(Measure::Conversation)),
@@ -110,7 +113,8 @@ fn limit(measure: Measure, entry: &Entry<'_>) -> Parsed<Limit> {
             let share = percent.or(number(text)).filter(|share| *share <= 1.0);
             share.map(Limit::AtLeast).ok_or_else(|| refusal("a share; write it like \"99%\""))
         }
-        (Measure::Findings(_), _) | (Measure::Tokens | Measure::Cost, None) => {
+        (Measure::Findings(_) | Measure::Occurrences(_), _)
+        | (Measure::Tokens | Measure::Cost, None) => {
             amount(measure, text).map(Limit::AtMost).map_err(|cause| entry.error(cause))
         }
         (Measure::Recovery, _) | (_, None) => {

@@ -22,7 +22,8 @@ use serde::{Deserialize, Serialize};
 pub use series::Series;
 
 use crate::model::{
-    Command, Event, Finding, FindingKind, Gap, Standing, Status, Text, Timestamp, Usage,
+    Check, Command, CommandEnd, Event, Finding, FindingKind, Gap, Standing, Status, Text,
+    Timestamp, Usage,
 };
 
 /// Events of further agents count under [`OTHER_AGENTS`].
@@ -56,6 +57,10 @@ pub enum Change {
     },
     Detectors(Vec<DetectorState>),
     Experiment(Arc<Standing>),
+    Conclusion(Arc<Vec<Check>>),
+    CommandEnd(CommandEnd),
+    /// How much was evicted outside the detectors.
+    Evicted(u64),
     Baseline {
         agent: Text,
         baseline: Baseline,
@@ -80,6 +85,8 @@ pub struct Baseline {
 pub struct DetectorState {
     pub kind: FindingKind,
     pub lacks: Option<Cow<'static, str>>,
+    /// It has examined at least one event.
+    pub has_checked: bool,
     pub evicted: u64,
     pub window: Option<Window>,
 }
@@ -118,6 +125,11 @@ pub struct Board {
     pub gaps: Arc<Vec<(Timestamp, Gap)>>,
     pub bookmarks: Arc<Vec<(Timestamp, String)>>,
     pub experiment: Option<Arc<Standing>>,
+    /// Once the input has ended, a check for each kind of finding: that there is none.
+    pub conclusion: Arc<Vec<Check>>,
+    pub command: Option<CommandEnd>,
+    /// Links and deliveries that were let go.
+    pub evicted_elsewhere: u64,
 }
 
 impl Board {
@@ -150,6 +162,9 @@ impl Board {
             }
             Change::Detectors(states) => self.detectors.clone_from(states),
             Change::Experiment(standing) => self.experiment = Some(Arc::clone(standing)),
+            Change::Conclusion(checks) => self.conclusion = Arc::clone(checks),
+            Change::CommandEnd(end) => self.command = Some(end.clone()),
+            Change::Evicted(count) => self.evicted_elsewhere = *count,
             Change::Baseline { agent, baseline } => {
                 if self.agents.contains_key(agent) {
                     Arc::make_mut(&mut self.baselines).insert(agent.clone(), *baseline);
@@ -163,9 +178,10 @@ impl Board {
         Self { recent: VecDeque::new(), recent_bytes: 0, ..self.clone() }
     }
 
-    /// Findings and detectors' memories that were let go to stay within budget.
+    /// Findings, links and detectors' memories that were let go to stay within budget.
     pub fn evicted(&self) -> u64 {
-        self.findings.evicted() + self.detectors.iter().map(|state| state.evicted).sum::<u64>()
+        let by_detectors: u64 = self.detectors.iter().map(|state| state.evicted).sum();
+        self.findings.evicted() + by_detectors + self.evicted_elsewhere
     }
 
     fn add_event(&mut self, event: &Arc<Event>) {

@@ -5,8 +5,10 @@ use serde_json::Value;
 use super::Detector;
 use crate::model::text::{counted, shorten};
 use crate::model::{Event, EventKind, Finding, FindingKind, Text, Timestamp};
+use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
+use crate::observe::look::Use;
 use crate::observe::rules::{AtLeast, Globs, Rules, Span, rule};
 use crate::observe::table::{Table, key_of};
 
@@ -42,15 +44,20 @@ pub struct Queues {
 }
 
 impl Queues {
-    pub fn new(rules: Rules<Rule>) -> Self {
-        Self { rules, by_topic: Table::new(BUDGET_BYTES, |_| 0) }
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
+        Self { rules, by_topic: Table::new(memory.scale(BUDGET_BYTES), |_| 0) }
+    }
+
+    pub fn include(&mut self, topic: &str) -> bool {
+        let usual = || has_word(topic, &QUEUE_WORDS) || topic.contains("DeadLetter");
+        self.by_topic.update(key_of(&[topic]), usual, |is_queue| *is_queue)
+            || self.rules.usual.topics.matches(topic)
     }
 
     pub fn hold(&mut self, event: &Event) -> bool {
         let topic = &event.message.topic;
-        let usual = || has_word(topic, &QUEUE_WORDS) || topic.contains("DeadLetter");
         event.kind == EventKind::DeadLetter
-            || self.by_topic.update(key_of(&[topic]), usual, |is_queue| *is_queue)
+            || self.include(topic)
             || self.rules.of(&event.agent).topics.matches(topic)
     }
 }
@@ -69,8 +76,8 @@ pub struct DeadLetter {
 }
 
 impl DeadLetter {
-    pub fn new(rules: Rules<Rule>) -> Self {
-        Self { rules, piles: Table::new(BUDGET_BYTES, |pile| pile.names.len() * 64) }
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
+        Self { rules, piles: Table::new(memory.scale(BUDGET_BYTES), |pile| pile.names.len() * 64) }
     }
 }
 
@@ -86,9 +93,9 @@ impl Detector for DeadLetter {
         FindingKind::DeadLetter
     }
 
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
         if !context.link.is_dead_letter {
-            return;
+            return Use::Ignored;
         }
         let (rule, now) = (self.rules.of(&event.agent), context.clock());
         self.piles.update(key_of(&[&event.agent, &event.message.topic]), Pile::default, |pile| {
@@ -115,10 +122,12 @@ impl Detector for DeadLetter {
                 let summary = count + &reason_of(event).unwrap_or_default();
                 let mut finding = Finding::new(FindingKind::DeadLetter, event, summary);
                 finding.evidence = std::mem::take(&mut pile.names);
+                finding.occurrences = pile.letters;
                 finding.waste(event);
                 pile.episode = Some(context.raise(finding));
             }
         });
+        Use::Checked
     }
 
     fn lacks(&self, _seen: &Coverage) -> Option<&'static str> {
@@ -127,5 +136,9 @@ impl Detector for DeadLetter {
 
     fn evicted(&self) -> u64 {
         self.piles.evicted()
+    }
+
+    fn missed(&self) -> u64 {
+        self.piles.missed()
     }
 }

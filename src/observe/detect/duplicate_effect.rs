@@ -2,8 +2,10 @@
 
 use super::Detector;
 use crate::model::{Event, Finding, FindingKind, Text, Timestamp, text::shorten};
+use crate::observe::Memory;
 use crate::observe::board::{Board, Coverage, Window};
 use crate::observe::context::{Context, Episode};
+use crate::observe::look::Use;
 use crate::observe::rules::{Globs, Rules, rule};
 use crate::observe::table::{Table, heap_of, key_of};
 
@@ -37,8 +39,11 @@ pub struct DuplicateEffect {
 }
 
 impl DuplicateEffect {
-    pub fn new(rules: Rules<Rule>) -> Self {
-        Self { rules, effects: Table::new(BUDGET_BYTES, Reports::heap) }
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
+        Self {
+            rules,
+            effects: Table::new(memory.scale(BUDGET_BYTES), Reports::heap).keeping_evicted_keys(),
+        }
     }
 }
 
@@ -47,12 +52,12 @@ impl Detector for DuplicateEffect {
         FindingKind::DuplicateEffect
     }
 
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
         let Some(effect) = event.effect.as_ref().filter(|effect| !effect.is_empty()) else {
-            return;
+            return Use::Ignored;
         };
         if self.rules.of(&event.agent).repeatable.matches(effect) {
-            return;
+            return Use::Ignored;
         }
         self.effects.update(key_of(&[effect]), Reports::default, |reports| {
             reports.seen = context.at();
@@ -91,6 +96,7 @@ impl Detector for DuplicateEffect {
             finding.waste(event);
             reports.episode = Some(context.raise(finding));
         });
+        Use::Checked
     }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
@@ -99,6 +105,10 @@ impl Detector for DuplicateEffect {
 
     fn evicted(&self) -> u64 {
         self.effects.evicted()
+    }
+
+    fn missed(&self) -> u64 {
+        self.effects.missed()
     }
 
     fn window(&self, board: &Board) -> Option<Window> {

@@ -3,8 +3,10 @@
 use super::Detector;
 use super::dead_letter::has_word;
 use crate::model::{Event, Finding, FindingKind, Text, Timestamp, text::shorten};
+use crate::observe::Memory;
 use crate::observe::board::{Board, Coverage, Window};
 use crate::observe::context::{Context, Episode};
+use crate::observe::look::Use;
 use crate::observe::rules::{Globs, Rules, rule};
 use crate::observe::table::{Table, heap_of, key_of};
 
@@ -37,11 +39,11 @@ pub struct DuplicateKey {
 }
 
 impl DuplicateKey {
-    pub fn new(rules: Rules<Rule>) -> Self {
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
         let heap = |original: &Original| {
             heap_of(&original.name) + original.repeat.as_ref().map_or(0, |_| size_of::<Repeat>())
         };
-        Self { rules, seen: Table::new(BUDGET_BYTES, heap) }
+        Self { rules, seen: Table::new(memory.scale(BUDGET_BYTES), heap).keeping_evicted_keys() }
     }
 }
 
@@ -68,8 +70,10 @@ impl Detector for DuplicateKey {
         FindingKind::DuplicateKey
     }
 
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
-        let Some(key) = event.idempotency_key.as_ref().or(event.id.as_ref()) else { return };
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
+        let Some(key) = event.idempotency_key.as_ref().or(event.id.as_ref()) else {
+            return Use::Ignored;
+        };
         let (message, rules) = (&event.message, &self.rules);
         let position = key_of(&[&message.position.partition, &message.position.offset]);
         let (payload, seen) = (context.link.payload, context.at());
@@ -110,6 +114,7 @@ impl Detector for DuplicateKey {
             let episode = context.raise(finding);
             original.repeat = Some(Box::new(Repeat { position, copies: 2, conflict, episode }));
         });
+        Use::Checked
     }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
@@ -118,6 +123,10 @@ impl Detector for DuplicateKey {
 
     fn evicted(&self) -> u64 {
         self.seen.evicted()
+    }
+
+    fn missed(&self) -> u64 {
+        self.seen.missed()
     }
 
     fn window(&self, board: &Board) -> Option<Window> {

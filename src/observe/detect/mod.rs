@@ -16,6 +16,7 @@ pub mod token_spike;
 use super::Settings;
 use super::board::{Board, Coverage, Window};
 use super::context::Context;
+use super::look::Use;
 use super::table::Table;
 use crate::model::{Event, Finding, FindingKind, Receipt, Text, Timestamp};
 
@@ -23,7 +24,7 @@ pub trait Detector: Send {
     fn kind(&self) -> FindingKind;
 
     /// Events come in time order, as far as the lateness allows.
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>);
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use;
 
     /// Time has passed and the tap has no lag: whatever is overdue is really missing.
     fn on_tick(&mut self, _context: &mut Context<'_>) {}
@@ -40,6 +41,9 @@ pub trait Detector: Send {
     /// How many things it has had to forget to stay within its budget.
     fn evicted(&self) -> u64;
 
+    /// How often it may have needed something that it had forgotten.
+    fn missed(&self) -> u64;
+
     /// How far back it remembers, if that bounds what it can find.
     fn window(&self, _board: &Board) -> Option<Window> {
         None
@@ -47,25 +51,35 @@ pub trait Detector: Send {
 }
 
 pub fn all(settings: &Settings) -> Vec<Box<dyn Detector>> {
+    let memory = settings.memory;
     vec![
-        Box::new(loops::Loops::new(settings.r#loop.clone())),
-        Box::new(duplicate_key::DuplicateKey::new(settings.duplicate_key.clone())),
-        Box::new(duplicate_effect::DuplicateEffect::new(settings.duplicate_effect.clone())),
-        Box::new(token_spike::TokenSpike::new(settings.token_spike.clone())),
-        Box::new(rate_limit_cascade::RateLimitCascade::new(settings.rate_limit_cascade.clone())),
-        Box::new(schema_drift::SchemaDrift::new(settings.schema_drift.clone())),
-        Box::new(out_of_order::OutOfOrder::new(settings.out_of_order.clone())),
-        Box::new(lost_event::LostEvent::new(settings.lost_event.clone())),
-        Box::new(stall::Stall::new(settings.stall.clone())),
-        Box::new(dead_letter::DeadLetter::new(settings.dead_letter.clone())),
-        Box::new(saga_incomplete::SagaIncomplete::new(settings.saga_incomplete.clone())),
+        Box::new(loops::Loops::new(settings.r#loop.clone(), memory)),
+        Box::new(duplicate_key::DuplicateKey::new(settings.duplicate_key.clone(), memory)),
+        Box::new(duplicate_effect::DuplicateEffect::new(settings.duplicate_effect.clone(), memory)),
+        Box::new(token_spike::TokenSpike::new(settings.token_spike.clone(), memory)),
+        Box::new(rate_limit_cascade::RateLimitCascade::new(
+            settings.rate_limit_cascade.clone(),
+            memory,
+        )),
+        Box::new(schema_drift::SchemaDrift::new(settings.schema_drift.clone(), memory)),
+        Box::new(out_of_order::OutOfOrder::new(settings.out_of_order.clone(), memory)),
+        Box::new(lost_event::LostEvent::new(settings.lost_event.clone(), memory)),
+        Box::new(stall::Stall::new(settings.stall.clone(), memory)),
+        Box::new(dead_letter::DeadLetter::new(settings.dead_letter.clone(), memory)),
+        Box::new(saga_incomplete::SagaIncomplete::new(settings.saga_incomplete.clone(), memory)),
     ]
 }
 
 /// A finding that the passing of time raised, about the first of `evidence`.
-fn overdue(kind: FindingKind, agents: Vec<Text>, evidence: Vec<Text>, summary: String) -> Finding {
+fn overdue(
+    kind: FindingKind,
+    since: Timestamp,
+    agents: Vec<Text>,
+    evidence: Vec<Text>,
+    summary: String,
+) -> Finding {
     let event = Event { id: evidence.first().cloned(), ..Event::default() };
-    Finding { agents, evidence, ..Finding::new(kind, &event, summary) }
+    Finding { agents, evidence, onset: Some(since), ..Finding::new(kind, &event, summary) }
 }
 
 /// What `table` covers, unless that is everything. `seen` gives the time of an entry.

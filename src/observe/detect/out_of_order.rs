@@ -5,8 +5,10 @@
 
 use super::Detector;
 use crate::model::{Event, Finding, FindingKind, Text, Timestamp};
+use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
+use crate::observe::look::Use;
 use crate::observe::rules::{Rules, rule};
 use crate::observe::table::{Table, heap_of, key_of};
 
@@ -81,12 +83,15 @@ pub struct OutOfOrder {
 }
 
 impl OutOfOrder {
-    pub fn new(rules: Rules<Rule>) -> Self {
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
         Self {
             rules,
-            streams: Table::new(STREAMS_BYTES, |stream| heap_of(&stream.name)),
-            orphans: Table::new(SMALL_TABLE_BYTES, |orphan| heap_of(&orphan.name)),
-            episodes: Table::new(SMALL_TABLE_BYTES, |_| 0),
+            streams: Table::new(memory.scale(STREAMS_BYTES), |stream: &Stream| {
+                heap_of(&stream.name)
+            })
+            .keeping_evicted_keys(),
+            orphans: Table::new(memory.scale(SMALL_TABLE_BYTES), |orphan| heap_of(&orphan.name)),
+            episodes: Table::new(memory.scale(SMALL_TABLE_BYTES), |_| 0),
         }
     }
 
@@ -135,21 +140,33 @@ impl Detector for OutOfOrder {
         FindingKind::OutOfOrder
     }
 
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
         let link = context.link;
         if link.is_copy || link.is_dead_letter {
-            return;
+            return Use::Ignored;
         }
         let (by_seq, by_cause) =
             (self.by_seq(event, link.partition), self.by_cause(event, context));
-        let Some((other, summary)) = by_seq.or(by_cause) else { return };
+        let Some((other, summary)) = by_seq.or(by_cause) else {
+            let is_counted = event.seq.is_some() && event.conversation.is_some();
+            let follows_parent = link.parent.is_some_and(|it| it.partition == link.partition)
+                && !event.message.position.partition.is_empty();
+            let has_order = is_counted || event.id.is_some() || event.parent_id.is_some();
+            return if has_order {
+                Use::checked_if(is_counted || follows_parent)
+            } else {
+                Use::Ignored
+            };
+        };
         let thread = link.thread.unwrap_or(link.partition);
         if let Some(episode) = self.episodes.get(thread) {
-            return context.extend(*episode, |finding| finding.evidence.push(event.name()));
+            context.extend(*episode, |finding| finding.evidence.push(event.name()));
+            return Use::Checked;
         }
         let mut finding = Finding::new(FindingKind::OutOfOrder, event, summary);
         finding.evidence.insert(0, other);
         self.episodes.insert(thread, context.raise(finding));
+        Use::Checked
     }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
@@ -159,5 +176,9 @@ impl Detector for OutOfOrder {
 
     fn evicted(&self) -> u64 {
         self.streams.evicted() + self.orphans.evicted() + self.episodes.evicted()
+    }
+
+    fn missed(&self) -> u64 {
+        self.streams.missed() + self.orphans.evicted()
     }
 }

@@ -6,8 +6,10 @@ use super::failure::{Transient, transient};
 use super::{Detector, listed};
 use crate::model::time::brief;
 use crate::model::{Event, Finding, FindingKind, Text, Timestamp};
+use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
+use crate::observe::look::Use;
 use crate::observe::rules::{AtLeast, Rules, Span, rule};
 use crate::observe::table::{Table, key_of};
 
@@ -48,14 +50,14 @@ struct Cascade {
 
 pub struct RateLimitCascade {
     rules: Rules<Rule>,
-    attempts: Table<Attempt>,
+    attempts: Table<Option<Attempt>>,
     signs: VecDeque<Sign>,
     cascade: Option<Cascade>,
 }
 
 impl RateLimitCascade {
-    pub fn new(rules: Rules<Rule>) -> Self {
-        let attempts = Table::new(BUDGET_BYTES, |_| 0);
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
+        let attempts = Table::new(memory.scale(BUDGET_BYTES), |_| 0).keeping_evicted_keys();
         Self { rules, attempts, signs: VecDeque::new(), cascade: None }
     }
 
@@ -71,11 +73,12 @@ impl RateLimitCascade {
         let key = key_of(&[agent, event.conversation.as_deref().unwrap_or_default()]);
         let is_retry = if event.kind.is_call() {
             let this = Attempt::Open(context.link.content);
-            let before = self.attempts.insert(key, this);
+            let before = self.attempts.update(key, || None, |last| last.replace(this));
             before == Some(Attempt::Failed) || (before == Some(this) && !event.payload.is_empty())
         } else if failure.is_some() {
             // Where calls are not published, one failure after another shows the retry.
-            self.attempts.insert(key, Attempt::Failed) == Some(Attempt::Failed)
+            self.attempts.update(key, || None, |last| last.replace(Attempt::Failed))
+                == Some(Attempt::Failed)
         } else {
             self.attempts.remove(key);
             false
@@ -131,18 +134,8 @@ impl RateLimitCascade {
         finding.wasted_cost = self.signs.iter().map(|sign| sign.cost).sum();
         Some(finding)
     }
-}
 
-impl Detector for RateLimitCascade {
-    fn kind(&self) -> FindingKind {
-        FindingKind::RateLimitCascade
-    }
-
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
-        if context.link.is_copy {
-            return;
-        }
-        let Some(sign) = self.read(event, context) else { return };
+    fn follow(&mut self, sign: Sign, event: &Event, context: &mut Context<'_>) {
         let window = self.rules.of(&sign.agent).window.0;
         self.cascade.take_if(|cascade| sign.at.since(cascade.latest) > window);
         if let Some(cascade) = &mut self.cascade {
@@ -168,6 +161,25 @@ impl Detector for RateLimitCascade {
             self.signs.clear();
         }
     }
+}
+
+impl Detector for RateLimitCascade {
+    fn kind(&self) -> FindingKind {
+        FindingKind::RateLimitCascade
+    }
+
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
+        if context.link.is_copy {
+            return Use::Ignored;
+        }
+        match self.read(event, context) {
+            Some(sign) => self.follow(sign, event, context),
+            None if event.kind.is_call() || event.kind.is_result() => {}
+            None if event.kind.is_failure() => return Use::Noted,
+            None => return Use::Ignored,
+        }
+        Use::Checked
+    }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
         (seen.typed == 0).then_some("events for calls and their errors")
@@ -175,5 +187,9 @@ impl Detector for RateLimitCascade {
 
     fn evicted(&self) -> u64 {
         self.attempts.evicted()
+    }
+
+    fn missed(&self) -> u64 {
+        self.attempts.missed()
     }
 }

@@ -7,8 +7,10 @@ use std::collections::BTreeMap;
 use super::{Detector, listed};
 use crate::model::time::brief;
 use crate::model::{Event, FindingKind, Text, Timestamp};
+use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::Context;
+use crate::observe::look::Use;
 use crate::observe::rules::{Globs, Rules, Span, rule};
 use crate::observe::table::{Table, heap_of};
 
@@ -61,15 +63,15 @@ fn split(effect: &str) -> (&str, &str) {
 }
 
 impl SagaIncomplete {
-    pub fn new(rules: Rules<Rule>) -> Self {
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
         let heap = |steps: &Vec<Step>| {
             let texts = steps.iter().map(|step| heap_of(&step.effect) + heap_of(&step.name));
             steps.capacity() * size_of::<Step>() + texts.sum::<usize>()
         };
         Self {
             rules,
-            sagas: Table::new(SAGAS_BYTES, heap),
-            failures: Table::new(FAILURES_BYTES, |failure| heap_of(&failure.name)),
+            sagas: Table::new(memory.scale(SAGAS_BYTES), heap).keeping_evicted_keys(),
+            failures: Table::new(memory.scale(FAILURES_BYTES), |failure| heap_of(&failure.name)),
         }
     }
 
@@ -106,13 +108,17 @@ impl Detector for SagaIncomplete {
         FindingKind::SagaIncomplete
     }
 
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
         let link = context.link;
-        let Some(thread) = link.thread.filter(|_| event.time.is_some()) else { return };
-        if (link.is_copy && !link.is_dead_letter)
-            || (event.effect.is_none() && self.sagas.get(thread).is_none())
-        {
-            return;
+        let Some(thread) = link.thread.filter(|_| event.time.is_some()) else {
+            return Use::Ignored;
+        };
+        let has_steps = self.sagas.get(thread).is_some();
+        if !has_steps {
+            self.sagas.note_absence(thread);
+        }
+        if (link.is_copy && !link.is_dead_letter) || (event.effect.is_none() && !has_steps) {
+            return Use::Ignored;
         }
         let says = |globs: &Globs| {
             [&event.type_name, &event.state].into_iter().flatten().any(|name| globs.matches(name))
@@ -135,13 +141,14 @@ impl Detector for SagaIncomplete {
         } else if !failed && !undid && (completed || retried) {
             self.failures.remove(thread);
         }
+        Use::checked_if(has_steps || self.sagas.get(thread).is_some())
     }
 
     fn on_tick(&mut self, context: &mut Context<'_>) {
         let (rules, sagas) = (&self.rules, &mut self.sagas);
         self.failures.retain(|failure| {
             let timeout = rules.of(&failure.agent).timeout.0.min(context.longest_wait);
-            if context.now.since(failure.at) < timeout {
+            if context.now.since(failure.at) < timeout || context.is_held_up(None) {
                 return true;
             }
             let steps = sagas.remove(failure.thread).unwrap_or_default();
@@ -158,8 +165,13 @@ impl Detector for SagaIncomplete {
                 }
             }
             let names = steps.into_iter().map(|step| step.name).chain([failure.name.clone()]);
-            let mut finding =
-                super::overdue(FindingKind::SagaIncomplete, agents, names.collect(), summary);
+            let mut finding = super::overdue(
+                FindingKind::SagaIncomplete,
+                failure.at,
+                agents,
+                names.collect(),
+                summary,
+            );
             finding.event.clone_from(&failure.name);
             finding.conversation.clone_from(&failure.conversation);
             context.raise(finding);
@@ -179,5 +191,9 @@ impl Detector for SagaIncomplete {
 
     fn evicted(&self) -> u64 {
         self.sagas.evicted() + self.failures.evicted()
+    }
+
+    fn missed(&self) -> u64 {
+        self.sagas.missed() + self.failures.evicted()
     }
 }

@@ -6,8 +6,10 @@ use super::Detector;
 use crate::model::text::counted;
 use crate::model::time::brief;
 use crate::model::{Event, FindingKind, Text, Timestamp};
+use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
+use crate::observe::look::Use;
 use crate::observe::rules::{AtLeast, Rules, Span, rule};
 use crate::observe::table::{Table, key_of};
 
@@ -59,8 +61,8 @@ pub struct Stall {
 }
 
 impl Stall {
-    pub fn new(rules: Rules<Rule>) -> Self {
-        Self { rules, backlogs: Table::new(BUDGET_BYTES, |_| NAMES_KEPT * 64) }
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
+        Self { rules, backlogs: Table::new(memory.scale(BUDGET_BYTES), |_| NAMES_KEPT * 64) }
     }
 
     fn add(&mut self, agent: &Text, event: &Event, now: Timestamp) {
@@ -93,18 +95,16 @@ impl Detector for Stall {
         FindingKind::Stall
     }
 
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
         let link = context.link;
         if link.is_copy {
-            return;
+            return Use::Ignored;
         }
         // Only an interceptor is sure to report how each call ends.
         let opens_call = event.from_interceptor && event.kind.is_call();
-        if !opens_call {
-            self.backlogs.remove(key_of(&[&event.agent]));
-        }
+        let ends_a_wait = !opens_call && self.backlogs.remove(key_of(&[&event.agent])).is_some();
         if event.time.is_none() {
-            return;
+            return Use::Ignored;
         }
         if opens_call {
             self.add(&event.agent, event, context.clock());
@@ -113,7 +113,11 @@ impl Detector for Stall {
             && !context.is_sink(to)
         {
             self.add(to, event, context.clock());
+        } else {
+            // Any event shows that its sender is alive.
+            return Use::checked_if(ends_a_wait);
         }
+        Use::Checked
     }
 
     fn on_tick(&mut self, context: &mut Context<'_>) {
@@ -121,7 +125,10 @@ impl Detector for Stall {
         self.backlogs.retain(|backlog| {
             let timeout = rules.of(&backlog.agent).timeout.0.min(context.longest_wait);
             let work = backlog.messages + backlog.calls;
-            if work == backlog.reported || !backlog.is_overdue(now, timeout) {
+            if work == backlog.reported
+                || !backlog.is_overdue(now, timeout)
+                || context.is_held_up(Some(&backlog.agent))
+            {
                 return true;
             }
             backlog.reported = work;
@@ -130,7 +137,8 @@ impl Detector for Stall {
                 context.extend(episode, |finding| finding.summary = summary);
             } else {
                 let (agents, names) = (vec![backlog.agent.clone()], backlog.names.clone());
-                let mut finding = super::overdue(FindingKind::Stall, agents, names, summary);
+                let mut finding =
+                    super::overdue(FindingKind::Stall, backlog.since, agents, names, summary);
                 finding.conversation.clone_from(&backlog.conversation);
                 backlog.episode = Some(context.raise(finding));
             }
@@ -151,6 +159,10 @@ impl Detector for Stall {
     }
 
     fn evicted(&self) -> u64 {
+        self.backlogs.evicted()
+    }
+
+    fn missed(&self) -> u64 {
         self.backlogs.evicted()
     }
 }

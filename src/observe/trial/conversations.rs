@@ -2,14 +2,18 @@
 
 use std::time::Duration;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::ledger::{Balance, LEAST_PATIENCE, Ledger, route_of};
-use crate::model::{Event, Timestamp};
+use super::ledger::{Balance, Ledger, route_of};
+use crate::model::{Event, Example, Text, Timestamp};
+use crate::observe::Memory;
+use crate::observe::conclusion::LEAST_PATIENCE;
 use crate::observe::links::Link;
 use crate::observe::rules::Globs;
+use crate::observe::table::key_of;
 
 const MAX_CONVERSATIONS: usize = 500_000;
+const MAX_TOPICS: usize = 10_000;
 
 #[derive(Clone, Copy, Default)]
 enum LastTurn {
@@ -26,6 +30,9 @@ enum LastTurn {
 
 #[derive(Default)]
 struct Conversation {
+    /// Its own name, or else that of its first event.
+    name: Text,
+    is_named: bool,
     started: Timestamp,
     touched: Timestamp,
     /// Of its last turn; with `completed_by`, of the event that completed it.
@@ -34,49 +41,118 @@ struct Conversation {
     /// It is more than a lone announcement.
     is_exchange: bool,
     has_calls: bool,
+    /// The topic of its latest event whose body was unreadable.
+    unreadable_on: Option<u64>,
+}
+
+impl Conversation {
+    fn example(&self) -> Example {
+        let name = Some(self.name.clone());
+        if self.is_named {
+            Example { event: None, conversation: name }
+        } else {
+            Example { event: name, conversation: None }
+        }
+    }
+}
+
+pub struct Unfinished {
+    pub thread: u64,
+    pub touched: Timestamp,
+    /// It ended in an error or a dead letter, and so waits for nothing.
+    pub has_failed: bool,
+    /// One of its unreadable events may have been its ending.
+    pub may_have_ended: bool,
 }
 
 #[derive(Default)]
 pub struct Outcomes {
-    /// How long those took that were complete before the faults, and those completed since.
-    pub lengths: [Vec<Duration>; 2],
-    pub unfinished: u64,
+    /// The lengths and threads of those complete before the faults, and of those completed since.
+    /// The shortest comes first.
+    pub complete: [Vec<(Duration, u64)>; 2],
+    /// Oldest first.
+    pub unfinished: Vec<Unfinished>,
 }
 
 pub struct Conversations {
     completed_by: Option<Globs>,
     by_thread: HashMap<u64, Conversation>,
+    limit: usize,
+    /// For each topic with readable events: whether the type or state of one was an ending.
+    endings_in_bodies: HashMap<u64, bool>,
+    ends_by_topic: bool,
     /// Interceptors know conversations by the same names as the agents' own events.
-    calls_are_linked: bool,
+    pub calls_are_linked: bool,
     pub overflowed: bool,
 }
 
 impl Conversations {
-    pub fn new(completed_by: &[String]) -> Self {
+    pub fn new(completed_by: &[String], memory: Memory) -> Self {
         Self {
             completed_by: (!completed_by.is_empty()).then(|| completed_by.to_vec().into()),
             by_thread: HashMap::default(),
+            limit: memory.scale(MAX_CONVERSATIONS),
+            endings_in_bodies: HashMap::default(),
+            ends_by_topic: false,
             calls_are_linked: false,
             overflowed: false,
         }
     }
 
-    pub fn on_event(&mut self, event: &Event, link: &Link, at: Timestamp, may_begin: bool) {
+    pub fn endings_are_named(&self) -> bool {
+        self.completed_by.is_some()
+    }
+
+    pub fn name_of(&self, thread: u64) -> Option<Text> {
+        self.example(thread)?.conversation
+    }
+
+    pub fn example(&self, thread: u64) -> Option<Example> {
+        self.by_thread.get(&thread).map(Conversation::example)
+    }
+
+    /// Whether `event` is one that `completed_by` names.
+    pub fn is_ending(&mut self, event: &Event) -> bool {
+        let Some(globs) = &self.completed_by else { return false };
+        let by_topic = globs.matches(&event.message.topic);
+        let by_body =
+            [&event.type_name, &event.state].into_iter().flatten().any(|it| globs.matches(it));
+        self.ends_by_topic |= by_topic;
+        if !event.is_salvaged && self.endings_in_bodies.len() < MAX_TOPICS {
+            *self.endings_in_bodies.entry(key_of(&[&event.message.topic])).or_default() |= by_body;
+        }
+        by_topic || by_body
+    }
+
+    pub fn on_event(
+        &mut self,
+        event: &Event,
+        link: &Link,
+        at: Timestamp,
+        may_begin: bool,
+        is_ending: bool,
+    ) {
         let is_known = !event.from_interceptor || event.conversation.is_some();
         let Some(thread) = link.thread.filter(|_| is_known) else { return };
         if !self.by_thread.contains_key(&thread) {
-            self.overflowed |= may_begin && self.by_thread.len() == MAX_CONVERSATIONS;
+            self.overflowed |= may_begin && self.by_thread.len() == self.limit;
             if !may_begin || self.overflowed {
                 return;
             }
         }
-        let fresh = || Conversation { started: at, ..Conversation::default() };
+        let fresh = || Conversation {
+            name: event.conversation.clone().unwrap_or_else(|| event.name()),
+            is_named: event.conversation.is_some(),
+            started: at,
+            ..Conversation::default()
+        };
         let conversation = self.by_thread.entry(thread).or_insert_with(fresh);
         conversation.touched = at;
-        if let Some(globs) = &self.completed_by {
-            let names =
-                [event.type_name.as_ref(), event.state.as_ref(), Some(&event.message.topic)];
-            if names.into_iter().flatten().any(|name| globs.matches(name)) {
+        if event.is_salvaged {
+            conversation.unreadable_on = Some(key_of(&[&event.message.topic]));
+        }
+        if self.completed_by.is_some() {
+            if is_ending {
                 conversation.ended.get_or_insert(at);
             }
             conversation.is_exchange |= !event.from_interceptor && event.conversation.is_some();
@@ -101,9 +177,16 @@ impl Conversations {
         self.calls_are_linked |= conversation.has_calls && conversation.is_exchange;
     }
 
+    /// Whether an unreadable body on this topic could hold a type or state that ends a conversation.
+    fn may_hide_ending(&self, topic: u64) -> bool {
+        self.completed_by.is_some()
+            && self.endings_in_bodies.get(&topic).copied().unwrap_or(!self.ends_by_topic)
+    }
+
     pub fn outcomes(&self, ledger: &Ledger, balance: &Balance<'_>) -> Outcomes {
-        let (mut outcomes, mut unfinished) = (Outcomes::default(), Vec::new());
-        for (thread, conversation) in &self.by_thread {
+        let mut outcomes = Outcomes::default();
+        let waiting: &HashSet<u64> = &balance.waiting_threads;
+        for (&thread, conversation) in &self.by_thread {
             // Its first message may be what was lost.
             let only_calls = matches!(conversation.last, LastTurn::None) && conversation.has_calls;
             if !(conversation.is_exchange || (only_calls && self.calls_are_linked)) {
@@ -111,7 +194,7 @@ impl Conversations {
             }
             let is_over = match conversation.last {
                 _ if self.completed_by.is_some() => true,
-                _ if balance.waiting_threads.contains(thread) => false,
+                _ if waiting.contains(&thread) => false,
                 LastTurn::Ends => true,
                 LastTurn::Asks { route } => !ledger.is_ever_answered(route),
                 LastTurn::None | LastTurn::Fails | LastTurn::DeadLetter => false,
@@ -120,16 +203,24 @@ impl Conversations {
                 Some(ended) => {
                     let window =
                         usize::from(ledger.faults_began.is_some_and(|began| ended >= began));
-                    outcomes.lengths[window].push(ended.since(conversation.started));
+                    outcomes.complete[window].push((ended.since(conversation.started), thread));
                 }
-                None => unfinished.push(conversation.touched),
+                None => outcomes.unfinished.push(Unfinished {
+                    thread,
+                    touched: conversation.touched,
+                    has_failed: matches!(conversation.last, LastTurn::Fails | LastTurn::DeadLetter),
+                    may_have_ended: conversation
+                        .unreadable_on
+                        .is_some_and(|it| self.may_hide_ending(it)),
+                }),
             }
         }
-        outcomes.lengths.iter_mut().for_each(|lengths| lengths.sort_unstable());
+        outcomes.complete.iter_mut().for_each(|lengths| lengths.sort_unstable());
         // What had long been lying still when the faults began is not their doing.
-        let patience = LEAST_PATIENCE.max(outcomes.lengths[0].last().copied().unwrap_or_default());
-        unfinished.retain(|touched| Some(*touched + patience) >= ledger.faults_began);
-        outcomes.unfinished = unfinished.len() as u64;
+        let longest = outcomes.complete[0].last().map_or(Duration::ZERO, |(length, _)| *length);
+        let patience = LEAST_PATIENCE.max(longest);
+        outcomes.unfinished.retain(|it| Some(it.touched + patience) >= ledger.faults_began);
+        outcomes.unfinished.sort_unstable_by_key(|it| (it.touched, it.thread));
         outcomes
     }
 }

@@ -3,39 +3,46 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::readings::{Evidence, Window};
-use crate::model::text::{counted, grouped};
+use super::readings::Evidence;
+use crate::model::text::counted;
 use crate::model::{
     Check, Expectation, FindingKind, Limit, Measure, Phase, ProbeResult, Slot, Standing, Verdict,
 };
 use crate::observe::board::FaultRecord;
+use crate::observe::proof::explain;
+use crate::observe::tally::Window;
 
 /// The tap learns of an arm a little late, and so has its deadline a little late.
 const DEADLINE_SLACK: Duration = Duration::from_secs(1);
+const MEND_STEADY_STATE: &str = "mend the system first, or loosen the limit";
 
 impl Evidence<'_> {
     pub fn standing(self) -> Standing {
         let trial = self.trial;
         let expectations = trial.plan.expectations.iter().map(|it| self.check(it));
         let probes = trial.plan.probes.iter().zip(&trial.probed);
-        let checks: Vec<_> = expectations
-            .chain(probes.map(|(name, [_, after])| probe(name, after.as_ref())))
-            .collect();
+        let checks: Vec<_> =
+            expectations
+                .chain(probes.map(|(name, [_, after])| {
+                    probe(name, after.as_ref(), trial.has_hit(self.board))
+                }))
+                .collect();
 
         let failed = checks.iter().filter(|check| check.outcome == Verdict::Fail);
-        let mut reasons: Vec<_> = failed.map(broken).collect();
+        let mut reasons: Vec<_> = failed.filter_map(Check::reason).collect();
         let began = trial.start_of(Phase::Faults).is_some();
         reasons.extend(trial.aborted.iter().map(|reason| format!("aborted: {reason}")));
         let is_fail = began && !reasons.is_empty();
-        reasons.extend(trial.interrupted.iter().chain(&trial.unsteady).cloned());
+        reasons.extend(
+            trial.interrupted.iter().map(|reason| format!("{reason}; run it again, to its end")),
+        );
+        reasons.extend(trial.unsteady.iter().cloned());
         if began && trial.phase() == Phase::Done {
             reasons.extend(self.doubts());
         }
         if trial.ran_in_full && self.events(Window::Test) > 0 {
             let unknown = checks.iter().filter(|check| check.outcome == Verdict::Inconclusive);
-            reasons.extend(unknown.filter_map(|check| {
-                Some(format!("{} cannot be judged: {}", check.name, check.note.as_ref()?))
-            }));
+            reasons.extend(unknown.filter_map(Check::reason));
         }
         let all_pass = checks.iter().all(|check| check.outcome == Verdict::Pass);
         let verdict = match is_fail {
@@ -55,7 +62,7 @@ impl Evidence<'_> {
     }
 
     fn events(&self, window: Window) -> u64 {
-        self.trial.meters.0.values().map(|it| it.windows[window as usize].events).sum()
+        self.trial.meters.agents.values().map(|it| it.windows[window as usize].events).sum()
     }
 
     fn check(&self, expectation: &Expectation) -> Check {
@@ -63,21 +70,32 @@ impl Evidence<'_> {
         let began = self.trial.start_of(Phase::Faults).is_some();
         let reading = self.read(expectation, if began { Window::Test } else { Window::Warmup });
         let shown = began || holds_when_steady(expectation);
-        let value = reading.value.filter(|_| shown);
-        let is_broken = value.is_some_and(|value| limit.is_broken_by(value));
-        let is_final = match (measure, limit) {
-            // These only ever grow.
-            (Measure::Findings(_) | Measure::Tokens | Measure::Cost, Limit::AtMost(_)) => began,
-            // These rest on what did not happen.
-            (Measure::Completed | Measure::Recovery, _) => self.trial.saw_everything(self.board),
-            _ => self.trial.ran_in_full,
+        let value = reading.value.filter(|_| shown && reading.unsteady.is_none());
+        let breaks = |value| limit.is_broken_by(value);
+        let looks_broken = value.is_some_and(breaks);
+        let excused = reading.at_best.filter(|(at_best, _)| looks_broken && !breaks(*at_best));
+        let is_broken = looks_broken && excused.is_none();
+        let only_grows = matches!(
+            (measure, limit),
+            (
+                Measure::Findings(_) | Measure::Occurrences(_) | Measure::Tokens | Measure::Cost,
+                Limit::AtMost(_)
+            )
+        );
+        let outcome = if is_broken && (self.trial.ran_in_full || (only_grows && began)) {
+            Verdict::Fail
+        } else if value.is_some() && !looks_broken && self.trial.ran_in_full {
+            reading.proof.outcome()
+        } else {
+            Verdict::Inconclusive
         };
-        let outcome = match is_broken {
-            true if is_final => Verdict::Fail,
-            false if self.trial.ran_in_full && value.is_some() && reading.doubt.is_none() => {
-                Verdict::Pass
+        let note = match (reading.unsteady, excused) {
+            (Some(cause), _) => {
+                Some(format!("the steady state is broken: {cause}; {MEND_STEADY_STATE}"))
             }
-            _ => Verdict::Inconclusive,
+            (None, Some((_, hidden_by))) => explain(&hidden_by),
+            (None, None) if is_broken || self.trial.phase() == Phase::Waiting => None,
+            (None, None) => explain(reading.proof.blind_spots()),
         };
         let observed = reading.text.filter(|_| shown).or(value.map(|value| measure.show(value)));
         Check {
@@ -86,7 +104,10 @@ impl Evidence<'_> {
             observed: observed.unwrap_or("-".to_owned()),
             value,
             outcome,
-            note: reading.doubt.filter(|_| outcome == Verdict::Inconclusive),
+            checked: reading.proof.checked,
+            under_fault: reading.proof.under_fault,
+            evidence: if is_broken { reading.evidence } else { Vec::new() },
+            note,
             remedy: is_broken.then(|| remedy(measure).to_owned()),
         }
     }
@@ -102,21 +123,27 @@ impl Evidence<'_> {
         let expectations = self.trial.plan.expectations.iter().map(|it| self.check(it));
         let over = expectations.filter(|check| check.remedy.is_some()).map(|check| broken(&check));
         let probes = self.trial.plan.probes.iter().zip(&self.trial.probed);
-        let probes =
-            probes.filter_map(|(name, [before, _])| Some(probe(name, Some(before.as_ref()?))));
+        let probes = probes
+            .filter_map(|(name, [before, _])| Some(probe(name, Some(before.as_ref()?), false)));
         let failed =
             probes.filter(|check| check.outcome != Verdict::Pass).map(|check| broken(&check));
-        let all = over.chain(failed).chain(self.foreign_faults());
-        all.map(|cause| format!("the steady state is broken: {cause}")).collect()
+        let all = over.chain(failed).map(|cause| format!("{cause}; {MEND_STEADY_STATE}"));
+        all.chain(self.foreign_faults())
+            .map(|cause| format!("the steady state is broken: {cause}"))
+            .collect()
     }
 
     fn no_traffic(&self, when: &str) -> String {
         match self.board.first_unreadable.as_ref().filter(|_| self.board.events == 0) {
             Some((place, reason)) => {
                 let count = counted(self.board.unreadable, "message");
-                format!("no traffic could be read: {count}, the first at {place}: {reason}")
+                format!(
+                    "no traffic could be read: {count}, the first at {place}: {reason}; `faultdeck doctor` shows what is recognised"
+                )
             }
-            None => format!("there was no traffic {when}"),
+            None => {
+                format!("there was no traffic {when}; check `topics`, and send work while it runs")
+            }
         }
     }
 
@@ -129,11 +156,12 @@ impl Evidence<'_> {
             !is_own && overlaps && record.hits() > 0
         });
         foreign.map(|FaultRecord { arm, .. }| {
-            format!("{} armed another fault, {}: {}", arm.operator, arm.id, arm.fault.arguments())
+            let (operator, id, arguments) = (&arm.operator, &arm.id, arm.fault.arguments());
+            format!("{operator} armed another fault, {id}: {arguments}; disarm it, or use another `--namespace`")
         })
     }
 
-    /// Why this run could have missed a violation.
+    /// Why this run is not the experiment that was asked for.
     fn doubts(&self) -> Vec<String> {
         let (trial, mut doubts) = (self.trial, Vec::new());
         if self.events(Window::Test) == 0 {
@@ -145,37 +173,26 @@ impl Evidence<'_> {
             doubts.extend(faults.filter_map(|(slot, id)| self.fault_doubt(slot, record(id))));
             doubts.extend(self.foreign_faults());
         }
-        if let Some((_, gap)) = self.board.gaps.first() {
-            let count = counted(self.board.gap_count, "gap");
-            doubts.push(format!("the tap had {count}; the first on {}: {}", gap.topic, gap.reason));
-        }
-        if trial.ended_behind {
-            doubts.push("the tap had not caught up by the end of the cooldown".to_owned());
-        }
-        if trial.dropped() > 0 {
-            let count = grouped(trial.dropped());
-            doubts.push(format!("interceptors could not publish {count} of their events"));
-        }
         doubts
     }
 
     fn fault_doubt(&self, slot: &Slot, record: Option<&FaultRecord>) -> Option<String> {
         let problem = match record {
-            None => "was never seen on the control topic".to_owned(),
+            None => "was never seen on the control topic; check `--control-bus`".to_owned(),
             Some(record) if record.answers.is_empty() => {
-                "had no hit: no interceptor answered".to_owned()
+                "had no hit: no interceptor answered; check its `agent`, and that an interceptor runs with the same `--namespace`".to_owned()
             }
             Some(record) if !record.was_active() => {
-                format!("was refused by {}", record.refusal().unwrap_or_default())
+                format!("was refused by {}; `--dry-run` shows what each interceptor can apply", record.refusal().unwrap_or_default())
             }
             Some(record) if record.hits() == 0 => match record.undecodable() {
-                0 => "had no hit".to_owned(),
-                count => format!("had no hit: {} could not be decoded", counted(count, "message")),
+                0 => "had no hit; check its selectors with `--dry-run`, or raise its `rate` or `for`".to_owned(),
+                count => format!("had no hit: {} could not be decoded; give it a `topic` whose bodies are JSON", counted(count, "message")),
             },
             Some(record) => {
                 let due = (record.armed + slot.lasts).min(self.trial.start_of(Phase::Cooldown)?);
                 record.disarmed.filter(|at| *at + DEADLINE_SLACK < due)?;
-                "was disarmed early".to_owned()
+                "was disarmed early; run it again in a `--namespace` of its own".to_owned()
             }
         };
         Some(format!("the fault `{}` {problem}", slot.arguments))
@@ -187,6 +204,7 @@ fn holds_when_steady(expectation: &Expectation) -> bool {
         && matches!(
             expectation.measure,
             Measure::Findings(_)
+                | Measure::Occurrences(_)
                 | Measure::Latency(_)
                 | Measure::Call(_)
                 | Measure::Conversation(_)
@@ -194,28 +212,20 @@ fn holds_when_steady(expectation: &Expectation) -> bool {
 }
 
 fn broken(check: &Check) -> String {
-    let note = check.note.as_ref().map_or(String::new(), |note| format!(": {note}"));
-    format!("{}: {}, expected {}{note}", check.name, check.observed, check.limit)
+    format!("{}: {}", check.name, check.breach())
 }
 
-fn probe(name: &str, result: Option<&ProbeResult>) -> Check {
-    let (value, outcome, note) = match result {
+fn probe(name: &str, result: Option<&ProbeResult>, fault_hit: bool) -> Check {
+    let (code, note) = match result {
         Some(ProbeResult::Exited { code, said }) => {
-            let outcome = if *code == 0 { Verdict::Pass } else { Verdict::Fail };
-            (Some(f64::from(*code)), outcome, Some(said.clone()).filter(|said| !said.is_empty()))
+            (Some(*code), Some(said.clone()).filter(|said| !said.is_empty()))
         }
-        Some(ProbeResult::Failed(reason)) => (None, Verdict::Inconclusive, Some(reason.clone())),
-        None => (None, Verdict::Inconclusive, None),
+        Some(ProbeResult::Failed(reason)) => {
+            (None, Some(format!("{reason}; check its `command` and `timeout`")))
+        }
+        None => (None, None),
     };
-    Check {
-        name: name.to_owned(),
-        limit: "exit code 0".to_owned(),
-        observed: value.map_or("-".to_owned(), |code| format!("exit code {code}")),
-        value,
-        outcome,
-        note,
-        remedy: None,
-    }
+    Check { note, ..Check::of_exit_code(name, code, fault_hit) }
 }
 
 fn remedy(measure: Measure) -> &'static str {
@@ -223,6 +233,7 @@ fn remedy(measure: Measure) -> &'static str {
         Measure::Findings(kind) => {
             kind.map_or("Each kind of finding has its own remedy.", FindingKind::remedy)
         }
+        Measure::Occurrences(kind) => kind.remedy(),
         Measure::Latency(_) | Measure::Call(_) | Measure::Conversation(_) => {
             "Put a timeout on every call, fall back when it passes, and keep one slow call from holding up the rest."
         }

@@ -5,7 +5,10 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use crate::model::{Deliveries, Event, Missing, Receipt, Timestamp};
+use crate::observe::Memory;
+use crate::observe::conclusion::LEAST_PATIENCE;
 use crate::observe::links::Link;
+use crate::observe::proof::Excuses;
 use crate::observe::table::{Table, key_of};
 
 const MAX_OPEN: usize = 200_000;
@@ -13,8 +16,6 @@ const MAX_OPEN_PER_THREAD: usize = 255;
 const MAX_NAMES: usize = 20_000;
 const TABLE_BYTES: usize = 16 << 20;
 const MISSING_LISTED: usize = 20;
-/// However short the cooldown, nothing is lost sooner than this.
-pub const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Sign {
@@ -60,7 +61,29 @@ pub enum Fate {
     Lost,
     /// It was overdue before the first fault.
     LostWhenSteady,
+    /// It looks lost, but its answer may be among what the tap could not see.
+    Hidden,
     InFlight,
+}
+
+/// What the ledger knows of one event.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Account {
+    /// It was answered, received or dead-lettered.
+    Signed,
+    /// It has no sign yet, and will count as lost or in flight without one.
+    Owed,
+    /// Its recipient gives no sign, so it is taken as handled.
+    Assumed,
+    Unaddressed,
+}
+
+/// A message that a fault is known to have kept from its recipient.
+pub struct Dropped {
+    pub key: u64,
+    pub thread: Option<u64>,
+    pub sent: Timestamp,
+    pub missing: Missing,
 }
 
 pub struct Balance<'a> {
@@ -72,6 +95,7 @@ pub struct Balance<'a> {
 
 pub struct Ledger {
     open: HashMap<u64, Delivery>,
+    most_open: usize,
     open_by_thread: HashMap<u64, Vec<u64>>,
     /// A sign can come before its event, and has no entry until then.
     signs: Table<(Sign, Option<Entry>)>,
@@ -80,16 +104,17 @@ pub struct Ledger {
     answered_routes: HashSet<u64>,
     settled: Deliveries,
     pub faults_began: Option<Timestamp>,
-    pub overflowed: u64,
+    overflowed: u64,
 }
 
 impl Ledger {
-    pub fn new() -> Self {
+    pub fn new(memory: Memory) -> Self {
         Self {
             open: HashMap::default(),
             open_by_thread: HashMap::default(),
-            signs: Table::new(TABLE_BYTES, |_| 0),
-            latest_by_thread: Table::new(TABLE_BYTES, |_| 0),
+            most_open: memory.scale(MAX_OPEN),
+            signs: Table::new(memory.scale(TABLE_BYTES), |_| 0).keeping_evicted_keys(),
+            latest_by_thread: Table::new(memory.scale(TABLE_BYTES), |_| 0),
             recipients: HashMap::default(),
             answered_routes: HashSet::default(),
             settled: Deliveries::default(),
@@ -135,6 +160,7 @@ impl Ledger {
                 self.settle(dead, Sign::DeadLetter, at);
             }
         } else if !is_known {
+            self.signs.note_absence(key);
             for key in answered.into_iter().chain(parent) {
                 self.settle(key, Sign::Answer, at);
             }
@@ -151,7 +177,7 @@ impl Ledger {
         if let Some(&(sign, _)) = self.signs.get(key) {
             return self.book(key, entry, None, sign, at);
         }
-        if self.open.len() == MAX_OPEN {
+        if self.open.len() == self.most_open {
             self.overflowed += u64::from(counts);
             return;
         }
@@ -217,36 +243,90 @@ impl Ledger {
         self.answered_routes.contains(&route)
     }
 
+    pub fn has_receipt(&self, key: u64) -> bool {
+        self.signs.get(key).is_some_and(|(sign, _)| *sign == Sign::Receipt)
+    }
+
+    /// Whether the recipient of `event` gives a receipt for whatever reaches it.
+    pub fn expects_receipt_for(&self, event: &Event) -> bool {
+        let recipient = event.to.as_ref().and_then(|to| self.recipients.get(&key_of(&[to])));
+        recipient.is_some_and(|recipient| recipient.gives_receipts)
+    }
+
+    pub fn evicted(&self) -> u64 {
+        self.overflowed + self.signs.evicted() + self.latest_by_thread.evicted()
+    }
+
+    /// How many events it could not follow, or may have taken for new ones.
+    pub fn missed(&self) -> u64 {
+        self.overflowed + self.signs.missed()
+    }
+
+    fn owes_a_sign(&self, delivery: &Delivery, is_sink: impl Fn(&str) -> bool) -> bool {
+        let recipient = self.recipients.get(&delivery.entry.to);
+        let gives_signs = recipient.is_some_and(|recipient| recipient.gives_receipts)
+            || (delivery.asks && self.is_ever_answered(delivery.entry.route));
+        gives_signs && !is_sink(&delivery.missing.to)
+    }
+
+    pub fn account(&self, key: u64, is_sink: impl Fn(&str) -> bool) -> Account {
+        match (self.open.get(&key), self.signs.get(key)) {
+            (Some(delivery), _) if self.owes_a_sign(delivery, is_sink) => Account::Owed,
+            (Some(_), _) => Account::Assumed,
+            // Anyone may have answered an event that was addressed to nobody.
+            (None, None | Some((Sign::Answer, None))) => Account::Unaddressed,
+            (None, Some(_)) => Account::Signed,
+        }
+    }
+
     /// Nothing is lost unless the `cooldown` has run, which is given as its start and its end.
-    pub fn balance(
-        &self,
+    pub fn balance<'a>(
+        &'a self,
         cooldown: Option<(Timestamp, Timestamp)>,
+        dropped: &'a [Dropped],
+        excuses: &Excuses,
         is_sink: impl Fn(&str) -> bool,
-    ) -> Balance<'_> {
+    ) -> Balance<'a> {
         let (mut sums, mut threads, mut missing) =
             (self.settled.clone(), HashSet::default(), Vec::new());
-        for delivery in self.open.values() {
-            let (entry, recipient) = (delivery.entry, self.recipients.get(&delivery.entry.to));
-            let owes_a_sign = recipient.is_some_and(|recipient| recipient.gives_receipts)
-                || (delivery.asks && self.is_ever_answered(entry.route));
-            sums.sent += u64::from(entry.counts);
-            if !owes_a_sign || is_sink(&delivery.missing.to) {
+        let dropped = if cooldown.is_some() { dropped } else { &[] };
+        let dropped_keys: HashSet<u64> = dropped.iter().map(|it| it.key).collect();
+        for (_, delivery) in self.open.iter().filter(|(key, _)| !dropped_keys.contains(key)) {
+            let entry = delivery.entry;
+            if !self.owes_a_sign(delivery, &is_sink) {
                 sums.assumed += u64::from(entry.counts);
                 continue;
             }
             threads.extend(delivery.thread);
             if entry.counts {
                 let fate = self.fate(delivery, cooldown).unwrap_or(Fate::InFlight);
-                *(if fate == Fate::InFlight { &mut sums.in_flight } else { &mut sums.lost }) += 1;
-                missing.push((fate, delivery.arrival, &delivery.missing));
+                missing.push((fate, (entry.sent, delivery.arrival), &delivery.missing));
             }
         }
-        sums.handled = sums.sent - sums.dead_lettered - sums.lost - sums.in_flight;
-        missing.sort_unstable_by_key(|&(fate, arrival, _)| (fate, arrival));
+        threads.extend(dropped.iter().filter_map(|it| it.thread));
+        missing.extend(dropped.iter().map(|it| (Fate::Lost, (it.sent, 0), &it.missing)));
+
+        let end = cooldown.map_or(Timestamp::default(), |(_, end)| end);
+        let mut excuses_left = excuses.count;
+        missing.sort_by_key(|&(_, order, _)| order);
+        for (fate, (sent, _), _) in missing.iter_mut().filter(|(fate, ..)| *fate != Fate::InFlight)
+        {
+            if excuses.cover(*sent, end) {
+                *fate = Fate::Hidden;
+            } else if excuses_left > 0 {
+                (*fate, excuses_left) = (Fate::Hidden, excuses_left - 1);
+            }
+        }
+        missing.sort_by_key(|&(fate, ..)| fate);
         let missing: Vec<_> = missing.into_iter().map(|(fate, _, event)| (event, fate)).collect();
+
+        sums.lost = missing.iter().filter(|(_, fate)| *fate < Fate::Hidden).count() as u64;
+        sums.in_flight = missing.len() as u64 - sums.lost;
+        sums.sent += sums.assumed + missing.len() as u64;
+        sums.handled = sums.sent - sums.dead_lettered - sums.lost - sums.in_flight;
         let listed = missing.iter().take(MISSING_LISTED);
         sums.missing = listed
-            .map(|&(event, fate)| Missing { lost: fate != Fate::InFlight, ..event.clone() })
+            .map(|&(event, fate)| Missing { lost: fate < Fate::Hidden, ..event.clone() })
             .collect();
         Balance { sums, missing, waiting_threads: threads }
     }

@@ -3,58 +3,94 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use hdrhistogram::Histogram;
 
-use crate::model::{Event, Phase, Text, Timestamp};
+use crate::model::{BySubject, Event, Example, Phase, Text, Timestamp};
 use crate::observe::links::Link;
+use crate::observe::look::Look;
+use crate::observe::table::key_of;
 
 /// Further agents are measured together.
 const MAX_AGENTS: usize = 2000;
+const MAX_OPEN_CALLS: usize = 100_000;
 const MAX_LATENCY: Duration = Duration::from_secs(24 * 3600);
 /// An answer is a symptom if it takes this much longer than twice the warm-up's slowest.
 const SLOWNESS_MARGIN: Duration = Duration::from_millis(250);
 
-#[derive(Clone)]
-pub struct Meter {
-    pub events: u64,
-    pub effects: u64,
-    failures: u64,
-    pub tokens: u64,
-    pub unpriced_tokens: u64,
-    pub cost: f64,
-    /// In microseconds.
-    pub replies: Histogram<u32>,
-    pub calls: Histogram<u32>,
+/// The events with the largest values, largest first.
+#[derive(Clone, Default)]
+pub struct Largest(Vec<(u64, Example)>);
+
+impl Largest {
+    fn offer(&mut self, value: u64, example: impl FnOnce() -> Example) {
+        let place = self.0.partition_point(|(larger, _)| *larger >= value);
+        if place < Example::SHOWN && value > 0 {
+            self.0.insert(place, (value, example()));
+            self.0.truncate(Example::SHOWN);
+        }
+    }
+
+    fn add(&mut self, other: &Self) {
+        other.0.iter().for_each(|(value, example)| self.offer(*value, || example.clone()));
+    }
+
+    pub fn examples(self) -> Vec<Example> {
+        self.0.into_iter().map(|(_, example)| example).collect()
+    }
 }
 
-impl Default for Meter {
+#[derive(Clone)]
+pub struct Latencies {
+    pub micros: Histogram<u32>,
+    pub slowest: Largest,
+}
+
+impl Default for Latencies {
     fn default() -> Self {
-        let histogram = || Histogram::new(2).expect("two digits are allowed");
         Self {
-            events: 0,
-            effects: 0,
-            failures: 0,
-            tokens: 0,
-            unpriced_tokens: 0,
-            cost: 0.0,
-            replies: histogram(),
-            calls: histogram(),
+            micros: Histogram::new(2).expect("two digits are allowed"),
+            slowest: Largest::default(),
         }
     }
 }
 
+impl Latencies {
+    fn add(&mut self, other: &Self) {
+        // It grows to fit.
+        let _ = self.micros.add(&other.micros);
+        self.slowest.add(&other.slowest);
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Meter {
+    pub events: u64,
+    pub checked: BySubject,
+    failures: u64,
+    pub tokens: u64,
+    pub cost: f64,
+    pub dearest: Largest,
+    pub unpriced_tokens: u64,
+    pub unpriced_model: Option<Text>,
+    /// Model calls that an interceptor saw end with no token counts.
+    pub uncounted_calls: u64,
+    pub replies: Latencies,
+    pub calls: Latencies,
+}
+
 impl Meter {
+    /// Adds the spend and the latencies of `other`.
     pub fn add(&mut self, other: &Self) {
         self.events += other.events;
-        self.effects += other.effects;
         self.tokens = self.tokens.saturating_add(other.tokens);
-        self.unpriced_tokens = self.unpriced_tokens.saturating_add(other.unpriced_tokens);
         self.cost += other.cost;
-        // These grow to fit.
-        let _ = (self.replies.add(&other.replies), self.calls.add(&other.calls));
+        self.dearest.add(&other.dearest);
+        self.replies.add(&other.replies);
+        self.calls.add(&other.calls);
     }
 
-    fn latencies(&mut self, event: &Event) -> &mut Histogram<u32> {
+    fn latencies(&mut self, event: &Event) -> &mut Latencies {
         let is_call = event.kind.is_result() || event.from_interceptor;
         if is_call { &mut self.calls } else { &mut self.replies }
     }
@@ -64,44 +100,84 @@ impl Meter {
 pub struct AgentMeters {
     /// The warm-up, and all that follows it.
     pub windows: [Meter; 2],
+    /// Its own events give token counts, so an interceptor need not.
+    pub counts_own_tokens: bool,
     pub events_in_cooldown: u64,
     /// The latest in the cooldown.
-    pub symptom: Option<Timestamp>,
+    pub symptom: Option<(Timestamp, Example)>,
 }
 
 #[derive(Default)]
-pub struct Meters(pub BTreeMap<Text, AgentMeters>);
+pub struct Meters {
+    pub agents: BTreeMap<Text, AgentMeters>,
+    /// The agent of each call that began during the faults and has not ended.
+    pub open_calls: HashMap<u64, Text>,
+    pub overflowed: bool,
+}
 
 impl Meters {
-    pub fn on_event(&mut self, event: &Event, link: &Link, at: Timestamp, phase: Phase) {
-        let fits = self.0.len() < MAX_AGENTS || self.0.contains_key(&event.agent);
+    /// `lacks_usage` says that the event gave no token counts, before any were set aside.
+    pub fn on_event(
+        &mut self,
+        event: &Event,
+        link: &Link,
+        look: Look,
+        lacks_usage: bool,
+        (phase, at): (Phase, Timestamp),
+    ) {
+        self.follow_call(event, phase);
+        let fits = self.agents.len() < MAX_AGENTS || self.agents.contains_key(&event.agent);
+        self.overflowed |= !fits;
         let name = if fits { event.agent.clone() } else { "(other agents)".into() };
-        let agent = self.0.entry(name).or_default();
+        let agent = self.agents.entry(name).or_default();
         let failed = event.kind.is_failure() || link.is_dead_letter;
         let micros = |latency: Duration| latency.min(MAX_LATENCY).as_micros() as u64;
+        agent.counts_own_tokens |= !event.from_interceptor && event.tokens() > 0;
 
         let meter = &mut agent.windows[usize::from(phase >= Phase::Faults)];
         meter.events += 1;
-        meter.effects += u64::from(event.effect.is_some());
+        meter.checked.count(look.checked);
         meter.failures += u64::from(failed);
         meter.tokens = meter.tokens.saturating_add(event.tokens());
-        match event.cost {
-            Some(cost) => meter.cost += cost,
-            None => meter.unpriced_tokens = meter.unpriced_tokens.saturating_add(event.tokens()),
+        meter.dearest.offer(event.tokens(), || Example::of(event));
+        let ends_model_call =
+            event.from_interceptor && event.kind.is_llm() && event.kind.is_result();
+        meter.uncounted_calls += u64::from(ends_model_call && lacks_usage);
+        if let Some(cost) = event.cost {
+            meter.cost += cost;
+        } else if event.tokens() > 0 {
+            meter.unpriced_tokens = meter.unpriced_tokens.saturating_add(event.tokens());
+            meter.unpriced_model.get_or_insert_with(|| event.model.clone().unwrap_or_default());
         }
         if let Some(latency) = event.latency.filter(|_| !link.is_copy) {
-            let _ = meter.latencies(event).record(micros(latency));
+            let latencies = meter.latencies(event);
+            let _ = latencies.micros.record(micros(latency));
+            latencies.slowest.offer(micros(latency), || Example::of(event));
         }
 
         if phase == Phase::Cooldown {
             agent.events_in_cooldown += 1;
             let steady = &mut agent.windows[0];
-            let usual = steady.latencies(event);
+            let usual = &steady.latencies(event).micros;
             let limit = (!usual.is_empty()).then(|| 2 * usual.max() + micros(SLOWNESS_MARGIN));
             let slow = event.latency.zip(limit).is_some_and(|(took, limit)| micros(took) > limit);
             if slow || (failed && steady.failures == 0) {
-                agent.symptom = agent.symptom.max(Some(at));
+                agent.symptom = agent.symptom.take().max(Some((at, Example::of(event))));
             }
+        }
+    }
+
+    /// Only an interceptor is sure to report how each call ends.
+    fn follow_call(&mut self, event: &Event, phase: Phase) {
+        match (&event.id, &event.parent_id) {
+            _ if !event.from_interceptor => {}
+            (Some(id), _) if event.kind.is_call() => {
+                if phase == Phase::Faults && self.open_calls.len() < MAX_OPEN_CALLS {
+                    self.open_calls.insert(key_of(&[id]), event.agent.clone());
+                }
+            }
+            (_, Some(call)) => drop(self.open_calls.remove(&key_of(&[call]))),
+            (_, None) => {}
         }
     }
 }

@@ -1,28 +1,42 @@
 //! Follows an experiment's steps and the events between them, and says where it stands.
 
 mod conversations;
+mod findings;
 mod judge;
 mod ledger;
 mod meters;
+mod reach;
 mod readings;
+mod risk;
+mod site;
 #[cfg(test)]
 mod tests;
+mod trace;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use conversations::Conversations;
-use ledger::{LEAST_PATIENCE, Ledger};
+use ledger::Ledger;
 use meters::Meters;
-use readings::{Evidence, Window};
+use reach::Reach;
+use readings::Evidence;
+use risk::Risk;
+use trace::Trace;
 
+use super::board::FaultRecord;
+use super::conclusion::LEAST_PATIENCE;
 use super::links::Link;
-use super::{Board, Change, Context, Observer, Settings};
-use crate::model::{Event, FindingKind, Phase, Plan, ProbeResult, Status, Step, Text, Timestamp};
+use super::look::{Look, Use};
+use super::proof::Excuses;
+use super::tally::Window;
+use super::{Board, Change, Context, Memory, Observer, Settings};
+use crate::model::{
+    BlindSpot, Cause, Event, FindingKind, Phase, Plan, ProbeResult, Status, Step, Subject,
+    Subjects, Text, Timestamp,
+};
 
 const UPDATE_INTERVAL: Duration = Duration::from_millis(500);
-const MAX_INTERCEPTORS: usize = 5000;
 
 pub struct Trial {
     plan: Arc<Plan>,
@@ -33,36 +47,37 @@ pub struct Trial {
     meters: Meters,
     ledger: Ledger,
     conversations: Conversations,
-    findings_when_steady: Option<BTreeMap<FindingKind, u64>>,
-    /// What each interceptor had dropped before the faults, and has by now.
-    dropped: BTreeMap<Text, (u64, u64)>,
+    trace: Trace,
+    /// Empty until it is closed.
+    reach: Reach,
+    /// The number of the first finding that is raised after the warm-up.
+    first_finding: u64,
     unsteady: Vec<String>,
     aborted: Option<String>,
     interrupted: Option<String>,
     /// From then on, traffic is no part of the experiment.
     closed: Option<Timestamp>,
     ran_in_full: bool,
-    ended_behind: bool,
     next_update: Timestamp,
 }
 
 impl Trial {
-    fn new(plan: Arc<Plan>, at: Timestamp) -> Self {
+    fn new(plan: Arc<Plan>, at: Timestamp, memory: Memory) -> Self {
         Self {
             phases: vec![(Phase::Waiting, at)],
             armed: vec![None; plan.faults.len()],
             probed: vec![[None, None]; plan.probes.len()],
             meters: Meters::default(),
-            ledger: Ledger::new(),
-            conversations: Conversations::new(&plan.completed_by),
-            findings_when_steady: None,
-            dropped: BTreeMap::new(),
+            ledger: Ledger::new(memory),
+            conversations: Conversations::new(&plan.completed_by, memory),
+            trace: Trace::new(memory),
+            reach: Reach::default(),
+            first_finding: u64::MAX,
             unsteady: Vec::new(),
             aborted: None,
             interrupted: None,
             closed: None,
             ran_in_full: false,
-            ended_behind: false,
             next_update: at,
             plan,
         }
@@ -72,32 +87,74 @@ impl Trial {
         self.closed.is_some()
     }
 
-    /// `at` is on the tap's clock, as the phases are.
-    pub fn on_event(&mut self, event: &Event, link: &Link, at: Timestamp) {
+    /// Adds to `look` what only an experiment examines. `at` is on the tap's clock, as the phases are.
+    pub fn on_event(
+        &mut self,
+        event: &Event,
+        link: &Link,
+        look: &mut Look,
+        lacks_usage: bool,
+        at: Timestamp,
+    ) {
         let phase = self.phases.iter().rfind(|(_, start)| *start <= at);
         let phase = phase.map_or(Phase::Waiting, |(phase, _)| *phase);
-        self.meters.on_event(event, link, at, phase);
+        let is_ending = self.conversations.is_ending(event);
+        if self.shapes_conversations(event, link, look.read, is_ending, at) {
+            look.add(Subject::Conversations, Use::Noted);
+        }
+        if self.ledger.expects_receipt_for(event) && !event.is_salvaged {
+            look.add(FindingKind::LostEvent, Use::Checked);
+        }
+        look.checked |= Subjects::from(Subject::Recovery).only_if(phase == Phase::Cooldown);
+        self.meters.on_event(event, link, *look, lacks_usage, (phase, at));
         self.ledger.on_event(event, link, at, phase < Phase::Cooldown);
-        self.conversations.on_event(event, link, at, phase < Phase::Cooldown);
+        self.conversations.on_event(event, link, at, phase < Phase::Cooldown, is_ending);
+        self.trace.on_event(event, link, *look, at, phase >= Phase::Faults);
+    }
+
+    /// With `completed_by`, only the first and the last event of a conversation matter to it.
+    fn shapes_conversations(
+        &self,
+        event: &Event,
+        link: &Link,
+        read: Subjects,
+        is_ending: bool,
+        at: Timestamp,
+    ) -> bool {
+        if !self.conversations.endings_are_named() {
+            return link.thread.is_some()
+                && (!event.is_salvaged || read.contains(FindingKind::LostEvent));
+        }
+        // At first, conversations that were already under way seem to begin anywhere.
+        let is_settled = at >= self.phases[0].1 + self.plan.warmup / 2;
+        if event.is_salvaged {
+            event.conversation.is_some()
+        } else {
+            is_ending || (link.opens && is_settled)
+        }
     }
 
     pub fn on_status(&mut self, status: &Status, at: Timestamp) {
         match status {
-            _ if self.is_closed() => {}
-            Status::Receipt(receipt) => self.ledger.on_receipt(receipt, at),
-            Status::Hello(hello) | Status::Bye(hello) if self.dropped.len() < MAX_INTERCEPTORS => {
-                let (is_steady, count) = (self.phase() < Phase::Faults, hello.dropped);
-                let known = self.dropped.entry(hello.interceptor.clone()).or_insert((count, count));
-                *known = (if is_steady { count } else { known.0 }, count);
+            Status::Receipt(receipt) if !self.is_closed() => self.ledger.on_receipt(receipt, at),
+            Status::Ack(status) | Status::Hits(status) if self.phase() >= Phase::Faults => {
+                self.trace.on_hits(status)
             }
             _ => {}
         }
     }
 
-    fn dropped(&self) -> u64 {
-        self.dropped
-            .values()
-            .fold(0, |sum, (before, now)| sum.saturating_add(now.saturating_sub(*before)))
+    pub fn evicted(&self) -> u64 {
+        self.ledger.evicted() + self.trace.overflowed
+    }
+
+    /// For each of the plan's faults.
+    fn records<'a>(&self, board: &'a Board) -> Vec<Option<&'a FaultRecord>> {
+        self.armed.iter().map(|id| board.faults.get(id.as_deref()?)).collect()
+    }
+
+    fn has_hit(&self, board: &Board) -> bool {
+        self.records(board).into_iter().flatten().any(|record| record.hits() > 0)
     }
 
     fn phase(&self) -> Phase {
@@ -118,21 +175,54 @@ impl Trial {
         }
     }
 
-    /// Only then does an absence prove anything.
-    fn saw_everything(&self, board: &Board) -> bool {
-        self.ran_in_full && !self.ended_behind && board.gap_count == 0 && self.dropped() == 0
+    /// The time in which a blind spot can matter to `window`. It reaches back as far as a
+    /// conversation that was under way when the window began.
+    fn extent_of(&self, window: Window) -> (Timestamp, Timestamp) {
+        let end = self.closed.unwrap_or(Timestamp::from_micros(i64::MAX));
+        let faults = self.start_of(Phase::Faults).unwrap_or(end);
+        match window {
+            Window::Warmup => (self.phases[0].1, faults),
+            Window::Test => (faults - LEAST_PATIENCE.max(self.reach.longest_conversation), end),
+        }
     }
 
-    fn evidence<'a>(&'a self, board: &'a Board, settings: &'a Settings) -> Evidence<'a> {
-        let cooldown = self.start_of(Phase::Cooldown).zip(self.closed);
-        let cooldown = cooldown.filter(|_| self.saw_everything(board));
-        let balance = self.ledger.balance(cooldown, |agent| settings.sinks.matches(agent));
-        let outcomes = self.conversations.outcomes(&self.ledger, &balance);
-        Evidence { trial: self, board, settings, balance, outcomes }
+    fn trace_faults(&mut self, board: &Board, settings: &Settings) {
+        let Some((faults, closed)) = self.start_of(Phase::Faults).zip(self.closed) else { return };
+        let phases = [faults, self.start_of(Phase::Cooldown).unwrap_or(closed)];
+        let risk = Risk::new(&self.trace, &self.ledger, &self.conversations, settings, phases);
+        self.reach = Reach::of(&self.trace, &self.records(board), risk);
+    }
+
+    /// What it has itself had to let go.
+    fn evictions(&self) -> Option<BlindSpot> {
+        let of_ledger =
+            Subjects::from(FindingKind::LostEvent) | Subject::Conversations | Subject::Recovery;
+        let subjects = of_ledger.only_if(self.ledger.missed() + self.trace.overflowed > 0)
+            | Subjects::from(Subject::Conversations).only_if(self.conversations.overflowed);
+        (subjects != Subjects::NONE).then(|| BlindSpot::new(Cause::Evicted(subjects), 1))
     }
 }
 
 impl Observer {
+    fn evidence(&self) -> Option<Evidence<'_>> {
+        let Self { board, settings, sight, tally, .. } = self;
+        let trial = self.trial.as_ref()?;
+        let is_touched = |topic: &str| {
+            let mut globs = trial.reach.topics.iter().map(|glob| wildmatch::WildMatch::new(glob));
+            (trial.is_closed() && trial.has_hit(board))
+                .then(|| globs.any(|glob| glob.matches(topic)))
+        };
+        let mut blind_spots = sight.blind_spots(is_touched);
+        blind_spots.extend(trial.evictions());
+        let cooldown =
+            trial.start_of(Phase::Cooldown).zip(trial.closed).filter(|_| trial.ran_in_full);
+        let excuses = Excuses::new(Subject::Finding(FindingKind::LostEvent), &blind_spots);
+        let is_sink = |agent: &str| settings.sinks.matches(agent);
+        let balance = trial.ledger.balance(cooldown, &trial.reach.risks.dropped, &excuses, is_sink);
+        let outcomes = trial.conversations.outcomes(&trial.ledger, &balance);
+        Some(Evidence { trial, board, settings, tally, blind_spots, balance, outcomes })
+    }
+
     /// An experiment's cooldown is over, so further traffic would only blur its report.
     pub(super) fn is_closed(&self) -> bool {
         self.trial.as_ref().is_some_and(Trial::is_closed)
@@ -142,7 +232,8 @@ impl Observer {
         self.apply_now(None);
         let now = self.board.now;
         if let Step::Begin(plan) = &step {
-            self.trial.get_or_insert_with(|| Trial::new(Arc::clone(plan), now));
+            self.trial
+                .get_or_insert_with(|| Trial::new(Arc::clone(plan), now, self.settings.memory));
         }
         let Some(trial) = self.trial.as_mut().filter(|trial| trial.phase() != Phase::Done) else {
             return;
@@ -167,11 +258,14 @@ impl Observer {
 
     fn enter(&mut self, mut phase: Phase) {
         self.report_detectors();
+        let evidence = (phase == Phase::Faults).then(|| self.evidence()).flatten();
+        let unsteady = evidence.map(|evidence| evidence.unsteadiness()).unwrap_or_default();
         let Some(trial) = self.trial.as_mut().filter(|trial| phase > trial.phase()) else { return };
         if phase == Phase::Faults {
-            trial.unsteady = trial.evidence(&self.board, &self.settings).unsteadiness();
+            trial.unsteady = unsteady;
             if trial.unsteady.is_empty() {
-                trial.findings_when_steady = Some(self.board.findings.counts().collect());
+                self.tally.window = Window::Test;
+                trial.first_finding = self.board.findings.next_number();
                 trial.ledger.faults_began = Some(self.board.now);
             } else {
                 phase = Phase::Done;
@@ -182,22 +276,26 @@ impl Observer {
         if phase >= Phase::Probes && !trial.is_closed() {
             self.close_trial(cooldown);
         }
+        // Interceptors may name their last hits after the cooldown, so this is done again at the end.
+        if let Some(trial) = &mut self.trial {
+            trial.trace_faults(&self.board, &self.settings);
+        }
     }
 
     /// If the `cooldown` has run in full, what has been waiting since it began is overdue.
     fn close_trial(&mut self, cooldown: Option<Timestamp>) {
         self.release_all();
         let now = self.board.now;
-        if let Some(start) = cooldown.filter(|_| !self.behind) {
-            let mut context = Context::new(&mut self.board, &self.settings, &self.links, now);
+        if let Some(start) = cooldown.filter(|_| self.behind_since.is_none()) {
+            let Self { board, settings, links, sight, tally, .. } = self;
+            let mut context = Context::new(board, settings, links, sight, tally, now);
             context.longest_wait = now.since(start).max(LEAST_PATIENCE);
             self.detectors.iter_mut().for_each(|detector| detector.on_tick(&mut context));
         }
-        self.report_detectors();
+        self.end_sight();
         if let Some(trial) = &mut self.trial {
             trial.closed = Some(now);
             trial.ran_in_full = cooldown.is_some();
-            trial.ended_behind = cooldown.is_some() && self.behind;
         }
     }
 
@@ -207,7 +305,7 @@ impl Observer {
             |trial: &&mut Trial| at_once || (now >= trial.next_update && !trial.is_closed());
         let Some(trial) = self.trial.as_mut().filter(is_due) else { return };
         trial.next_update = now + UPDATE_INTERVAL;
-        let standing = trial.evidence(&self.board, &self.settings).standing();
+        let Some(standing) = self.evidence().map(Evidence::standing) else { return };
         if self.board.experiment.as_deref() != Some(&standing) {
             self.board.apply(Change::Experiment(Arc::new(standing)));
         }

@@ -1,16 +1,21 @@
-//! What the events say about one expectation, or why they cannot say.
+//! What the events say about one expectation, and how far that can be trusted.
 
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
 use wildmatch::WildMatch;
 
 use super::Trial;
 use super::conversations::Outcomes;
 use super::ledger::{Balance, Fate};
-use super::meters::{AgentMeters, Meter};
-use crate::model::text::{counted, grouped, suggest};
-use crate::model::{Expectation, FindingKind, Limit, Measure, Phase, Text};
+use super::meters::{AgentMeters, Latencies, Meter};
+use super::reach::OF_LOAD;
+use crate::model::text::{grouped, suggest};
+use crate::model::{
+    BlindSpot, Cause, Example, Expectation, FindingKind, Limit, Measure, Phase, Subject, Subjects,
+    Text, Timestamp,
+};
+use crate::observe::proof::{Excuses, Proof};
+use crate::observe::tally::{Tally, Window};
 use crate::observe::{Board, Settings};
 
 /// An agent is silent if the warm-up's pace would have given it this many events.
@@ -19,44 +24,41 @@ const EVENTS_THAT_PROVE_SILENCE: f64 = 10.0;
 const RAISED_LATE: [FindingKind; 3] =
     [FindingKind::LostEvent, FindingKind::Stall, FindingKind::SagaIncomplete];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Window {
-    Warmup = 0,
-    Test = 1,
-}
-
 #[derive(Default)]
 pub struct Reading {
     pub value: Option<f64>,
     /// The value in words, where its number alone would say too little.
     pub text: Option<String>,
-    /// Why a value within its limit proves nothing.
-    pub doubt: Option<String>,
-}
-
-impl Reading {
-    fn of(value: f64) -> Self {
-        Self { value: Some(value), ..Self::default() }
-    }
-
-    fn unknown(doubt: impl Into<String>) -> Self {
-        Self { doubt: Some(doubt.into()), ..Self::default() }
-    }
+    /// The best that the value could be, if what was hidden would make it better, and what hid it.
+    pub at_best: Option<(f64, Vec<BlindSpot>)>,
+    pub evidence: Vec<Example>,
+    pub proof: Proof,
+    /// The limit was already broken before the faults, in this way.
+    pub unsteady: Option<String>,
 }
 
 pub struct Evidence<'a> {
     pub trial: &'a Trial,
     pub board: &'a Board,
     pub settings: &'a Settings,
+    pub tally: &'a Tally,
+    /// Those of the whole run.
+    pub blind_spots: Vec<BlindSpot>,
     pub balance: Balance<'a>,
     pub outcomes: Outcomes,
 }
 
-struct Agents(Option<WildMatch>);
+pub struct Agents(Option<WildMatch>);
 
 impl Agents {
-    fn include(&self, name: &str) -> bool {
+    pub const ALL: Self = Self(None);
+
+    pub fn include(&self, name: &str) -> bool {
         self.0.as_ref().is_none_or(|glob| glob.matches(name))
+    }
+
+    pub fn include_any(&self, names: &[Text]) -> bool {
+        self.0.is_none() || names.iter().any(|name| self.include(name))
     }
 }
 
@@ -71,21 +73,25 @@ impl Evidence<'_> {
         };
         let recipients = self.board.agents.values().flat_map(|agent| agent.recipients.keys());
         let mut known = self.board.agents.keys().chain(recipients);
-        if let Some(glob) = &expectation.agent
+        if self.trial.meters.overflowed || self.tally.overflowed {
+            let evicted =
+                BlindSpot::new(Cause::Evicted(Subjects::ALL.only_if(agents.0.is_some())), 1);
+            reading.proof.limit(Subjects::ALL, [evicted]);
+        } else if let Some(glob) = expectation.agent.clone()
             && !self.board.agents.is_empty()
             && !known.any(|name| agents.include(name))
         {
-            let remedy = suggest(glob, self.board.agents.keys().take(50).map(Text::as_str));
-            reading.doubt = Some(format!("no agent matches `{glob}`; {remedy}"));
+            let suggestion = suggest(&glob, self.board.agents.keys().take(50).map(Text::as_str));
+            reading.proof = Proof::blinded_by(Cause::UnknownAgent { glob, suggestion });
         }
         reading
     }
 
-    fn meters<'b>(
+    pub fn meters<'b>(
         &'b self,
         agents: &'b Agents,
     ) -> impl Iterator<Item = (&'b Text, &'b AgentMeters)> {
-        self.trial.meters.0.iter().filter(|(name, _)| agents.include(name))
+        self.trial.meters.agents.iter().filter(|(name, _)| agents.include(name))
     }
 
     fn meter(&self, agents: &Agents, window: Window) -> Meter {
@@ -94,42 +100,72 @@ impl Evidence<'_> {
         sum
     }
 
+    /// The blind spots that could matter to what these agents did in `window`.
+    pub fn blind_spots_in<'b>(
+        &'b self,
+        agents: &'b Agents,
+        window: Window,
+    ) -> impl Iterator<Item = &'b BlindSpot> {
+        let (since, until) = self.trial.extent_of(window);
+        let of_sight =
+            self.blind_spots.iter().filter(move |it| it.until >= since && it.since <= until);
+        let of_faults = self.trial.reach.risks.blind_spots.iter().filter(move |(_, parties)| {
+            window == Window::Test && (parties.is_empty() || agents.include_any(parties))
+        });
+        of_sight.chain(of_faults.map(|(spot, _)| spot))
+    }
+
+    pub fn proof(&self, subject: Subject, agents: &Agents, window: Window) -> Proof {
+        let reach = &self.trial.reach;
+        let meters = self.meters(agents).map(|(_, it)| &it.windows[window as usize]);
+        let mut checked: u64 = meters.map(|meter| meter.checked.of(subject)).sum();
+        if subject == Subject::Finding(FindingKind::LostEvent) && window == Window::Test {
+            let accounted_for = reach.risks.accounted_for.iter();
+            checked +=
+                accounted_for.filter(|(name, _)| agents.include(name)).map(|it| it.1).sum::<u64>();
+        }
+        let touched = reach.under_fault.iter().filter(|(name, _)| agents.include(name));
+        let under_fault = match agents.0 {
+            // To name an agent is to ask how it fares while the faults are on, hit or not.
+            Some(_) if OF_LOAD.contains(subject) => checked,
+            _ => touched.map(|(_, counts)| counts.of(subject)).sum(),
+        };
+        let under_fault = self.knows_reach(window).then_some(under_fault);
+        Proof::new(subject, checked, under_fault, self.blind_spots_in(agents, window))
+    }
+
+    /// Faults that had no hit spoil the whole run, so no single check needs to say so.
+    pub fn knows_reach(&self, window: Window) -> bool {
+        window == Window::Test && self.trial.is_closed() && self.trial.has_hit(self.board)
+    }
+
     fn absolute(&self, expectation: &Expectation, agents: &Agents, window: Window) -> Reading {
-        let measure = expectation.measure;
-        let meter = || self.meter(agents, window);
-        match measure {
-            Measure::Findings(kind) => self.findings(kind, expectation.limit, agents, window),
+        match expectation.measure {
+            Measure::Findings(None) => self.all_findings(agents, window),
+            Measure::Findings(Some(kind)) => {
+                self.findings(kind, false, Some(expectation.limit), agents, window)
+            }
+            Measure::Occurrences(kind) => {
+                self.findings(kind, true, Some(expectation.limit), agents, window)
+            }
             Measure::Latency(percentile) => {
-                let Meter { replies, calls, .. } = meter();
-                let lack = "no answer could be timed; that needs a `parent_id` or a `conversation`";
-                percentile_of(if replies.is_empty() { &calls } else { &replies }, percentile, lack)
-            }
-            Measure::Call(percentile) => {
-                percentile_of(&meter().calls, percentile, "no model or tool call was seen to end")
-            }
-            Measure::Conversation(percentile) => {
-                let lengths = &self.outcomes.lengths[window as usize];
-                let rank = (lengths.len() * usize::from(percentile)).div_ceil(100);
-                let doubt = self.conversation_doubt();
-                match lengths.get(rank.saturating_sub(1)) {
-                    Some(length) => Reading { doubt, ..Reading::of(millis(*length)) },
-                    None => Reading::unknown(doubt.unwrap_or("no conversation completed".into())),
-                }
-            }
-            Measure::Tokens | Measure::Cost => {
-                let (meter, is_cost) = (meter(), measure == Measure::Cost);
-                let doubt = if self.meters(agents).all(|(_, it)| it.spent_nothing()) {
-                    Some("it needs token counts in `usage`".to_owned())
+                let Meter { replies, calls, .. } = self.meter(agents, window);
+                if replies.micros.is_empty() && !calls.micros.is_empty() {
+                    self.latency(Subject::Calls, calls, percentile, agents, window)
                 } else {
-                    let unpriced = counted(meter.unpriced_tokens, "token");
-                    (is_cost && meter.unpriced_tokens > 0)
-                        .then(|| format!("{unpriced} had no price; add the model to [prices]"))
-                };
-                Reading {
-                    doubt,
-                    ..Reading::of(if is_cost { meter.cost } else { meter.tokens as f64 })
+                    self.latency(Subject::Latency, replies, percentile, agents, window)
                 }
             }
+            Measure::Call(percentile) => self.latency(
+                Subject::Calls,
+                self.meter(agents, window).calls,
+                percentile,
+                agents,
+                window,
+            ),
+            Measure::Conversation(percentile) => self.conversation_length(percentile, window),
+            Measure::Tokens => self.spend(Subject::Tokens, agents, window),
+            Measure::Cost => self.spend(Subject::Cost, agents, window),
             Measure::Completed => self.completed(),
             Measure::Recovery => self.recovery(agents),
         }
@@ -137,7 +173,7 @@ impl Evidence<'_> {
 
     fn against_warmup(&self, expectation: &Expectation, agents: &Agents) -> Reading {
         let measure = expectation.measure;
-        let [before, after] =
+        let [before, mut after] =
             [Window::Warmup, Window::Test].map(|window| self.absolute(expectation, agents, window));
         let is_rate = matches!(measure, Measure::Tokens | Measure::Cost);
         let level = |reading: &Reading, window| {
@@ -146,180 +182,210 @@ impl Evidence<'_> {
         };
         let show = |value| measure.show(value) + if is_rate { "/s" } else { "" };
         let usual = level(&before, Window::Warmup).filter(|usual| *usual > 0.0);
-        match (usual, level(&after, Window::Test)) {
-            (Some(usual), Some(value)) => Reading {
-                text: Some(format!(
-                    "{:.2}x ({} against {})",
-                    value / usual,
-                    show(value),
-                    show(usual)
-                )),
-                // A part of the warm-up's cost is no base for a comparison.
-                value: before.doubt.is_none().then_some(value / usual),
-                doubt: after.doubt.or(before.doubt),
-            },
-            (Some(_), None) => after,
-            (None, _) => Reading::unknown(
-                after.doubt.unwrap_or("the warm-up had nothing to compare with".to_owned()),
-            ),
+        let value = level(&after, Window::Test);
+        (after.value, after.text) = (None, None);
+        if let Some((usual, value)) = usual.zip(value) {
+            let ratio = value / usual;
+            after.text = Some(format!("{ratio:.2}x ({} against {})", show(value), show(usual)));
+            // A part of the warm-up is no base for a comparison.
+            after.value = before.proof.blind_spots().is_empty().then_some(ratio);
+            after.proof.limit(Subjects::ALL, before.proof.blind_spots().iter().cloned());
+        } else if after.proof.blind_spots().is_empty() {
+            after.proof.limit(Subjects::ALL, [BlindSpot::new(Cause::NoBaseline, 0)]);
         }
+        after
     }
 
-    fn findings(
+    fn latency(
         &self,
-        kind: Option<FindingKind>,
-        limit: Limit,
+        subject: Subject,
+        latencies: Latencies,
+        percentile: u8,
         agents: &Agents,
         window: Window,
     ) -> Reading {
-        let counts = |other: FindingKind| kind.is_none_or(|kind| kind == other);
-        let earlier = self.trial.findings_when_steady.as_ref().filter(|_| window == Window::Test);
-        let mut count = if agents.0.is_none() {
-            let now = self.board.findings.counts().filter(|(kind, _)| counts(*kind));
-            let before = earlier.into_iter().flatten().filter(|(kind, _)| counts(**kind));
-            now.map(|(_, count)| count).sum::<u64>() - before.map(|(_, count)| count).sum::<u64>()
+        let Latencies { micros, slowest } = latencies;
+        let mut proof = self.proof(subject, agents, window);
+        let unanswered = if subject == Subject::Calls {
+            self.trial.meters.open_calls.values().filter(|agent| agents.include(agent)).count()
         } else {
-            let last_earlier: u64 = earlier.into_iter().flat_map(|counts| counts.values()).sum();
-            let findings = self.board.findings.in_order().into_iter();
-            findings
-                .filter(|finding| finding.number > last_earlier && counts(finding.kind))
-                .filter(|finding| finding.agents.iter().any(|name| agents.include(name)))
-                .count() as u64
+            let waiting = self.balance.missing.iter().filter(|(_, fate)| *fate == Fate::InFlight);
+            waiting.filter(|(event, _)| agents.include(&event.to)).count()
         };
-        let mut doubt = kind.and_then(|kind| self.blindness(kind, agents));
-        if counts(FindingKind::LostEvent) && window == Window::Test {
-            let muted = |name| self.settings.mutes(FindingKind::LostEvent, name);
-            let missing = self.balance.missing.iter().filter(|(it, _)| {
-                (agents.include(&it.to) || agents.include(&it.from))
-                    && !(muted(&it.to) || muted(&it.from))
+        proof.limit(
+            subject.into(),
+            self.beyond(percentile, micros.len(), unanswered as u64, subject, window),
+        );
+        // The low end of its bucket, so that rounding never breaks a limit.
+        let value = micros.lowest_equivalent(micros.value_at_percentile(f64::from(percentile)));
+        let value = (!micros.is_empty()).then_some(value as f64 / 1000.0);
+        Reading { value, proof, evidence: slowest.examples(), ..Reading::default() }
+    }
+
+    /// A percentile says nothing if it would fall among those that have not ended.
+    fn beyond(
+        &self,
+        percentile: u8,
+        ended: u64,
+        open: u64,
+        subject: Subject,
+        window: Window,
+    ) -> Option<BlindSpot> {
+        let rank = ((ended + open) * u64::from(percentile)).div_ceil(100);
+        (window == Window::Test && self.trial.ran_in_full && rank > ended)
+            .then(|| BlindSpot::new(Cause::InFlight(subject), open))
+    }
+
+    fn spend(&self, subject: Subject, agents: &Agents, window: Window) -> Reading {
+        let mut proof = self.proof(subject, agents, window);
+        for (agent, meters) in self.meters(agents) {
+            let meter = &meters.windows[window as usize];
+            let uncounted = (meter.uncounted_calls > 0 && !meters.counts_own_tokens).then(|| {
+                BlindSpot::new(Cause::Uncounted { agent: agent.clone() }, meter.uncounted_calls)
             });
-            let [lost, lost_anyway, in_flight] = [Fate::Lost, Fate::LostWhenSteady, Fate::InFlight]
-                .map(|fate| missing.clone().filter(|(_, other)| *other == fate).count() as u64);
-            count = count.max(lost + lost_anyway);
-            if lost_anyway > 0 && limit.is_broken_by(lost_anyway as f64) && kind.is_some() {
-                let events = counted(lost_anyway, "event");
-                return Reading::unknown(format!("the steady state is broken: it lost {events}"));
-            } else if kind.is_some() && self.trial.ran_in_full && in_flight > 0 {
-                let events = counted(in_flight, "event");
-                doubt = Some(format!("{events} still in flight; lengthen the cooldown"));
-            } else if kind.is_some() && self.trial.ledger.overflowed > 0 {
-                doubt = Some("too many events were waiting to follow them all".to_owned());
-            }
+            let unpriced = (meter.unpriced_model.clone())
+                .map(|model| BlindSpot::new(Cause::Unpriced { model }, meter.unpriced_tokens));
+            proof.limit(subject.into(), uncounted.into_iter().chain(unpriced));
         }
-        Reading { doubt, ..Reading::of(count as f64) }
+        let Meter { tokens, cost, dearest, .. } = self.meter(agents, window);
+        let value = Some(if subject == Subject::Cost { cost } else { tokens as f64 });
+        Reading { value, proof, evidence: dearest.examples(), ..Reading::default() }
     }
 
-    /// Why the detector of `kind` could not have spoken up about these agents.
-    fn blindness(&self, kind: FindingKind, agents: &Agents) -> Option<String> {
-        let state = self.board.detectors.iter().find(|state| state.kind == kind)?;
-        if let Some(lack) = &state.lacks {
-            return Some(format!("it needs {lack}"));
-        }
-        let watched = || self.meters(agents).filter(|(name, _)| !self.settings.mutes(kind, name));
-        let has_baseline =
-            |name| self.board.baselines.get(name).is_some_and(|it| *it != <_>::default());
-        let reason = match kind {
-            _ if self.meters(agents).next().is_none() => return None,
-            _ if watched().next().is_none() => "these agents are muted in [detect]",
-            FindingKind::DuplicateEffect
-                if watched().all(|(_, it)| it.windows.iter().all(|meter| meter.effects == 0)) =>
-            {
-                "it needs an `effect` on these agents' events"
-            }
-            FindingKind::TokenSpike if !watched().any(|(name, _)| has_baseline(name)) => {
-                "too few calls to learn a baseline; lengthen the warm-up, or limit `tokens`"
-            }
-            _ => return None,
-        };
-        Some(reason.to_owned())
-    }
-
-    fn conversation_doubt(&self) -> Option<String> {
-        let (seen, named) = (&self.board.coverage, !self.trial.plan.completed_by.is_empty());
-        let doubt = if seen.conversation + seen.parent_id == 0 {
-            "it needs a `conversation` or a `parent_id`"
-        } else if !named && seen.to == 0 {
-            "these events name no recipients, so `completed_by` must say what ends a conversation"
-        } else if named && self.outcomes.lengths.iter().all(Vec::is_empty) {
-            "no event ever matched `completed_by`"
-        } else if self.trial.conversations.overflowed {
-            "there were too many conversations to follow them all"
+    /// Why no conversation can be told to have ended.
+    fn unknown_ending(&self) -> Option<Cause> {
+        let (seen, endings_are_named) =
+            (&self.board.coverage, self.trial.conversations.endings_are_named());
+        let is_unknown = if endings_are_named {
+            self.outcomes.complete.iter().all(Vec::is_empty)
         } else {
-            return None;
+            seen.to == 0
         };
-        Some(doubt.to_owned())
+        if seen.conversation + seen.parent_id == 0 {
+            return Some(Cause::MissingRole(Subject::Conversations));
+        }
+        is_unknown.then_some(Cause::UnknownEnding { endings_are_named })
+    }
+
+    fn proof_of_conversations(&self, threads: &[u64], window: Window) -> Proof {
+        if let Some(cause) = self.unknown_ending() {
+            return Proof::blinded_by(cause);
+        }
+        let touched = threads.iter().filter(|thread| self.trial.reach.threads.contains(thread));
+        let under_fault = self.knows_reach(window).then(|| touched.count() as u64);
+        let blind_spots = self.blind_spots_in(&Agents::ALL, window);
+        Proof::new(Subject::Conversations, threads.len() as u64, under_fault, blind_spots)
+    }
+
+    fn examples_of(&self, threads: impl Iterator<Item = u64>) -> Vec<Example> {
+        let examples = threads.filter_map(|thread| self.trial.conversations.example(thread));
+        examples.take(Example::SHOWN).collect()
+    }
+
+    fn conversation_length(&self, percentile: u8, window: Window) -> Reading {
+        let complete = &self.outcomes.complete[window as usize];
+        let threads: Vec<_> = complete.iter().map(|(_, thread)| *thread).collect();
+        let mut proof = self.proof_of_conversations(&threads, window);
+        let open = self.outcomes.unfinished.iter().filter(|it| !it.has_failed).count() as u64;
+        let subject = Subject::Conversations;
+        proof.limit(
+            subject.into(),
+            self.beyond(percentile, threads.len() as u64, open, subject, window),
+        );
+        let rank = (complete.len() * usize::from(percentile)).div_ceil(100);
+        let value = complete.get(rank.saturating_sub(1)).map(|(length, _)| millis(*length));
+        Reading {
+            value,
+            proof,
+            evidence: self.examples_of(threads.into_iter().rev()),
+            ..Reading::default()
+        }
     }
 
     fn completed(&self) -> Reading {
-        let done = self.outcomes.lengths[Window::Test as usize].len() as u64;
-        match (self.conversation_doubt(), done + self.outcomes.unfinished) {
-            (Some(doubt), _) => Reading::unknown(doubt),
-            (None, _) if self.trial.start_of(Phase::Faults).is_none() => Reading::default(),
-            (None, 0) => Reading::unknown("no conversation ran during the faults"),
-            (None, all) => {
-                let share = done as f64 / all as f64;
-                let percent = Measure::Completed.show(share);
-                let text = format!("{percent} ({} of {})", grouped(done), grouped(all));
-                Reading { text: Some(text), ..Reading::of(share) }
-            }
+        let Outcomes { complete: [_, complete], unfinished } = &self.outcomes;
+        let threads = complete.iter().map(|(_, thread)| *thread);
+        let threads: Vec<_> = threads.chain(unfinished.iter().map(|it| it.thread)).collect();
+        let proof = self.proof_of_conversations(&threads, Window::Test);
+        if self.trial.start_of(Phase::Faults).is_none() || proof.checked == 0 {
+            let proof = if self.unknown_ending().is_some() || self.trial.is_closed() {
+                proof
+            } else {
+                Proof::default()
+            };
+            return Reading { proof, ..Reading::default() };
         }
+        let (done, all) = (complete.len() as u64, threads.len() as u64);
+        let share = done as f64 / all as f64;
+        let text =
+            format!("{} ({} of {})", Measure::Completed.show(share), grouped(done), grouped(all));
+
+        let mut excuses = Excuses::new(Subject::Conversations, &self.blind_spots);
+        let end = self.trial.closed.unwrap_or(self.board.now);
+        let proven =
+            || unfinished.iter().filter(|it| !it.may_have_ended && !excuses.cover(it.touched, end));
+        let evidence = self.examples_of(proven().map(|it| it.thread));
+        let at_best =
+            (all - (proven().count() as u64).saturating_sub(excuses.count)) as f64 / all as f64;
+        if unfinished.iter().any(|it| it.may_have_ended) {
+            let unreadable = self
+                .blind_spots
+                .iter()
+                .filter(|it| matches!(it.cause, Cause::Unreadable { .. } | Cause::Opaque { .. }));
+            excuses.blind_spots.extend(unreadable.cloned());
+        }
+        let at_best = Some((at_best, excuses.blind_spots));
+        Reading { value: Some(share), text: Some(text), at_best, evidence, proof, unsteady: None }
     }
 
     fn recovery(&self, agents: &Agents) -> Reading {
         let Some(start) = self.trial.start_of(Phase::Cooldown) else { return Reading::default() };
         let elapsed = self.trial.closed.unwrap_or(self.board.now).since(start);
         let warmup = self.trial.length_of(Window::Warmup, self.board.now).as_secs_f64();
+        let mut proof = self.proof(Subject::Recovery, agents, Window::Test);
+        if self.meter(agents, Window::Warmup).events == 0 {
+            proof.limit(Subjects::ALL, [BlindSpot::new(Cause::NoBaseline, 0)]);
+        }
+        let symptom = self.last_symptom(agents);
+        let after_symptoms = symptom.as_ref().map_or(0.0, |(last, _)| millis(last.since(start)));
+        let evidence = symptom.into_iter().map(|(_, example)| example).collect();
+        let reading =
+            Reading { value: Some(after_symptoms), evidence, proof, ..Reading::default() };
+
         let silent = self.meters(agents).find(|(_, it)| {
             let expected = it.windows[0].events as f64 * elapsed.as_secs_f64() / warmup.max(0.001);
             it.events_in_cooldown == 0 && expected >= EVENTS_THAT_PROVE_SILENCE
         });
-        let waiting = self
-            .balance
-            .missing
-            .iter()
-            .find(|(it, fate)| *fate == Fate::InFlight && agents.include(&it.to));
-        let obstacle = match (waiting, silent) {
-            (Some((event, _)), _) => Some(format!("work still waits on {}", event.to)),
-            _ if self.trial.meters.0.values().all(|it| it.events_in_cooldown == 0) => {
-                return Reading::unknown("there was no traffic in the cooldown");
+        let mut missing = self.balance.missing.iter();
+        let waiting = missing.find(|(it, fate)| *fate == Fate::InFlight && agents.include(&it.to));
+        let (obstacle, evidence) = match (waiting, silent) {
+            (Some((event, _)), _) => {
+                (format!("work still waits on {}", event.to), vec![event.example()])
             }
-            (None, Some((name, _))) => Some(format!("{name} stays silent")),
-            (None, None) => None,
+            _ if self.trial.meters.agents.values().all(|it| it.events_in_cooldown == 0) => {
+                return Reading { value: None, ..reading };
+            }
+            (None, Some((name, _))) => (format!("{name} stays silent"), Vec::new()),
+            (None, None) => return reading,
         };
-        if let Some(obstacle) = obstacle {
-            let text = Some(format!("none: {obstacle}"));
-            return Reading { text, ..Reading::of(millis(elapsed)) };
-        }
-        let was_usual =
-            |kind| self.trial.findings_when_steady.iter().any(|it| it.contains_key(&kind));
-        let findings = self.board.findings.in_order().into_iter().filter(|finding| {
-            !RAISED_LATE.contains(&finding.kind)
-                && !was_usual(finding.kind)
-                && finding.agents.iter().any(|name| agents.include(name))
-        });
-        let symptoms = self.meters(agents).filter_map(|(_, it)| it.symptom);
-        let last = symptoms.chain(findings.map(|finding| finding.last_seen)).max();
-        let doubt = (self.meter(agents, Window::Warmup).events == 0)
-            .then(|| "the warm-up had nothing to compare with".to_owned());
-        Reading { doubt, ..Reading::of(last.map_or(0.0, |last| millis(last.since(start)))) }
+        let hidden_by =
+            Excuses::new(Subject::Recovery, self.blind_spots_in(agents, Window::Test)).blind_spots;
+        let at_best = (!hidden_by.is_empty()).then_some((after_symptoms, hidden_by));
+        let text = Some(format!("none: {obstacle}"));
+        Reading { value: Some(millis(elapsed)), text, at_best, evidence, ..reading }
     }
-}
 
-impl AgentMeters {
-    fn spent_nothing(&self) -> bool {
-        self.windows.iter().all(|meter| meter.tokens == 0)
+    fn last_symptom(&self, agents: &Agents) -> Option<(Timestamp, Example)> {
+        let was_usual = |kind| self.tally.of(kind, Window::Warmup).any(|(_, it)| it.findings > 0);
+        let kinds =
+            FindingKind::ALL.into_iter().filter(|it| !RAISED_LATE.contains(it) && !was_usual(*it));
+        let findings = kinds.flat_map(|kind| self.board.findings.of_kind(kind));
+        let findings = findings.filter(|finding| agents.include_any(&finding.agents));
+        let symptoms = self.meters(agents).filter_map(|(_, it)| it.symptom.clone());
+        symptoms.chain(findings.map(|finding| (finding.last_seen, finding.example()))).max()
     }
 }
 
 fn millis(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1000.0
-}
-
-fn percentile_of(micros: &Histogram<u32>, percentile: u8, lack: &str) -> Reading {
-    if micros.is_empty() {
-        return Reading::unknown(lack);
-    }
-    // The low end of its bucket, so that rounding never breaks a limit.
-    let value = micros.lowest_equivalent(micros.value_at_percentile(f64::from(percentile)));
-    Reading::of(value as f64 / 1000.0)
 }

@@ -1,3 +1,4 @@
+mod proof;
 mod script;
 
 use script::{HIT, Input, Order, Script, arm, status};
@@ -61,7 +62,7 @@ fn findings_count_by_kind_and_agent() {
     let of_shop = Script::new(Measure::Findings(None), AtMost(0.0), some(Order::charge_again));
     judged(of_shop.of_agent("shop"), Pass, "");
     judged(healthy().of_agent("biling"), Inconclusive, "did you mean `billing`?");
-    judged(healthy().of_agent("shop"), Inconclusive, "needs an `effect` on these agents");
+    judged(healthy().of_agent("shop"), Inconclusive, "it needs an `effect`");
 }
 
 #[test]
@@ -120,7 +121,7 @@ const SPOILERS: [(Spoiler, &str); 8] = [
 fn a_run_that_could_have_missed_something_is_no_pass_but_can_still_fail() {
     for (spoil, reason) in SPOILERS {
         judged(spoil(healthy()), Inconclusive, reason);
-        judged(spoil(billing_twice()), Fail, reason);
+        judged(spoil(billing_twice()), Fail, "duplicate_effect");
     }
 }
 

@@ -6,11 +6,11 @@ use std::fmt::Write;
 
 use charts::Charts;
 
-use super::experiment::{ExperimentRow, missing_summary};
+use super::experiment::missing_summary;
 use super::markup::xml;
-use super::{Report, text};
+use super::{Gate, Report, checks, text};
 use crate::model::text::{counted, grouped, shorten};
-use crate::model::{Deliveries, Event, Finding, FindingKind, Measure, Verdict};
+use crate::model::{Check, Deliveries, Event, Finding, FindingKind, Measure, Verdict};
 
 const STYLE: &str = include_str!("page.css");
 const FINDINGS_SHOWN_PER_KIND: usize = 10;
@@ -19,15 +19,19 @@ const MAX_BODY_CHARS: usize = 600;
 
 pub fn report(report: &Report) -> String {
     let experiment = report.experiment.as_ref();
-    let title = experiment.map_or("faultdeck report".to_owned(), ExperimentRow::headline);
+    let title = report.headlines().next().unwrap_or("faultdeck report".to_owned());
     let mut body = header(report) + &tiles(report);
     if let Some(experiment) = experiment {
-        body += &section("Expectations", "", &expectations(experiment));
+        body += &section("Expectations", "", &expectations(&experiment.expectations));
         if experiment.ledger.sent > 0 {
             let sent = counted(experiment.ledger.sent, "addressed event");
             let note = format!("{sent} sent before the cooldown");
             body += &section("Deliveries", &note, &ledger(&experiment.ledger));
         }
+    }
+    if let Some(gate) = &report.gate {
+        let reasons = list(gate.reasons.iter().filter(|_| experiment.is_some()));
+        body += &section("Checks", "", &(reasons + &expectations(&gate.expectations)));
     }
     if let Some(charts) = Charts::new(&report.board) {
         let note = if charts.omits_the_start() { "the last ten minutes" } else { "" };
@@ -77,10 +81,15 @@ fn header(report: &Report) -> String {
     let Some(experiment) = &report.experiment else {
         let found = counted(report.finding_counts.values().sum(), "finding");
         let heading = format!("{found} in {}", counted(report.events, "event"));
-        return format!(
-            "<header><p class=\"facts\">{}</p><h1>{heading}</h1></header>\n",
-            facts.join(" · ")
-        );
+        let facts = format!("<p class=\"facts\">{}</p>", facts.join(" · "));
+        return match &report.gate {
+            Some(Gate { verdict, reasons, .. }) => format!(
+                "<header class=\"{verdict}\">{facts}<h1>{} {heading}</h1>{}</header>\n",
+                badge(*verdict),
+                list(reasons),
+            ),
+            None => format!("<header>{facts}<h1>{heading}</h1></header>\n"),
+        };
     };
     facts.extend([format!("{:.0} s", experiment.seconds()), format!("seed {}", experiment.seed)]);
     let description = experiment.description.as_ref().map(|it| format!("<p>{}</p>", xml(it)));
@@ -159,14 +168,18 @@ fn markup_table<const N: usize>(headings: [&str; N], rows: Vec<[String; N]>) -> 
     html + "</table></div>"
 }
 
-fn expectations(experiment: &ExperimentRow) -> String {
-    let rows = experiment.expectations.iter().map(|check| {
+fn expectations(checks: &[Check]) -> String {
+    let rows = checks.iter().map(|check| {
         let remedy = check.remedy.as_ref().filter(|_| check.outcome == Verdict::Fail);
         let aside = check.note.as_ref().or(remedy).map(|it| format!("<small>{}</small>", xml(it)));
         let name = format!("<b>{}</b>{}", xml(&check.name), aside.unwrap_or_default());
-        [badge(check.outcome), name, xml(&check.observed), xml(&check.limit)]
+        let [.., observed, limit, checked, under_fault] = checks::cells(check).map(xml);
+        [badge(check.outcome), name, observed, limit, checked, under_fault]
     });
-    markup_table(["OUTCOME", "EXPECTATION", ">OBSERVED", ">LIMIT"], rows.collect())
+    markup_table(
+        ["OUTCOME", "EXPECTATION", ">OBSERVED", ">LIMIT", ">CHECKED", ">UNDER FAULT"],
+        rows.collect(),
+    )
 }
 
 fn ledger(ledger: &Deliveries) -> String {

@@ -4,9 +4,11 @@ use std::collections::VecDeque;
 
 use super::{Progress, Step, Tuning, Turn};
 use crate::model::{Event, EventKind, Finding, FindingKind, Text};
+use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
 use crate::observe::detect::{Detector, failure, listed};
+use crate::observe::look::Use;
 use crate::observe::rules::{AtLeast, Between, Rules, rule};
 use crate::observe::table::{Table, heap_of, key_of};
 
@@ -123,8 +125,12 @@ pub struct Loops {
 }
 
 impl Loops {
-    pub fn new(rules: Rules<Rule>) -> Self {
-        Self { rules, conversations: Table::new(BUDGET_BYTES, Conversation::heap) }
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
+        Self {
+            rules,
+            conversations: Table::new(memory.scale(BUDGET_BYTES), Conversation::heap)
+                .keeping_evicted_keys(),
+        }
     }
 }
 
@@ -148,13 +154,14 @@ impl Detector for Loops {
         FindingKind::Loop
     }
 
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
         if context.link.is_copy || context.link.is_dead_letter {
-            return;
+            return Use::Ignored;
         }
-        let Some(thread) = thread_of(event, context) else { return };
-        let rules = &self.rules;
+        let Some(thread) = thread_of(event, context) else { return Use::Ignored };
+        let (rules, mut follows) = (&self.rules, false);
         self.conversations.update(thread, Conversation::default, |conversation| {
+            follows = !conversation.trail.is_empty();
             let (turns, rounds, verbatim) = match conversation.push(event, rules.of(&event.agent)) {
                 Step::Moving => return conversation.episode = None,
                 Step::Stuck { turns, rounds, verbatim } => (turns, rounds, verbatim),
@@ -186,6 +193,7 @@ impl Detector for Loops {
             finding.agents = [agents, tools].concat();
             conversation.episode = Some(context.raise(finding));
         });
+        Use::checked_if(follows && !event.payload.is_empty())
     }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
@@ -198,5 +206,9 @@ impl Detector for Loops {
 
     fn evicted(&self) -> u64 {
         self.conversations.evicted()
+    }
+
+    fn missed(&self) -> u64 {
+        self.conversations.missed()
     }
 }

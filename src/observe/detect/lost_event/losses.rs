@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::wait::Wait;
 use super::{MAX_WAITS, SMALL_TABLE_BYTES, TABLE_BYTES};
 use crate::model::{Event, FindingKind, Text};
+use crate::observe::Memory;
 use crate::observe::context::{Context, Episode};
 use crate::observe::detect::overdue;
 use crate::observe::table::Table;
@@ -17,10 +18,12 @@ pub struct Losses {
 }
 
 impl Losses {
-    pub fn new() -> Self {
+    pub fn new(memory: Memory) -> Self {
         Self {
-            episodes: Table::new(SMALL_TABLE_BYTES, |_| 0),
-            reported: Table::new(TABLE_BYTES, |list| list.capacity() * (size_of::<Wait>() + 64)),
+            episodes: Table::new(memory.scale(SMALL_TABLE_BYTES), |_| 0),
+            reported: Table::new(memory.scale(TABLE_BYTES), |list| {
+                list.capacity() * (size_of::<Wait>() + 64)
+            }),
         }
     }
 
@@ -44,7 +47,7 @@ impl Losses {
         } else {
             let agents = [&wait.agent].into_iter().chain(wait.recipient()).cloned().collect();
             let (names, summary) = (vec![wait.name.clone()], wait.summary(context.now, limit));
-            let mut finding = overdue(FindingKind::LostEvent, agents, names, summary);
+            let mut finding = overdue(FindingKind::LostEvent, wait.since, agents, names, summary);
             finding.conversation = conversation.cloned();
             (finding.wasted_tokens, finding.wasted_cost) = (wait.tokens, wait.cost);
             let episode = context.raise(finding);

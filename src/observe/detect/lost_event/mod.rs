@@ -13,8 +13,10 @@ use wait::{Missing, Wait};
 
 use super::Detector;
 use crate::model::{Event, FindingKind, Receipt, Text, Timestamp};
+use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::Context;
+use crate::observe::look::Use;
 use crate::observe::rules::{Rules, Span, rule};
 use crate::observe::table::{Table, key_of};
 
@@ -59,23 +61,26 @@ pub struct LostEvent {
     next_due: Timestamp,
     losses: Losses,
     overflowed: u64,
+    /// Waits that were let go because their receipt may have been evicted.
+    unsure: u64,
 }
 
 impl LostEvent {
-    pub fn new(rules: Rules<Rule>) -> Self {
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
         Self {
             rules,
-            waits: Table::new(WAITS_BYTES, |waits| {
+            waits: Table::new(memory.scale(WAITS_BYTES), |waits| {
                 let slots = waits.list.capacity();
                 usize::from(waits.list.spilled()) * slots * size_of::<Wait>() + slots * 48
             }),
-            counters: Table::new(TABLE_BYTES, Counters::heap),
-            habits: Table::new(SMALL_TABLE_BYTES, |_| 0),
-            receipts: Table::new(TABLE_BYTES, |_| 0),
+            counters: Table::new(memory.scale(TABLE_BYTES), Counters::heap).keeping_evicted_keys(),
+            habits: Table::new(memory.scale(SMALL_TABLE_BYTES), |_| 0),
+            receipts: Table::new(memory.scale(TABLE_BYTES), |_| 0),
             last_tick: Timestamp::default(),
             next_due: Timestamp::default(),
-            losses: Losses::new(),
+            losses: Losses::new(memory),
             overflowed: 0,
+            unsure: 0,
         }
     }
 
@@ -152,7 +157,7 @@ fn judge(
     let subject = subject_of(wait);
     let timeout = rules.of(subject).timeout.0.min(context.longest_wait);
     let waited = context.now.since(wait.since);
-    if waited < timeout {
+    if waited < timeout || context.is_held_up(wait.recipient().map(Text::as_str)) {
         return Verdict::Waiting;
     }
     let habits = habits.get(key_of(&[subject])).copied().unwrap_or_default();
@@ -181,9 +186,9 @@ impl Detector for LostEvent {
         FindingKind::LostEvent
     }
 
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
         let link = context.link;
-        let Some(thread) = link.thread else { return };
+        let Some(thread) = link.thread else { return Use::Ignored };
         let mut answered = self.settle(thread, event, context);
         // The answer may stand in another conversation, or in none.
         if let Some(parent) = link.parent.filter(|parent| parent.thread != thread) {
@@ -192,8 +197,10 @@ impl Detector for LostEvent {
         if let Some(id) = event.id.as_ref().filter(|_| link.parent.is_some()) {
             answered |= event.conversation.is_none() && self.settle(key_of(&[id]), event, context);
         }
-        if link.is_copy || link.is_span || event.from_interceptor || event.time.is_none() {
-            return;
+        if link.is_span || event.from_interceptor || event.time.is_none() {
+            return Use::Ignored;
+        } else if link.is_copy {
+            return Use::Noted;
         }
         let sender = key_of(&[&event.agent]);
         let skipped = event.seq.filter(|_| event.conversation.is_some()).and_then(|seq| {
@@ -207,6 +214,12 @@ impl Detector for LostEvent {
                 *(if skipped.is_empty() { &mut habits.steps } else { &mut habits.skips }) += 1;
             }
         });
+        let is_owed = event.to.as_ref().zip(link.awaits).is_some_and(|(to, route)| {
+            context.slowest_answer(route).is_some() && !context.is_sink(to)
+        });
+        let is_answer = event.answers.is_some() && !event.answers_unaddressed;
+        let could_show_a_loss =
+            is_owed || is_answer || skipped.is_some() || event.parent_id.is_some();
         if let Some(skipped) = skipped.filter(|skipped| !skipped.is_empty()) {
             let (first, bits) = (skipped.start, (1 << (skipped.end - skipped.start)) - 1);
             self.expect(thread, event, Missing::Numbers { first, bits }, context);
@@ -217,6 +230,7 @@ impl Detector for LostEvent {
         if let (Some(to), Some(route), false) = (&event.to, link.awaits, answered) {
             self.expect(thread, event, Missing::Answer { to: to.clone(), route }, context);
         }
+        Use::checked_if(could_show_a_loss)
     }
 
     fn on_tick(&mut self, context: &mut Context<'_>) {
@@ -224,7 +238,7 @@ impl Detector for LostEvent {
         if context.now < self.next_due && context.longest_wait == Duration::MAX {
             return;
         }
-        let Self { rules, waits, habits, receipts, losses, next_due, .. } = self;
+        let Self { rules, waits, habits, receipts, losses, next_due, unsure, .. } = self;
         *next_due = Timestamp::from_micros(i64::MAX);
         let forgotten = receipts.oldest().filter(|_| receipts.evicted() > 0).copied();
         waits.retain(|Waits { thread, conversation, list }| {
@@ -238,9 +252,10 @@ impl Detector for LostEvent {
                     Verdict::Lost(limit, wider) => (limit, wider.unwrap_or(*thread)),
                 };
                 let recipient = wait.recipient();
-                let may_have_receipt = forgotten.is_some_and(|until| wait.since <= until)
-                    || receipts.get(key_of(&[&wait.name])).is_some();
-                if recipient.is_some() && may_have_receipt {
+                let has_receipt = receipts.get(key_of(&[&wait.name])).is_some();
+                let may_have_had = forgotten.is_some_and(|until| wait.since <= until);
+                if recipient.is_some() && (has_receipt || may_have_had) {
+                    *unsure += u64::from(!has_receipt);
                     return false;
                 }
                 losses.report(wait, limit, [*thread, key], conversation.as_ref(), context);
@@ -271,5 +286,9 @@ impl Detector for LostEvent {
 
     fn evicted(&self) -> u64 {
         self.waits.evicted() + self.counters.evicted() + self.receipts.evicted() + self.overflowed
+    }
+
+    fn missed(&self) -> u64 {
+        self.waits.evicted() + self.counters.missed() + self.unsure + self.overflowed
     }
 }

@@ -10,8 +10,10 @@ use shape::Shape;
 
 use super::Detector;
 use crate::model::{Event, Finding, FindingKind, Text};
+use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
+use crate::observe::look::Use;
 use crate::observe::rules::{AtLeast, ByGlob, Globs, Rules, rule};
 use crate::observe::table::{Table, key_of};
 
@@ -32,6 +34,7 @@ rule! {
 struct Stream {
     shape: Shape,
     last_sound: Option<Text>,
+    events: u64,
     calm: u64,
     episode: Option<Episode>,
 }
@@ -42,8 +45,12 @@ pub struct SchemaDrift {
 }
 
 impl SchemaDrift {
-    pub fn new(rules: Rules<Rule>) -> Self {
-        Self { rules, streams: Table::new(BUDGET_BYTES, |stream| stream.shape.heap()) }
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
+        Self {
+            rules,
+            streams: Table::new(memory.scale(BUDGET_BYTES), |stream: &Stream| stream.shape.heap())
+                .keeping_evicted_keys(),
+        }
     }
 }
 
@@ -52,20 +59,24 @@ impl Detector for SchemaDrift {
         FindingKind::SchemaDrift
     }
 
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
         // Errors are free-form.
         if event.kind.is_failure() || context.link.is_dead_letter || context.link.is_copy {
-            return;
+            return Use::Ignored;
         }
         let rule = self.rules.of(&event.agent);
         let (type_name, tool) = (event.type_name.as_deref(), event.tool.as_deref());
         // With no type, the topic is the best sign of what an event is.
         let type_name = type_name.unwrap_or(&event.message.topic);
         let key = key_of(&[&event.agent, type_name, tool.unwrap_or_default()]);
+        let mut knows_shape = false;
         self.streams.update(key, Stream::default, |stream| {
             let contract = tool.filter(|_| event.kind.is_result());
             let contract = contract.and_then(|tool| rule.schemas.get(tool));
-            let drift = match contract.or_else(|| rule.schemas.get(type_name)) {
+            let contract = contract.or_else(|| rule.schemas.get(type_name));
+            knows_shape = contract.is_some() || stream.events >= rule.min_events.0;
+            stream.events += 1;
+            let drift = match contract {
                 Some(contract) => contract.violation(&event.payload),
                 // A model's answer has text or tool calls as it pleases.
                 None => stream.shape.check(event.payload_text(), rule, event.kind.is_llm()),
@@ -89,6 +100,7 @@ impl Detector for SchemaDrift {
             finding.waste(event);
             stream.episode = Some(context.raise(finding));
         });
+        Use::checked_if(knows_shape && !event.payload.is_empty())
     }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
@@ -97,5 +109,9 @@ impl Detector for SchemaDrift {
 
     fn evicted(&self) -> u64 {
         self.streams.evicted()
+    }
+
+    fn missed(&self) -> u64 {
+        self.streams.missed()
     }
 }

@@ -10,8 +10,10 @@ use super::Detector;
 use crate::model::text::grouped;
 use crate::model::time::brief;
 use crate::model::{Event, Finding, FindingKind, Timestamp};
+use crate::observe::Memory;
 use crate::observe::board::{Baseline, Coverage};
 use crate::observe::context::{Context, Episode};
+use crate::observe::look::Use;
 use crate::observe::rules::{AtLeast, Between, Rules, Span, rule};
 use crate::observe::table::{Table, key_of};
 
@@ -189,12 +191,13 @@ pub struct TokenSpike {
 }
 
 impl TokenSpike {
-    pub fn new(rules: Rules<Rule>) -> Self {
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
         Self {
             rules,
-            spenders: Table::new(AGENTS_BYTES, |_| WINDOW * size_of::<Call>()),
-            contexts: Table::new(CONVERSATIONS_BYTES, |_| 0),
-            totals: Table::new(CONVERSATIONS_BYTES, |_| 0),
+            spenders: Table::new(memory.scale(AGENTS_BYTES), |_| WINDOW * size_of::<Call>())
+                .keeping_evicted_keys(),
+            contexts: Table::new(memory.scale(CONVERSATIONS_BYTES), |_| 0),
+            totals: Table::new(memory.scale(CONVERSATIONS_BYTES), |_| 0).keeping_evicted_keys(),
         }
     }
 
@@ -223,9 +226,9 @@ impl Detector for TokenSpike {
         FindingKind::TokenSpike
     }
 
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) {
+    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
         if event.tokens() == 0 || context.link.is_copy {
-            return;
+            return Use::Ignored;
         }
         self.count_conversation(event, context);
         let (rule, agent) = (self.rules.of(&event.agent), key_of(&[&event.agent]));
@@ -239,7 +242,10 @@ impl Detector for TokenSpike {
             if let Some(baseline) = spender.news(rule) {
                 context.show_baseline(&event.agent, baseline);
             }
-        });
+            let per_conversation = rule.budget_per_conversation.filter(|_| thread != 0);
+            let budget = rule.budget_per_call.or(rule.budget_per_minute).or(per_conversation);
+            Use::checked_if(budget.is_some() || spender.calls > rule.min_calls.0)
+        })
     }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
@@ -248,5 +254,9 @@ impl Detector for TokenSpike {
 
     fn evicted(&self) -> u64 {
         self.spenders.evicted() + self.contexts.evicted() + self.totals.evicted()
+    }
+
+    fn missed(&self) -> u64 {
+        self.spenders.missed() + self.totals.missed()
     }
 }

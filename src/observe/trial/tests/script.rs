@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{
-    Answer, Arm, Command, Event, Expectation, Fault, FaultStatus, Gap, Limit, Measure, Message,
-    Phase, Plan, Slot, Standing, Status, Step, Timestamp, Usage,
+    Answer, Arm, Command, Event, Expectation, Fault, FaultStatus, Gap, HitSample, Limit, Measure,
+    Message, Phase, Plan, Slot, Standing, Status, Step, Timestamp, Unread, Usage,
 };
 use crate::observe::{Observer, Settings};
 
@@ -22,6 +22,7 @@ pub enum Input {
     Status(Status),
     Step(Step),
     Gap,
+    Unread(Vec<Unread>),
     Tick { behind: bool },
 }
 
@@ -68,6 +69,7 @@ impl Order {
 
 pub struct Script {
     pub plan: Plan,
+    pub settings: Settings,
     pub inputs: Vec<(i64, Input)>,
 }
 
@@ -119,11 +121,31 @@ impl Script {
             let events = order.request.map(|it| (0, it)).into_iter().chain(order.answers);
             inputs.extend(events.map(|(delay, event)| (sent + delay, Input::Event(event.into()))));
         }
-        Self { plan, inputs }
+        Self { plan, settings: Settings::default(), inputs }
     }
 
     pub fn with(mut self, millis: i64, input: Input) -> Self {
         self.inputs.push((millis, input));
+        self
+    }
+
+    /// Makes its fault one that struck the events of these names as `agent` consumed them.
+    pub fn hitting(mut self, kind: &str, agent: &str, names: Vec<String>) -> Self {
+        let sample = |name: String| HitSample { event: name.into(), before: None, after: None };
+        let samples: Vec<_> = names.into_iter().map(sample).collect();
+        for (_, input) in &mut self.inputs {
+            match input {
+                Input::Command(Command::Arm(arm)) => {
+                    arm.fault =
+                        Fault::from_flags(kind, [("agent", agent), ("on", "consume")]).unwrap();
+                }
+                Input::Status(Status::Ack(status)) => {
+                    (status.agent, status.hits) = (agent.into(), samples.len() as u64);
+                    status.samples.clone_from(&samples);
+                }
+                _ => {}
+            }
+        }
         self
     }
 
@@ -133,7 +155,7 @@ impl Script {
     }
 
     pub fn run(mut self) -> Standing {
-        let mut observer = Observer::new(&Settings::default(), None);
+        let mut observer = Observer::new(&self.settings, None);
         self.inputs.insert(0, (0, Input::Step(Step::Begin(Arc::new(self.plan)))));
         self.inputs.sort_by_key(|(millis, _)| *millis);
         for (offset, (millis, input)) in self.inputs.into_iter().enumerate() {
@@ -148,6 +170,7 @@ impl Script {
                 Input::Status(status) => observer.handle_status(status, None),
                 Input::Step(step) => observer.handle_step(step),
                 Input::Tick { behind } => observer.handle_tick(behind),
+                Input::Unread(topics) => observer.handle_unread(topics),
                 Input::Gap => observer.handle_gap(Gap {
                     topic: "t".into(),
                     reason: "retention".into(),

@@ -1,0 +1,314 @@
+//! Everything that limits what faultdeck can see. A check passes only if none of it applies.
+//!
+//! No match here has a default arm, so a new cause does not compile until it says which checks it
+//! blinds, whether it can look like a violation, and what would settle it.
+
+use std::fmt;
+
+use super::text::{counted, grouped, shorten};
+use super::{FaultKind, FindingKind, Subject, Subjects, Text, Timestamp};
+
+const DELIVERIES: Subjects =
+    Subjects::of(&[Subject::Finding(FindingKind::LostEvent), Subject::Conversations]);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// The tap passed over messages, and the detectors of `reset` forgot what they waited for.
+    Gap {
+        reason: String,
+        reset: Subjects,
+    },
+    /// Messages were still unread at the end.
+    UnreadTail {
+        reason: String,
+    },
+    /// Messages were read in the end, but long after those of other topics.
+    ReadLate {
+        reason: String,
+    },
+    /// An interceptor could not publish some of its events and receipts.
+    Unpublished {
+        agent: Text,
+    },
+    /// The key and the headers of these messages were enough for the subjects that are `kept`.
+    Unreadable {
+        place: String,
+        reason: String,
+        kept: Subjects,
+    },
+    /// As `Unreadable`, on a topic of which no message has ever been readable.
+    Opaque {
+        reason: String,
+        kept: Subjects,
+    },
+    /// Something was forgotten to stay within memory, and may have been needed.
+    Evicted(Subjects),
+    /// A fault put deliveries at risk, and their recipient gives no sign of handling them.
+    Assumed {
+        recipient: Option<Text>,
+        endings_are_named: bool,
+    },
+    /// A fault could make `agent` lose work, and nothing shows what work it was given.
+    UnknownInput {
+        agent: Text,
+        endings_are_named: bool,
+    },
+    /// A fault could keep `agent` from sending the first event of a conversation.
+    UnseenStart {
+        agent: Text,
+    },
+    /// Work that began before the cooldown had not ended with it.
+    InFlight(Subject),
+    /// Something looked overdue at the end, but its timeout had not run out.
+    Undecided(FindingKind),
+    /// A fault removed the fields that these subjects are read from.
+    Stripped(Subjects),
+    /// An interceptor saw model calls whose answers gave no token counts.
+    Uncounted {
+        agent: Text,
+    },
+    Unpriced {
+        model: Text,
+    },
+    /// No event had what it takes to examine this.
+    MissingRole(Subject),
+    /// What was examined is not the traffic that the faults touched.
+    Untouched(Subject),
+    /// No detector that would show the harm of this fault could see, the `first` for this reason.
+    UnseenHarm {
+        fault: FaultKind,
+        first: Box<BlindSpot>,
+    },
+    Muted(FindingKind),
+    UnknownAgent {
+        glob: String,
+        suggestion: String,
+    },
+    /// The warm-up had nothing to compare with.
+    NoBaseline,
+    /// No conversation was seen to end.
+    UnknownEnding {
+        endings_are_named: bool,
+    },
+}
+
+/// How a cause can make a sound system look as if something never happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hides {
+    Nothing,
+    /// Only the messages that it counts.
+    ItsCount,
+    /// Any number of messages within its time.
+    ItsTime,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BlindSpot {
+    pub cause: Cause,
+    /// Absent if it is not known, or if the cause concerns no topic.
+    pub topic: Option<Text>,
+    /// The subjects that the topic's messages may matter to.
+    pub carried: Subjects,
+    pub since: Timestamp,
+    pub until: Timestamp,
+    pub count: u64,
+}
+
+impl BlindSpot {
+    /// One that lasts for the whole run, on any topic.
+    pub fn new(cause: Cause, count: u64) -> Self {
+        let (since, until) = (Timestamp::default(), Timestamp::from_micros(i64::MAX));
+        Self { cause, topic: None, carried: Subjects::ALL, since, until, count }
+    }
+
+    #[must_use]
+    pub fn between(self, since: Timestamp, until: Timestamp) -> Self {
+        Self { since, until, ..self }
+    }
+
+    /// The subjects in which it could hide a violation.
+    pub fn blinds(&self) -> Subjects {
+        match &self.cause {
+            Cause::Gap { reset, .. } => self.carried | *reset,
+            Cause::UnreadTail { .. } => self.carried,
+            Cause::ReadLate { .. } => Subjects::NONE,
+            Cause::Unpublished { .. } => self.carried | FindingKind::LostEvent,
+            Cause::Unreadable { kept, .. } | Cause::Opaque { kept, .. } => self.carried - *kept,
+            Cause::Evicted(subjects) | Cause::Stripped(subjects) => *subjects,
+            Cause::Assumed { endings_are_named, .. }
+            | Cause::UnknownInput { endings_are_named, .. } => {
+                DELIVERIES - Subjects::from(Subject::Conversations).only_if(*endings_are_named)
+            }
+            Cause::UnseenStart { .. } => DELIVERIES,
+            Cause::InFlight(subject) | Cause::MissingRole(subject) | Cause::Untouched(subject) => {
+                (*subject).into()
+            }
+            Cause::Undecided(kind) | Cause::Muted(kind) => (*kind).into(),
+            Cause::Uncounted { .. } => Subjects::SPEND,
+            Cause::Unpriced { .. } => Subject::Cost.into(),
+            Cause::UnknownEnding { .. } => Subject::Conversations.into(),
+            Cause::UnseenHarm { .. } | Cause::UnknownAgent { .. } | Cause::NoBaseline => {
+                Subjects::ALL
+            }
+        }
+    }
+
+    /// How it could make up a violation of `subject`.
+    pub fn hides(&self, subject: Subject) -> Hides {
+        let (hides, subjects) = match &self.cause {
+            Cause::Gap { .. }
+            | Cause::UnreadTail { .. }
+            | Cause::Unpublished { .. }
+            | Cause::Evicted(_)
+            | Cause::UnknownEnding { .. } => (Hides::ItsTime, self.blinds()),
+            Cause::ReadLate { .. } => (Hides::ItsTime, self.carried),
+            Cause::Unreadable { .. } | Cause::Opaque { .. } => (Hides::ItsCount, self.blinds()),
+            Cause::Assumed { .. }
+            | Cause::UnknownInput { .. }
+            | Cause::UnseenStart { .. }
+            | Cause::InFlight(_)
+            | Cause::Undecided(_)
+            | Cause::Stripped(_)
+            | Cause::Uncounted { .. }
+            | Cause::Unpriced { .. }
+            | Cause::MissingRole(_)
+            | Cause::Untouched(_)
+            | Cause::UnseenHarm { .. }
+            | Cause::Muted(_)
+            | Cause::UnknownAgent { .. }
+            | Cause::NoBaseline => (Hides::Nothing, Subjects::NONE),
+        };
+        if (subjects & Subjects::ABSENCES).contains(subject) { hides } else { Hides::Nothing }
+    }
+
+    /// Whether it concerns events that were never examined, and not what the events can show.
+    pub fn is_loss_of_data(&self) -> bool {
+        match self.cause {
+            Cause::Gap { .. }
+            | Cause::UnreadTail { .. }
+            | Cause::ReadLate { .. }
+            | Cause::Unpublished { .. }
+            | Cause::Unreadable { .. }
+            | Cause::Evicted(_)
+            | Cause::Stripped(_)
+            | Cause::InFlight(_)
+            | Cause::Undecided(_)
+            | Cause::UnknownAgent { .. } => true,
+            Cause::Opaque { .. }
+            | Cause::Assumed { .. }
+            | Cause::UnknownInput { .. }
+            | Cause::UnseenStart { .. }
+            | Cause::Uncounted { .. }
+            | Cause::Unpriced { .. }
+            | Cause::MissingRole(_)
+            | Cause::Untouched(_)
+            | Cause::UnseenHarm { .. }
+            | Cause::Muted(_)
+            | Cause::NoBaseline
+            | Cause::UnknownEnding { .. } => false,
+        }
+    }
+}
+
+/// The problem, and then what would settle it.
+impl fmt::Display for BlindSpot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let topic = self.topic.as_ref().filter(|topic| !topic.is_empty());
+        let on = topic.map_or(String::new(), |topic| format!(" on {}", shorten(topic, 80)));
+        let count = |noun| counted(self.count, noun);
+        let or_leave_out = match topic {
+            Some(_) => {
+                "; if this check does not need that topic, leave it out of `topics` or `--topic`"
+            }
+            None => "",
+        };
+        let or_name_endings = "or set `completed_by` and expect `completed`";
+        f.write_str(&match &self.cause {
+            Cause::Gap { reason, .. } => format!(
+                "the tap had {}{on} ({reason}); run it again, with a longer retention if that was the cause{or_leave_out}",
+                count("gap")
+            ),
+            Cause::UnreadTail { reason } => format!(
+                "messages{on} were still unread at the end ({reason}); run it again once they can be read, or with a longer `cooldown` or `--duration`{or_leave_out}"
+            ),
+            Cause::ReadLate { reason } => format!(
+                "messages{on} were read late ({reason}), which can look like a loss; run it again{or_leave_out}"
+            ),
+            Cause::Unpublished { agent } => format!(
+                "the interceptor of {agent} could not publish {} of its events; run it again with less traffic, or give it a bus of its own with `--control-bus`",
+                grouped(self.count)
+            ),
+            Cause::Unreadable { place, reason, .. } => format!(
+                "{}{on} could not be read (the first at {place}: {reason}); mend them, or if a fault broke them, give it `on = \"consume\"`{or_leave_out}",
+                count("message")
+            ),
+            Cause::Opaque { reason, .. } => format!(
+                "no message{on} can be read ({reason}), and the work passes through it; say where the field is with `--map TOPIC:ROLE=PATH`{or_leave_out}"
+            ),
+            Cause::Evicted(_) => {
+                "what it needed may have been evicted to stay within memory; raise `--memory`".to_owned()
+            }
+            Cause::Assumed { recipient, .. } => format!(
+                "a fault put {}{on} at risk, and nothing shows that {} handled them; set `completed_by` and expect `completed`, turn on `send_receipts` in its middleware, or use a [[probe]]",
+                count("message"),
+                recipient.as_deref().unwrap_or("their recipient")
+            ),
+            Cause::UnknownInput { agent, .. } => format!(
+                "no event is addressed to {agent}, so work that it loses would not show; use `--map to=PATH`, {or_name_endings}"
+            ),
+            Cause::UnseenStart { agent } => format!(
+                "{agent} starts conversations, so one that it never started would not show; give its messages an `id` and its calls a `conversation`, or count them with a [[probe]]"
+            ),
+            Cause::InFlight(subject) => {
+                let noun = match subject {
+                    Subject::Conversations => "conversation",
+                    Subject::Calls => "call",
+                    _ => "event",
+                };
+                format!("{} still in flight; lengthen `cooldown`", count(noun))
+            }
+            Cause::Undecided(kind) => format!(
+                "{} looked overdue at the end, before the timeout had run out; watch for longer, or lower `timeout` in [detect.{kind}]",
+                count("wait")
+            ),
+            Cause::Stripped(_) => format!(
+                "a fault removed the field that it reads from {}{on}; use `on = \"consume\"`, or another `field`",
+                count("message")
+            ),
+            Cause::Uncounted { agent } => format!(
+                "{} of {agent} gave no token counts; for a stream, set `stream_options.include_usage` in the request",
+                count("model call")
+            ),
+            Cause::Unpriced { model } => format!(
+                "{} had no price; add \"{}\" to [prices]",
+                count("token"),
+                if model.is_empty() { "*".into() } else { shorten(model, 60) }
+            ),
+            Cause::MissingRole(subject) => subject.needs().to_owned(),
+            Cause::Untouched(subject) => format!(
+                "it examined {}, but none that a fault touched. Aim the fault at their `agent` or `topic`, or else see what the touched conversations lack: {}",
+                grouped(self.count),
+                subject.needs()
+            ),
+            Cause::UnseenHarm { fault, first } => {
+                let harms: Vec<_> = fault.harms().iter().map(|kind| kind.name()).collect();
+                format!("the harm of `{fault}` would show as {}, but {first}", harms.join(" or "))
+            }
+            Cause::Muted(kind) => {
+                format!("these agents are muted; take them out of `mute` in [detect] or [detect.{kind}]")
+            }
+            Cause::UnknownAgent { glob, suggestion } => {
+                format!("no agent matches `{glob}`; {suggestion}")
+            }
+            Cause::NoBaseline => {
+                "the warm-up had nothing to compare with; lengthen `warmup`".to_owned()
+            }
+            Cause::UnknownEnding { endings_are_named: true } => {
+                "no event ever matched `completed_by`; give it the `type`, `state` or topic of a last event".to_owned()
+            }
+            Cause::UnknownEnding { endings_are_named: false } => {
+                "these events name no recipients, so `completed_by` must say what ends a conversation".to_owned()
+            }
+        })
+    }
+}

@@ -1,0 +1,127 @@
+//! The one rule by which a check passes, for experiments and for `--fail-on` alike.
+
+use crate::model::{BlindSpot, Cause, Hides, Subject, Subjects, Timestamp, Verdict};
+
+/// One unreadable message leaves a request without its answer, and a later event without its parent.
+const ABSENCES_PER_MESSAGE: u64 = 2;
+const SPOTS_EXPLAINED: usize = 3;
+const SPOTS_ADDED_UP: usize = 200;
+
+#[cfg(test)]
+thread_local! {
+    /// Tests take one kind of blind spot out of every verdict, to show that verdicts need it.
+    pub static OVERLOOKED: std::cell::Cell<fn(&Cause) -> bool> = std::cell::Cell::new(|_| false);
+}
+
+#[cfg(test)]
+fn counts(spot: &BlindSpot) -> bool {
+    !OVERLOOKED.get()(&spot.cause)
+}
+
+#[cfg(not(test))]
+fn counts(_: &BlindSpot) -> bool {
+    true
+}
+
+/// What a check examined, and what could have hidden a violation from it.
+#[derive(Default)]
+pub struct Proof {
+    pub checked: u64,
+    /// Those of the checked that a fault touched.
+    pub under_fault: u64,
+    blind_spots: Vec<BlindSpot>,
+}
+
+impl Proof {
+    /// `under_fault` is absent where no fault is known to have hit anything.
+    pub fn new<'a>(
+        subject: Subject,
+        checked: u64,
+        under_fault: Option<u64>,
+        blind_spots: impl IntoIterator<Item = &'a BlindSpot>,
+    ) -> Self {
+        let unexamined = match (checked, under_fault) {
+            (0, _) => Some(BlindSpot::new(Cause::MissingRole(subject), 0)),
+            (_, Some(0)) => Some(BlindSpot::new(Cause::Untouched(subject), checked)),
+            _ => None,
+        };
+        let under_fault = under_fault.unwrap_or(0).min(checked);
+        let mut proof = Self { checked, under_fault, blind_spots: Vec::new() };
+        proof.limit(subject.into(), unexamined.into_iter().chain(blind_spots.into_iter().cloned()));
+        proof
+    }
+
+    /// For a check that could not begin to examine anything.
+    pub fn blinded_by(cause: Cause) -> Self {
+        let mut proof = Self::default();
+        proof.limit(Subjects::ALL, [BlindSpot::new(cause, 0)]);
+        proof
+    }
+
+    /// Takes on those of `blind_spots` that could hide a violation of these subjects.
+    pub fn limit(&mut self, subjects: Subjects, blind_spots: impl IntoIterator<Item = BlindSpot>) {
+        let applies = |spot: &BlindSpot| spot.blinds().contains(subjects) && counts(spot);
+        self.blind_spots.extend(blind_spots.into_iter().filter(applies));
+    }
+
+    pub fn blind_spots(&self) -> &[BlindSpot] {
+        &self.blind_spots
+    }
+
+    /// The outcome of a check whose limit holds. Nothing else gives such a check a pass.
+    pub fn outcome(&self) -> Verdict {
+        if self.blind_spots.is_empty() { Verdict::Pass } else { Verdict::Inconclusive }
+    }
+}
+
+/// The first few blind spots in words. Those of one cause and topic are told as one.
+pub fn explain(blind_spots: &[BlindSpot]) -> Option<String> {
+    let mut distinct: Vec<BlindSpot> = Vec::new();
+    for (index, spot) in blind_spots.iter().enumerate().take(SPOTS_ADDED_UP) {
+        // Several checks of one expectation may have met the very same blind spot.
+        if blind_spots[..index].contains(spot) {
+            continue;
+        }
+        let kind = std::mem::discriminant(&spot.cause);
+        let is_alike = |other: &&mut BlindSpot| {
+            let is_about_messages = spot.topic.is_some() || matches!(spot.cause, Cause::Evicted(_));
+            other.topic == spot.topic
+                && (other.cause == spot.cause
+                    || (is_about_messages && std::mem::discriminant(&other.cause) == kind))
+        };
+        if let Some(alike) = distinct.iter_mut().find(is_alike) {
+            alike.count = alike.count.saturating_add(spot.count);
+        } else if distinct.len() < SPOTS_EXPLAINED {
+            distinct.push(spot.clone());
+        }
+    }
+    distinct.iter().map(BlindSpot::to_string).reduce(|all, next| format!("{all}. Also, {next}"))
+}
+
+/// The blind spots that could make a sound system look as if something never happened.
+pub struct Excuses {
+    times: Vec<(Timestamp, Timestamp)>,
+    /// How many absences the unreadable messages could explain.
+    pub count: u64,
+    pub blind_spots: Vec<BlindSpot>,
+}
+
+impl Excuses {
+    pub fn new<'a>(subject: Subject, blind_spots: impl IntoIterator<Item = &'a BlindSpot>) -> Self {
+        let mut excuses = Self { times: Vec::new(), count: 0, blind_spots: Vec::new() };
+        for spot in blind_spots.into_iter().filter(|spot| counts(spot)) {
+            match spot.hides(subject) {
+                Hides::Nothing => continue,
+                Hides::ItsCount => excuses.count += spot.count * ABSENCES_PER_MESSAGE,
+                Hides::ItsTime => excuses.times.push((spot.since, spot.until)),
+            }
+            excuses.blind_spots.push(spot.clone());
+        }
+        excuses
+    }
+
+    /// Whether something that was awaited between these two times may have come unseen.
+    pub fn cover(&self, awaited: Timestamp, given_up: Timestamp) -> bool {
+        self.times.iter().any(|&(since, until)| awaited <= until && given_up >= since)
+    }
+}

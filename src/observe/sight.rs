@@ -1,0 +1,259 @@
+//! Keeps account of what was examined, and of the messages that could not be.
+//!
+//! It learns what each topic matters to, so that trouble on one topic spoils only those checks.
+
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+
+use super::links::Link;
+use super::look::{Look, OF_DEAD_LETTERS};
+use super::table::key_of;
+use crate::model::{
+    BlindSpot, BySubject, Cause, Event, FindingKind, Gap, Hello, Subjects, Text, Timestamp, Unread,
+    Unreadable,
+};
+
+/// With fewer readable events than this, a topic may carry anything.
+const EVENTS_TO_KNOW_A_TOPIC: u64 = 10;
+const MAX_TOPICS: usize = 10_000;
+const MAX_SENDERS_PER_TOPIC: usize = 200;
+const MAX_INTERCEPTORS: usize = 5000;
+/// Past this many, a blind spot makes an earlier one of its kind last longer.
+const MAX_SPOTS_PER_TOPIC: usize = 32;
+/// Blind spots of one kind that are closer than this are one.
+const PAUSE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct Topic {
+    readable: u64,
+    /// What its readable events have mattered to.
+    read: Subjects,
+    senders: HashSet<u64>,
+    latest: Timestamp,
+    is_dead_letter_queue: bool,
+    /// Its unreadable messages belong to conversations that began elsewhere.
+    joins_conversations: bool,
+    /// The place of its first unreadable message, and why.
+    first_unreadable: Option<(String, String)>,
+    spots: Vec<BlindSpot>,
+}
+
+impl Topic {
+    /// What a message on it that went unseen may have mattered to.
+    fn carried(&self) -> Subjects {
+        match self.readable {
+            _ if self.is_dead_letter_queue => self.read | OF_DEAD_LETTERS,
+            ..EVENTS_TO_KNOW_A_TOPIC => Subjects::ALL,
+            _ => self.read,
+        }
+    }
+
+    /// A topic that agents share can bring a new kind of event at any time.
+    fn carried_in_a_stretch(&self) -> Subjects {
+        let is_shared = self.senders.len() > 1 && !self.is_dead_letter_queue;
+        self.carried()
+            | (Subjects::from(FindingKind::DeadLetter) | Subjects::ABSENCES).only_if(is_shared)
+    }
+}
+
+#[derive(Default)]
+pub struct Sight {
+    topics: HashMap<Text, Topic>,
+    /// The blind spots that belong to no known topic.
+    elsewhere: Vec<BlindSpot>,
+    /// The topics that are held up now, each with the time of the last event before that.
+    unread: Vec<(Unread, Timestamp)>,
+    interceptors_topic: Option<Text>,
+    /// What each interceptor had dropped when it last spoke.
+    dropped: HashMap<Text, (Timestamp, u64)>,
+    /// The user has said on which topics these subjects' fields are.
+    mapped_by_topic: Subjects,
+    pub checked: BySubject,
+    /// When the first fault was armed.
+    pub faults_began: Option<Timestamp>,
+    pub checked_since_faults: BySubject,
+    pub slowest_answer: Duration,
+}
+
+fn add(spots: &mut Vec<BlindSpot>, spot: BlindSpot) {
+    let is_full = spots.len() >= MAX_SPOTS_PER_TOPIC;
+    let is_alike = |earlier: &&mut BlindSpot| {
+        let kinds = [earlier, &spot].map(|it| (std::mem::discriminant(&it.cause), it.blinds()));
+        kinds[0] == kinds[1] && (is_full || spot.since.since(earlier.until) < PAUSE)
+    };
+    match spots.iter_mut().rfind(is_alike) {
+        Some(earlier) => {
+            earlier.since = earlier.since.min(spot.since);
+            earlier.until = earlier.until.max(spot.until);
+            earlier.count = earlier.count.saturating_add(spot.count);
+        }
+        None => spots.push(spot),
+    }
+}
+
+impl Sight {
+    pub fn new(mapped_by_topic: Subjects) -> Self {
+        Self { mapped_by_topic, ..Self::default() }
+    }
+
+    fn topic(&mut self, name: &Text) -> Option<&mut Topic> {
+        if !self.topics.contains_key(name) && self.topics.len() < MAX_TOPICS {
+            self.topics.insert(name.clone(), Topic::default());
+        }
+        self.topics.get_mut(name)
+    }
+
+    pub fn note(&mut self, topic: Option<&Text>, spot: BlindSpot) {
+        match topic.and_then(|name| self.topic(name)) {
+            Some(known) => add(&mut known.spots, BlindSpot { topic: topic.cloned(), ..spot }),
+            None => add(&mut self.elsewhere, spot),
+        }
+    }
+
+    pub fn on_event(&mut self, event: &Event, link: &Link, look: Look, at: Timestamp) {
+        self.checked.count(look.checked);
+        if self.faults_began.is_some_and(|began| at + PAUSE >= began) {
+            self.checked_since_faults.count(look.checked);
+        }
+        self.slowest_answer = self.slowest_answer.max(event.latency.unwrap_or_default());
+        let name = &event.message.topic;
+        if event.from_interceptor && self.interceptors_topic.is_none() {
+            self.interceptors_topic = Some(name.clone());
+        }
+        let Some(topic) = self.topic(name) else { return };
+        topic.latest = topic.latest.max(at);
+        if topic.senders.len() < MAX_SENDERS_PER_TOPIC {
+            topic.senders.insert(key_of(&[&event.agent]));
+        }
+        if event.is_salvaged {
+            topic.joins_conversations |= link.thread.is_some() && !link.opens;
+            let (place, reason) = topic.first_unreadable.clone().unwrap_or_default();
+            let cause = Cause::Unreadable { place, reason, kept: look.read };
+            self.note(Some(name), BlindSpot::new(cause, 1).between(at, at));
+        } else {
+            topic.readable += 1;
+            topic.read |= look.read;
+        }
+    }
+
+    pub fn on_unreadable(&mut self, message: &Unreadable, is_dead_letter: bool, at: Timestamp) {
+        let Unreadable { topic, place, reason, is_salvaged } = message;
+        let known = topic.as_ref().and_then(|name| self.topic(name));
+        // The event that was salvaged from it will show how much is missing.
+        let waits_for_its_event = *is_salvaged && known.is_some();
+        if let Some(known) = known {
+            known.is_dead_letter_queue = is_dead_letter;
+            known.first_unreadable.get_or_insert_with(|| (place.clone(), reason.clone()));
+        }
+        if !waits_for_its_event {
+            let (place, reason, kept) = (place.clone(), reason.clone(), Subjects::NONE);
+            let spot = BlindSpot::new(Cause::Unreadable { place, reason, kept }, 1);
+            self.note(topic.as_ref(), spot.between(at, at));
+        }
+    }
+
+    /// Returns the subjects for which an absence up to now proves nothing.
+    pub fn on_gap(&mut self, gap: &Gap, is_dead_letter: bool, now: Timestamp) -> Subjects {
+        let (since, carried) = match self.topic(&gap.topic) {
+            Some(topic) => {
+                topic.is_dead_letter_queue = is_dead_letter;
+                // Its partitions are read apart, so the gap may lie before its latest event.
+                (topic.latest - PAUSE, topic.carried_in_a_stretch())
+            }
+            None => (Timestamp::default(), Subjects::ALL),
+        };
+        let reset = carried & Subjects::ABSENCES;
+        let spot = BlindSpot::new(Cause::Gap { reason: gap.reason.clone(), reset }, 1);
+        self.note(Some(&gap.topic), spot.between(since, now));
+        reset
+    }
+
+    /// `unread` replaces the list of the topics that are held up.
+    pub fn on_unread(&mut self, unread: Vec<Unread>, now: Timestamp) {
+        let mut before = std::mem::take(&mut self.unread);
+        for held in unread {
+            let latest = self.topics.get(&held.topic).map(|topic| topic.latest - PAUSE);
+            let earlier = before.extract_if(.., |(it, _)| it.topic == held.topic);
+            let since = earlier.map(|(_, since)| since).min().or(latest);
+            self.unread.push((held, since.unwrap_or_default()));
+        }
+        for (Unread { topic, reason }, since) in before {
+            let spot = BlindSpot::new(Cause::ReadLate { reason }, 1);
+            self.note(Some(&topic), spot.between(since, now));
+        }
+    }
+
+    /// The input has ended before all of its messages were read, on any topic.
+    pub fn on_early_end(&mut self, reason: &str, since: Timestamp) {
+        let spot = BlindSpot::new(Cause::UnreadTail { reason: reason.to_owned() }, 1);
+        self.note(None, BlindSpot { since, ..spot });
+    }
+
+    pub fn on_eviction(&mut self, subjects: Subjects, count: u64, now: Timestamp) {
+        self.note(
+            None,
+            BlindSpot { until: now, ..BlindSpot::new(Cause::Evicted(subjects), count) },
+        );
+    }
+
+    /// What an interceptor dropped before `watched_since`, or before its first hello, is no loss.
+    pub fn on_hello(&mut self, hello: &Hello, at: Timestamp, watched_since: Option<Timestamp>) {
+        if self.dropped.len() >= MAX_INTERCEPTORS && !self.dropped.contains_key(&hello.interceptor)
+        {
+            self.dropped.retain(|_, (heard, _)| at.since(*heard) < Duration::from_secs(60));
+        }
+        let earlier = self.dropped.insert(hello.interceptor.clone(), (at, hello.dropped));
+        if let Some((since, before)) = earlier
+            && hello.dropped > before
+            && watched_since.is_none_or(|start| at >= start)
+        {
+            let cause = Cause::Unpublished { agent: hello.agent.clone() };
+            let spot = BlindSpot::new(cause, hello.dropped - before).between(since, at);
+            self.note(self.interceptors_topic.clone().as_ref(), spot);
+        }
+    }
+
+    /// Whether events of `agent`, or else of anyone, may be waiting on a topic that is held up.
+    pub fn is_held_up(&self, agent: Option<&str>) -> bool {
+        let mut topics = self.unread.iter().filter_map(|(held, _)| self.topics.get(&held.topic));
+        topics.any(|topic| {
+            topic.senders.len() == MAX_SENDERS_PER_TOPIC
+                || agent.is_none_or(|agent| topic.senders.contains(&key_of(&[agent])))
+        })
+    }
+
+    /// Every blind spot so far, oldest first.
+    ///
+    /// A topic that has never been readable counts only if it is part of the work that is judged.
+    /// `is_touched` may know that; otherwise it is part of it if its messages join conversations.
+    pub fn blind_spots(&self, is_touched: impl Fn(&str) -> Option<bool>) -> Vec<BlindSpot> {
+        let held_up = self.unread.iter().map(|(Unread { topic, reason }, since)| {
+            let spot = BlindSpot::new(Cause::UnreadTail { reason: reason.clone() }, 1);
+            BlindSpot { topic: Some(topic.clone()), since: *since, ..spot }
+        });
+        let noted = self.topics.values().flat_map(|topic| &topic.spots).chain(&self.elsewhere);
+        let scoped = |spot: BlindSpot| {
+            let Some((name, topic)) =
+                spot.topic.as_ref().and_then(|name| self.topics.get_key_value(name))
+            else {
+                return spot;
+            };
+            let is_foreign = topic.readable == 0 && !topic.is_dead_letter_queue;
+            match spot.cause {
+                Cause::Unreadable { reason, kept, .. } if is_foreign => {
+                    let is_in_the_way = is_touched(name).unwrap_or(topic.joins_conversations);
+                    let carried = (Subjects::ALL - self.mapped_by_topic).only_if(is_in_the_way);
+                    BlindSpot { cause: Cause::Opaque { reason, kept }, carried, ..spot }
+                }
+                Cause::Unreadable { .. } | Cause::Unpublished { .. } => {
+                    BlindSpot { carried: topic.carried(), ..spot }
+                }
+                _ => BlindSpot { carried: topic.carried_in_a_stretch(), ..spot },
+            }
+        };
+        let mut spots: Vec<_> = noted.cloned().chain(held_up).map(scoped).collect();
+        spots.sort_by(|a, b| (a.since, &a.topic).cmp(&(b.since, &b.topic)));
+        spots
+    }
+}

@@ -1,0 +1,76 @@
+//! Counts findings by kind and agents, however few of them the board can keep.
+
+use indexmap::IndexMap;
+
+use crate::model::{Example, Finding, FindingKind, Text};
+
+/// Further sets of agents are counted together, under no agent.
+const MAX_LINES: usize = 50_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Window {
+    /// Before an experiment's faults; without an experiment, all the time.
+    #[default]
+    Warmup = 0,
+    Test = 1,
+}
+
+/// Where a finding is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Account {
+    line: u32,
+    window: Window,
+}
+
+#[derive(Default)]
+pub struct Count {
+    pub findings: u64,
+    pub occurrences: u64,
+    /// The first findings, with their numbers.
+    pub examples: Vec<(u64, Example)>,
+}
+
+#[derive(Default)]
+pub struct Tally {
+    lines: IndexMap<(FindingKind, Vec<Text>), [Count; 2]>,
+    pub window: Window,
+    /// Some findings are counted under no agent.
+    pub overflowed: bool,
+}
+
+impl Tally {
+    pub fn raise(&mut self, finding: &Finding) -> Account {
+        let mut key = (finding.kind, finding.agents.clone());
+        if self.lines.len() >= MAX_LINES && !self.lines.contains_key(&key) {
+            (key.1, self.overflowed) = (Vec::new(), true);
+        }
+        let entry = self.lines.entry(key);
+        let account = Account { line: entry.index() as u32, window: self.window };
+        let count = &mut entry.or_default()[self.window as usize];
+        count.findings += 1;
+        count.occurrences += finding.occurrences;
+        if count.examples.len() < Example::SHOWN {
+            count.examples.push((finding.number, finding.example()));
+        }
+        account
+    }
+
+    pub fn extend(&mut self, account: Account) {
+        self.lines[account.line as usize][self.window as usize].occurrences += 1;
+    }
+
+    /// Takes back one occurrence, and with it the finding of the `withdrawn` number.
+    pub fn retract(&mut self, account: Account, withdrawn: Option<u64>) {
+        let count = &mut self.lines[account.line as usize][account.window as usize];
+        count.occurrences = count.occurrences.saturating_sub(1);
+        count.findings = count.findings.saturating_sub(u64::from(withdrawn.is_some()));
+        count.findings = count.findings.min(count.occurrences);
+        count.examples.retain(|(number, _)| Some(*number) != withdrawn);
+    }
+
+    /// The counts of one kind, each with the agents that its findings name.
+    pub fn of(&self, kind: FindingKind, window: Window) -> impl Iterator<Item = (&[Text], &Count)> {
+        let lines = self.lines.iter().filter(move |((other, _), _)| *other == kind);
+        lines.map(move |((_, agents), counts)| (agents.as_slice(), &counts[window as usize]))
+    }
+}

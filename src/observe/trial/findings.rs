@@ -1,0 +1,154 @@
+//! The readings of the limits on findings.
+
+use super::ledger::Fate;
+use super::readings::{Agents, Evidence, Reading};
+use crate::model::text::counted;
+use crate::model::{
+    BlindSpot, Cause, Example, FaultKind, Finding, FindingKind, Limit, Subject, Subjects,
+};
+use crate::observe::proof::{Excuses, Proof};
+use crate::observe::tally::Window;
+
+impl Evidence<'_> {
+    /// Counts the findings of one kind, or else their occurrences.
+    pub fn findings(
+        &self,
+        kind: FindingKind,
+        by_occurrence: bool,
+        limit: Option<Limit>,
+        agents: &Agents,
+        window: Window,
+    ) -> Reading {
+        let subject = Subject::Finding(kind);
+        let lines = || self.tally.of(kind, window).filter(|(names, _)| agents.include_any(names));
+        let tallied: u64 =
+            lines().map(|(_, it)| if by_occurrence { it.occurrences } else { it.findings }).sum();
+        let weight = |finding: &Finding| if by_occurrence { finding.occurrences } else { 1 };
+        let kept = || {
+            let findings = self.board.findings.of_kind(kind);
+            let of_window = findings
+                .filter(|it| (it.number >= self.trial.first_finding) == (window == Window::Test));
+            of_window.filter(|finding| agents.include_any(&finding.agents))
+        };
+        // A finding can come to name more agents than it was tallied under.
+        let mut count = tallied.max(kept().map(|finding| weight(finding)).sum());
+
+        let excuses = Excuses::new(subject, &self.blind_spots);
+        let stands = || kept().filter(|finding| !excuses.cover(finding.began(), finding.raised));
+        let (mut proven, mut evidence): (u64, Vec<_>) = if excuses.blind_spots.is_empty() {
+            let examples =
+                lines().flat_map(|(_, it)| &it.examples).map(|(_, example)| example.clone());
+            (count, examples.take(Example::SHOWN).collect())
+        } else {
+            let proven =
+                stands().map(|finding| weight(finding)).sum::<u64>().saturating_sub(excuses.count);
+            (proven, Vec::new())
+        };
+        if evidence.is_empty() {
+            evidence.extend(stands().take(Example::SHOWN).map(|finding| finding.example()));
+        }
+        if evidence.is_empty() && count > 0 {
+            // These are occurrences of an episode that began in the warm-up.
+            let latest =
+                self.board.findings.of_kind(kind).rfind(|it| agents.include_any(&it.agents));
+            evidence.extend(latest.map(|finding| finding.example()));
+        }
+
+        let mut reading =
+            Reading { proof: self.proof_of_findings(kind, agents, window), ..Reading::default() };
+        if kind == FindingKind::LostEvent && window == Window::Test {
+            let muted = |name| self.settings.mutes(kind, name);
+            let missing = self.balance.missing.iter().filter(|(it, _)| {
+                (agents.include(&it.to) || agents.include(&it.from))
+                    && !(muted(&it.to) || muted(&it.from))
+            });
+            let of = |wanted| missing.clone().filter(move |(_, fate)| *fate == wanted);
+            let [lost, lost_anyway, hidden, in_flight] =
+                [Fate::Lost, Fate::LostWhenSteady, Fate::Hidden, Fate::InFlight]
+                    .map(|fate| of(fate).count() as u64);
+            count = count.max(lost + lost_anyway + hidden);
+            if lost + lost_anyway >= proven && lost > 0 {
+                evidence =
+                    of(Fate::Lost).take(Example::SHOWN).map(|(it, _)| it.example()).collect();
+            }
+            proven = proven.max(lost + lost_anyway);
+            if limit.is_some_and(|limit| limit.is_broken_by(lost_anyway as f64)) {
+                reading.unsteady = Some(format!("it lost {}", counted(lost_anyway, "event")));
+            }
+            if self.trial.ran_in_full && in_flight > 0 {
+                reading
+                    .proof
+                    .limit(kind.into(), [BlindSpot::new(Cause::InFlight(subject), in_flight)]);
+            }
+        }
+        let at_best = Some((proven as f64, excuses.blind_spots.clone()));
+        Reading { value: Some(count as f64), at_best, evidence, ..reading }
+    }
+
+    fn proof_of_findings(&self, kind: FindingKind, agents: &Agents, window: Window) -> Proof {
+        let mut names = self.meters(agents).map(|(name, _)| name).peekable();
+        if names.peek().is_some() && names.all(|name| self.settings.mutes(kind, name)) {
+            return Proof::blinded_by(Cause::Muted(kind));
+        }
+        self.proof(Subject::Finding(kind), agents, window)
+    }
+
+    /// No system can be checked for every kind. So this needs all of the data that any detector
+    /// would have read, and for each fault a detector that could have shown its harm.
+    pub fn all_findings(&self, agents: &Agents, window: Window) -> Reading {
+        let (mut count, mut proven, mut hidden_by) = (0.0, 0.0, Vec::new());
+        let (mut proof, mut evidence) = (Proof::default(), Vec::new());
+        let mut data_lost = Vec::new();
+        for kind in FindingKind::ALL {
+            let reading = self.findings(kind, false, None, agents, window);
+            let (at_best, blind_spots) = reading.at_best.unwrap_or_default();
+            count += reading.value.unwrap_or(0.0);
+            proven += at_best;
+            hidden_by.extend(blind_spots);
+            evidence.extend(reading.evidence.into_iter().filter(|_| at_best > 0.0));
+            proof.checked = proof.checked.max(reading.proof.checked);
+            proof.under_fault = proof.under_fault.max(reading.proof.under_fault);
+            data_lost.extend(
+                reading.proof.blind_spots().iter().filter(|it| it.is_loss_of_data()).cloned(),
+            );
+        }
+        let under_fault = self.knows_reach(window).then_some(proof.under_fault);
+        proof =
+            Proof::new(Subject::Finding(FindingKind::DeadLetter), proof.checked, under_fault, []);
+        proof.limit(Subjects::ALL, self.unseen_harms().into_iter().chain(data_lost));
+        evidence.truncate(Example::SHOWN);
+        Reading {
+            value: Some(count),
+            at_best: Some((proven, hidden_by)),
+            evidence,
+            proof,
+            ..Reading::default()
+        }
+    }
+
+    /// For each fault whose harm no detector could have shown, what the first of them lacked.
+    fn unseen_harms(&self) -> Vec<BlindSpot> {
+        if !self.knows_reach(Window::Test) {
+            return Vec::new();
+        }
+        let records = self.trial.records(self.board);
+        let faults = records.iter().zip(&self.trial.reach.examined);
+        let unseen = faults.filter_map(|(record, examined)| {
+            let fault: FaultKind =
+                record.filter(|record| record.hits() > 0)?.arm.fault.kind.parse().ok()?;
+            let obstacles = |kind: &FindingKind| {
+                let mut proof = self.findings(*kind, false, None, &Agents::ALL, Window::Test).proof;
+                if proof.blind_spots().is_empty() && !examined.contains(*kind) {
+                    let untouched = Cause::Untouched(Subject::Finding(*kind));
+                    proof.limit(Subjects::ALL, [BlindSpot::new(untouched, proof.checked)]);
+                }
+                proof.blind_spots().first().cloned()
+            };
+            let harms = fault.harms();
+            let obstacles: Option<Vec<_>> = harms.iter().map(obstacles).collect();
+            let first = Box::new(obstacles?.into_iter().next()?);
+            Some(BlindSpot::new(Cause::UnseenHarm { fault, first }, 1))
+        });
+        unseen.collect()
+    }
+}

@@ -1,0 +1,113 @@
+//! How much of what each check examined was touched by the experiment's faults.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+
+use super::risk::{Risk, Risks};
+use super::site::{Site, Touch};
+use super::trace::{Row, Trace};
+use crate::model::{BySubject, FindingKind, Subject, Subjects, Text, Timestamp};
+use crate::observe::board::FaultRecord;
+
+/// These concern a conversation as a whole, so its events before a hit count too.
+const OF_WHOLE_CONVERSATIONS: Subjects = Subjects::of(&[
+    Subject::Finding(FindingKind::LostEvent),
+    Subject::Finding(FindingKind::SagaIncomplete),
+    Subject::Finding(FindingKind::DeadLetter),
+]);
+/// These concern an agent's load, which a fault can change in conversations that it never hit.
+pub const OF_LOAD: Subjects = Subjects::of(&[
+    Subject::Finding(FindingKind::Stall),
+    Subject::Finding(FindingKind::TokenSpike),
+    Subject::Finding(FindingKind::RateLimitCascade),
+    Subject::Latency,
+    Subject::Calls,
+    Subject::Tokens,
+    Subject::Cost,
+    Subject::Recovery,
+]);
+
+#[derive(Default)]
+pub struct Reach {
+    /// By agent: what was examined in the traffic that the faults touched.
+    pub under_fault: BTreeMap<Text, BySubject>,
+    /// For each of the plan's faults: the subjects that were examined in the traffic that it touched.
+    pub examined: Vec<Subjects>,
+    pub threads: HashSet<u64>,
+    pub topics: HashSet<Text>,
+    /// From its first event to its last, in the longest conversation.
+    pub longest_conversation: Duration,
+    pub risks: Risks,
+}
+
+impl Reach {
+    /// `records` has an entry for each of the plan's faults.
+    pub fn of(trace: &Trace, records: &[Option<&FaultRecord>], mut risk: Risk<'_>) -> Self {
+        let (longest_conversation, is_linked) = conversations_in(trace);
+        let mut reach = Self { longest_conversation, ..Self::default() };
+        let mut examined = vec![Subjects::NONE; trace.rows.len()];
+        let mut topics = HashSet::default();
+        for record in records {
+            let mut by_this_fault = Subjects::NONE;
+            for site in record.iter().flat_map(|record| Site::all(trace, record)) {
+                let touches = site.touches(is_linked);
+                let touched =
+                    || trace.rows.iter().zip(&touches).filter(|(_, it)| **it != Touch::None);
+                let involved: HashSet<_> = touched().map(|(row, _)| row.agent).collect();
+                reach.threads.extend(touched().filter_map(|(row, _)| row.thread));
+                topics.extend(touched().map(|(row, _)| row.topic));
+                for ((row, touch), examined) in trace.rows.iter().zip(&touches).zip(&mut examined) {
+                    let subjects =
+                        row.look.checked & reached(row, *touch, involved.contains(&row.agent));
+                    *examined |= subjects;
+                    by_this_fault |= subjects;
+                }
+                for row in risk.weigh(&site) {
+                    examined[row] |= FindingKind::LostEvent;
+                    by_this_fault |= FindingKind::LostEvent;
+                }
+            }
+            reach.examined.push(by_this_fault);
+        }
+        let mut by_agent = HashMap::<_, BySubject>::default();
+        for (row, subjects) in trace.rows.iter().zip(examined) {
+            by_agent.entry(row.agent).or_default().count(subjects);
+        }
+        let named = by_agent.into_iter().map(|(agent, counts)| (trace.name(agent).clone(), counts));
+        reach.under_fault = named.collect();
+        reach.topics = topics.into_iter().map(|topic| trace.name(topic).clone()).collect();
+        // A message that was never an event has no row, but a fault may have named its topic.
+        let selected = records.iter().flatten().filter_map(|it| it.arm.fault.topic.as_deref());
+        reach.topics.extend(selected.map(Text::from));
+        reach.risks = risk.conclude(&reach.threads);
+        reach
+    }
+}
+
+/// The subjects for which `row` counts as under a fault.
+fn reached(row: &Row, touch: Touch, sender_is_involved: bool) -> Subjects {
+    let subjects = match touch {
+        Touch::Event => Subjects::ALL,
+        Touch::Conversation => OF_WHOLE_CONVERSATIONS,
+        Touch::None => Subjects::NONE,
+    };
+    (subjects | OF_LOAD.only_if(sender_is_involved)).only_if(row.in_test)
+}
+
+/// The length of the longest conversation, and whether anything ties two kinds of event together.
+fn conversations_in(trace: &Trace) -> (Duration, bool) {
+    let mut first: HashMap<u64, (Timestamp, _)> = HashMap::default();
+    let (mut longest, mut is_linked) = (Duration::ZERO, false);
+    for row in trace.rows.iter().filter(|row| row.is_on_bus()) {
+        for tie in row.ties() {
+            let (began, stream) = *first.entry(tie).or_insert((row.at, row.stream()));
+            is_linked |= stream != row.stream();
+            if Some(tie) == row.thread {
+                longest = longest.max(row.at.since(began));
+            }
+        }
+    }
+    (longest, is_linked)
+}

@@ -1,0 +1,259 @@
+//! One fault in one agent: the events that it struck, and those that it touched through them.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use wildmatch::WildMatch;
+
+use super::trace::{Name, Row, Sort, Trace};
+use crate::model::{FaultKind, Point, Text, Timestamp};
+use crate::observe::board::FaultRecord;
+use crate::observe::table::key_of;
+
+/// An interceptor and the tap learn of a fault's start and end at slightly different times.
+const SLACK: Duration = Duration::from_secs(1);
+
+/// A row that a hit named.
+pub struct Strike<'a> {
+    pub row: usize,
+    pub name: &'a Text,
+    /// How many hits named it.
+    pub hits: u64,
+    /// It was struck on its way into the agent, and so stands on the bus unchanged.
+    pub is_consumed: bool,
+}
+
+/// How far a fault reached a row.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Touch {
+    None,
+    /// It is in a conversation that the fault touched, but came before that.
+    Conversation,
+    Event,
+}
+
+pub struct Site<'a> {
+    trace: &'a Trace,
+    pub kind: FaultKind,
+    pub agent: &'a Text,
+    points: Vec<Point>,
+    /// The topics that the fault selects; absent if it selects all.
+    topics: Option<HashSet<Name>>,
+    window: RangeInclusive<Timestamp>,
+    /// The names under which the agent sends, and under which it is addressed.
+    senders: HashSet<Name>,
+    recipients: HashSet<Name>,
+    pub strikes: Vec<Strike<'a>>,
+    /// Some hits had no name, or named nothing that the tap saw.
+    pub has_untraced_hits: bool,
+    /// The topic and recipient of the messages that were struck on their way in.
+    inlets: HashSet<(Name, Option<Name>)>,
+}
+
+/// Those of `names` that mean `agent`: its very name, or else one such as `payout-service` for `payout`.
+fn aliases(trace: &Trace, agent: &str, names: impl Iterator<Item = Name>) -> HashSet<Name> {
+    let mut names: HashSet<Name> = names.collect();
+    if names.iter().any(|name| trace.name(*name) == agent) {
+        names.retain(|name| trace.name(*name) == agent);
+    } else {
+        let agent = agent.to_lowercase();
+        names.retain(|name| {
+            let name = trace.name(*name).to_lowercase();
+            !name.is_empty() && (name.contains(&agent) || agent.contains(name.as_str()))
+        });
+    }
+    names
+}
+
+impl<'a> Site<'a> {
+    /// One for each agent in which the fault had a hit.
+    pub fn all(trace: &'a Trace, record: &'a FaultRecord) -> Vec<Self> {
+        let Ok(kind) = record.arm.fault.kind.parse() else { return Vec::new() };
+        let mut hits = std::collections::BTreeMap::<&Text, u64>::new();
+        for (_, status) in record.answers.values().filter(|(_, status)| status.hits > 0) {
+            let sum = hits.entry(&status.agent).or_default();
+            *sum = sum.saturating_add(status.hits);
+        }
+        hits.into_iter().map(|(agent, hits)| Self::new(trace, record, kind, agent, hits)).collect()
+    }
+
+    fn new(
+        trace: &'a Trace,
+        record: &FaultRecord,
+        kind: FaultKind,
+        agent: &'a Text,
+        hits: u64,
+    ) -> Self {
+        let fault = &record.arm.fault;
+        let on_bus = || trace.rows.iter().filter(|row| row.is_on_bus());
+        let topics = fault.topic.as_deref().map(WildMatch::new).map(|glob| {
+            let topics: HashSet<_> = on_bus().map(|row| row.topic).collect();
+            topics.into_iter().filter(|topic| glob.matches(trace.name(*topic))).collect()
+        });
+        let named_senders = on_bus().filter(|row| !row.is_anonymous()).map(|row| row.agent);
+        let mut site = Self {
+            trace,
+            kind,
+            agent,
+            points: fault.points(kind).collect(),
+            topics,
+            window: record.armed - SLACK..=record.end() + SLACK,
+            senders: aliases(trace, agent, named_senders),
+            recipients: aliases(trace, agent, on_bus().filter_map(|row| row.to)),
+            strikes: Vec::new(),
+            has_untraced_hits: false,
+            inlets: HashSet::default(),
+        };
+        let names = trace.hits.get(&(record.arm.id.clone(), agent.clone()));
+        site.has_untraced_hits = site.find_strikes(names.map_or(&[], Vec::as_slice)) < hits;
+        site
+    }
+
+    /// Returns how many of the hits name a row.
+    fn find_strikes(&mut self, names: &'a [Text]) -> u64 {
+        let mut named: HashMap<u64, (&Text, u64, bool)> = HashMap::default();
+        for name in names {
+            named.entry(key_of(&[name])).or_insert((name, 0, false)).1 += 1;
+        }
+        for (index, row) in self.trace.rows.iter().enumerate() {
+            let by_place = named.contains_key(&row.place);
+            let found = named.get_mut(if by_place { &row.place } else { &row.name });
+            let is_selected = self.topics.as_ref().is_none_or(|it| it.contains(&row.topic));
+            let Some((name, hits, is_found)) = found.filter(|_| is_selected) else { continue };
+            *is_found = true;
+            let is_consumed = row.is_on_bus()
+                && self.is_at(Point::Consume)
+                && (by_place || !self.is_at(Point::Publish) || !self.senders.contains(&row.agent));
+            if is_consumed {
+                self.inlets.insert((row.topic, row.to));
+            }
+            self.strikes.push(Strike { row: index, name, hits: *hits, is_consumed });
+        }
+        named.values().filter(|(.., is_found)| *is_found).map(|(_, hits, _)| hits).sum()
+    }
+
+    pub fn is_at(&self, point: Point) -> bool {
+        self.points.contains(&point)
+    }
+
+    /// Whether it struck calls, or may have.
+    pub fn is_in_calls(&self) -> bool {
+        let struck_call = |strike: &Strike<'_>| !self.trace.rows[strike.row].is_on_bus();
+        (self.is_at(Point::Llm) || self.is_at(Point::Tool))
+            && (self.has_untraced_hits || self.strikes.iter().any(struck_call))
+    }
+
+    /// Whether the agent sent `row`, or may have under a name that cannot be told.
+    pub fn may_have_sent(&self, row: &Row) -> bool {
+        if !row.is_on_bus() {
+            return self.trace.name(row.agent) == self.agent;
+        }
+        // An agent that only consumes may well publish nothing at all.
+        let may_be_unnamed = row.is_anonymous() || self.points != [Point::Consume];
+        self.senders.contains(&row.agent) || (self.senders.is_empty() && may_be_unnamed)
+    }
+
+    pub fn is_known_sender_of(&self, row: &Row) -> bool {
+        self.senders.contains(&row.agent)
+    }
+
+    fn in_window(&self) -> impl Iterator<Item = (usize, &'a Row)> {
+        self.trace.rows.iter().enumerate().filter(|(_, row)| self.window.contains(&row.at))
+    }
+
+    /// The messages that the agent was given while the fault was on, as far as that shows.
+    pub fn inputs(&self) -> impl Iterator<Item = usize> {
+        let is_input = |row: &Row| {
+            let is_selected = self.is_at(Point::Consume)
+                && self.topics.as_ref().is_some_and(|topics| topics.contains(&row.topic))
+                && (row.to.is_none() || self.recipients.is_empty());
+            is_selected
+                || row.to.is_some_and(|to| self.recipients.contains(&to))
+                || self.inlets.contains(&(row.topic, row.to))
+        };
+        let others = self.in_window().filter(|(_, row)| !self.is_known_sender_of(row));
+        others
+            .filter(move |(_, row)| row.sort == Sort::Turn && is_input(row))
+            .map(|(index, _)| index)
+    }
+
+    /// What the agent sent while the fault was on. A fault that selects a topic narrows it to that.
+    pub fn outputs(&self) -> impl Iterator<Item = usize> {
+        self.in_window().filter(|(_, row)| self.may_come_from_here(row)).map(|(index, _)| index)
+    }
+
+    pub fn may_come_from_here(&self, row: &Row) -> bool {
+        match self.topics.as_ref().filter(|_| self.is_at(Point::Publish)) {
+            Some(topics) => {
+                topics.contains(&row.topic) && (row.is_anonymous() || self.may_have_sent(row))
+            }
+            None => self.may_have_sent(row),
+        }
+    }
+
+    /// For each row. `is_linked` says whether any events are tied together at all.
+    pub fn touches(&self, is_linked: bool) -> Vec<Touch> {
+        let rows = &self.trace.rows;
+        let mut seeds: Vec<_> = self.strikes.iter().map(|it| (it.row, it.is_consumed)).collect();
+        let only_consumes = self.points == [Point::Consume];
+        let suspects = |with_outputs: bool| {
+            let inputs = self.inputs().filter(|_| self.points != [Point::Publish]);
+            let outputs = self.outputs().filter(move |_| with_outputs);
+            inputs.map(|row| (row, true)).chain(outputs.map(|row| (row, false)))
+        };
+        if self.has_untraced_hits {
+            seeds.extend(suspects(!only_consumes));
+        }
+        let mut touches = self.spread(&seeds);
+        // Nothing ties the hits to the agent's other events, so their time has to do.
+        if !rows.iter().zip(&touches).any(|(row, touch)| row.is_on_bus() && *touch == Touch::Event)
+        {
+            seeds.extend(suspects(!only_consumes || !self.senders.is_empty() || !is_linked));
+            touches = self.spread(&seeds);
+        }
+        if !is_linked && self.is_at(Point::Publish) {
+            let later =
+                rows.iter().zip(&mut touches).filter(|(row, _)| row.at >= *self.window.start());
+            later.for_each(|(_, touch)| *touch = Touch::Event);
+        }
+        touches
+    }
+
+    /// A conversation is touched from where the agent works on a seed, which is a row and
+    /// whether the agent consumed it.
+    fn spread(&self, seeds: &[(usize, bool)]) -> Vec<Touch> {
+        let rows = &self.trace.rows;
+        let ties_of = |wanted: fn(bool) -> bool| -> HashSet<u64> {
+            seeds
+                .iter()
+                .filter(|(_, it)| wanted(*it))
+                .flat_map(|(row, _)| rows[*row].ties())
+                .collect()
+        };
+        let (seeded, mut in_hand) = (ties_of(|_| true), ties_of(|is_consumed| !is_consumed));
+        let seeds: HashMap<usize, bool> = seeds.iter().copied().collect();
+        let mut reached = HashSet::default();
+        let touch = |(index, row): (usize, &Row)| {
+            let seed = seeds.get(&index).copied();
+            if seed.is_none()
+                && !row.ties().any(|tie| seeded.contains(&tie) || reached.contains(&tie))
+            {
+                return Touch::None;
+            }
+            let works_on_it = row.at >= *self.window.start()
+                && seed != Some(true)
+                && self.may_have_sent(row)
+                && row.ties().any(|tie| in_hand.contains(&tie));
+            if seed == Some(true) {
+                in_hand.extend(row.ties());
+            }
+            if seed == Some(false) || works_on_it || row.ties().any(|tie| reached.contains(&tie)) {
+                reached.extend(row.ties());
+                return Touch::Event;
+            }
+            Touch::Conversation
+        };
+        rows.iter().enumerate().map(touch).collect()
+    }
+}

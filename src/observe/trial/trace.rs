@@ -1,0 +1,155 @@
+//! A small record of each event of an experiment, and the names of the faults' hits.
+//!
+//! Interceptors name their hits some time after the events, so the two are matched at the end.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use indexmap::IndexSet;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::model::{Event, FaultStatus, Text, Timestamp};
+use crate::observe::Memory;
+use crate::observe::links::Link;
+use crate::observe::look::Look;
+use crate::observe::table::key_of;
+
+const MAX_ROWS: usize = 500_000;
+/// The warm-up's latest events take up to one part in this many of the rows.
+const WARMUP_SHARE: usize = 4;
+
+/// An agent or a topic, as its place among [`Trace::names`].
+pub type Name = u32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sort {
+    /// One agent's word to others.
+    Turn,
+    /// A turn that was seen before.
+    Copy,
+    DeadLetter,
+    /// A call or its result that the agent itself published.
+    OwnCall,
+    /// A call or its result that an interceptor published.
+    InterceptedCall,
+}
+
+/// Events of one sender, topic and type.
+pub type Stream = (Name, Name, u32);
+
+pub struct Row {
+    /// The keys of the two ways in which an interceptor may name it.
+    pub name: u64,
+    pub place: u64,
+    pub thread: Option<u64>,
+    /// The hash of its message's key, which ties events together where threads do not.
+    key: Option<u64>,
+    pub agent: Name,
+    pub topic: Name,
+    pub to: Option<Name>,
+    type_key: u32,
+    pub at: Timestamp,
+    pub look: Look,
+    pub sort: Sort,
+    pub opens: bool,
+    pub in_test: bool,
+}
+
+impl Row {
+    pub fn ties(&self) -> impl Iterator<Item = u64> + use<> {
+        self.thread.into_iter().chain(self.key)
+    }
+
+    pub fn stream(&self) -> Stream {
+        (self.agent, self.topic, self.type_key)
+    }
+
+    pub fn is_on_bus(&self) -> bool {
+        self.sort != Sort::InterceptedCall
+    }
+
+    /// No field names its sender, so its topic stands for that.
+    pub fn is_anonymous(&self) -> bool {
+        self.agent == self.topic
+    }
+}
+
+pub struct Trace {
+    pub rows: VecDeque<Row>,
+    pub names: IndexSet<Text>,
+    /// By fault and agent.
+    pub hits: BTreeMap<(Text, Text), Vec<Text>>,
+    named_hits: usize,
+    limit: usize,
+    /// Events since the faults began that have no row.
+    pub overflowed: u64,
+}
+
+impl Trace {
+    pub fn new(memory: Memory) -> Self {
+        let (rows, names, hits) = Default::default();
+        Self { rows, names, hits, named_hits: 0, limit: memory.scale(MAX_ROWS), overflowed: 0 }
+    }
+
+    pub fn name(&self, name: Name) -> &Text {
+        &self.names[name as usize]
+    }
+
+    fn intern(&mut self, name: &Text) -> Name {
+        let known = self.names.get_index_of(name);
+        known.unwrap_or_else(|| self.names.insert_full(name.clone()).0) as Name
+    }
+
+    pub fn on_event(
+        &mut self,
+        event: &Event,
+        link: &Link,
+        look: Look,
+        at: Timestamp,
+        in_test: bool,
+    ) {
+        if !in_test && self.rows.len() > self.limit / WARMUP_SHARE {
+            self.rows.pop_front();
+        }
+        if self.rows.len().max(self.names.len()) >= self.limit {
+            self.overflowed += u64::from(in_test);
+            return;
+        }
+        let sort = match event.kind {
+            _ if event.from_interceptor => Sort::InterceptedCall,
+            _ if link.is_dead_letter => Sort::DeadLetter,
+            kind if kind.is_call() || kind.is_result() => Sort::OwnCall,
+            _ if link.is_copy => Sort::Copy,
+            _ => Sort::Turn,
+        };
+        let row = Row {
+            name: key_of(&[&event.name()]),
+            place: key_of(&[&event.message.place()]),
+            thread: link.thread,
+            key: event
+                .message
+                .key()
+                .filter(|key| !key.is_empty() && !event.from_interceptor)
+                .map(xxh3_64),
+            agent: self.intern(&event.agent),
+            topic: self.intern(&event.message.topic),
+            to: event.to.as_ref().map(|to| self.intern(to)),
+            type_key: key_of(&[event.type_name.as_deref().unwrap_or_default()]) as u32,
+            at,
+            look,
+            sort,
+            opens: link.opens,
+            in_test,
+        };
+        self.rows.push_back(row);
+    }
+
+    /// A hit that finds no room counts as one that its interceptor did not name.
+    pub fn on_hits(&mut self, status: &FaultStatus) {
+        let named = status.samples.iter().take(self.limit - self.named_hits);
+        if named.len() > 0 {
+            self.named_hits += named.len();
+            let hits = self.hits.entry((status.fault.clone(), status.agent.clone())).or_default();
+            hits.extend(named.map(|sample| sample.event.clone()));
+        }
+    }
+}
