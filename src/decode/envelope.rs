@@ -18,6 +18,9 @@ use super::value::{self, Raw};
 use super::{MAX_DEPTH, Role, business, native};
 use crate::model::{Event, Message};
 
+/// Where a `CloudEvent` holds its data if that is not written as JSON.
+pub const BASE64_DATA: &str = "data_base64";
+
 /// The candidate that fills each role.
 type Chosen<'a> = [Option<Candidate<'a>>; Role::ALL.len()];
 
@@ -252,7 +255,7 @@ fn remainder<'a>(members: &[Member<'a>], search: Search<'a>, chosen: &Chosen<'a>
 }
 
 fn base64_data(members: &[Member<'_>]) -> Option<Bytes> {
-    let data = BASE64_STANDARD.decode(&*json::string(json::get(members, "data_base64")?)?).ok()?;
+    let data = BASE64_STANDARD.decode(&*json::string(json::get(members, BASE64_DATA)?)?).ok()?;
     Some(opaque(&data))
 }
 

@@ -149,6 +149,10 @@ pub fn write_without(object: &[Member<'_>], cuts: &[&str], out: &mut String) {
 
 /// With `null` for each `NaN` and `Infinity`, which Python writes; `None` if there are none.
 pub fn without_non_finite(text: &str) -> Option<String> {
+    replace_non_finite(text, |_| "null")
+}
+
+pub fn replace_non_finite(text: &str, stand_in: fn(&str) -> &'static str) -> Option<String> {
     let (mut mended, mut copied, mut quoted) = (String::new(), 0, false);
     let mut bytes = text.bytes().enumerate();
     while let Some((at, byte)) = bytes.next() {
@@ -158,7 +162,7 @@ pub fn without_non_finite(text: &str) -> Option<String> {
             b'N' | b'I' | b'-' if !quoted && at >= copied => {
                 let mut words = ["NaN", "Infinity", "-Infinity"].into_iter();
                 if let Some(word) = words.find(|word| text[at..].starts_with(word)) {
-                    mended.extend([&text[copied..at], "null"]);
+                    mended.extend([&text[copied..at], stand_in(word)]);
                     copied = at + word.len();
                 }
             }

@@ -163,6 +163,11 @@ pub fn cloud_attribute(header: &str) -> Option<&str> {
     without_prefix(header, &["ce_", "ce-", "cloudevents_", "cloudevents:"])
 }
 
+/// Whether a header of this name is taken for an id, a sender or the like.
+pub fn is_role_header(header: &str) -> bool {
+    field(&[bare_header(header)]).is_some()
+}
+
 pub fn bare_header(header: &str) -> &str {
     cloud_attribute(header).or_else(|| without_prefix(header, &["x-", "x_"])).unwrap_or(header)
 }

@@ -134,6 +134,21 @@ fn is_a2a(members: &[Member<'_>]) -> bool {
     is_bare || (only_wraps() && wrappers.any(|member| is_a2a(&json::members(member.value))))
 }
 
+/// The objects that an A2A envelope wraps, at any depth; nothing for another kind of envelope.
+pub fn wrapped<'a>(members: &[Member<'a>]) -> Vec<&'a str> {
+    let inner = |members: &[Member<'a>]| {
+        let wrappers = members.iter().filter(|member| A2A_WRAPPERS.contains(&member.key));
+        wrappers.map(|member| member.value).collect::<Vec<_>>()
+    };
+    let mut found = if is_a2a(members) { inner(members) } else { Vec::new() };
+    let mut opened = 0;
+    while let Some(object) = found.get(opened) {
+        found.extend(inner(&json::members(object)));
+        opened += 1;
+    }
+    found
+}
+
 /// The ids of a request and of a task repeat from event to event, so neither is taken.
 fn a2a<'a>(members: &[Member<'a>], search: &mut Search<'a>) {
     for &Member { key, value } in members {

@@ -142,6 +142,12 @@ pub fn find<'a>(members: &[Member<'a>]) -> Option<Vec<Span<'a>>> {
     Some(spans)
 }
 
+/// Every field and attribute that a mapping could name. Spans in a row share their resource's.
+pub fn fields<'a, 's>(spans: &'s [Span<'a>]) -> impl Iterator<Item = &'s Member<'a>> {
+    let groups = spans.chunk_by(|a, b| Rc::ptr_eq(&a.resource, &b.resource));
+    groups.flat_map(|group| group.iter().flat_map(|span| &span.own).chain(&*group[0].resource))
+}
+
 fn resource<'a>(owner: &[Member<'a>]) -> Rc<[Member<'a>]> {
     /// Every span searches them.
     const MAX_RESOURCE_ATTRIBUTES: usize = 128;

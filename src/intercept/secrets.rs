@@ -13,7 +13,7 @@ use crate::recording::is_credential;
 
 static SALT: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
 
-/// `text` without the values of JSON members that are named like credentials.
+/// `text` without the values of JSON members that are named or shaped like credentials.
 ///
 /// Different values get different masks, or paging by `next_token` would look like a loop.
 pub fn masked(text: &str) -> Cow<'_, str> {

@@ -1,14 +1,23 @@
-//! Keeps credentials in headers out of recordings and off the screen.
+//! Knows a credential by the words of its name or the shape of its value, and keeps those in
+//! headers out of recordings and off the screen.
 
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use bytes::Bytes;
 
-use crate::model::Message;
+use crate::decode::is_role_header;
+use crate::model::{Message, Text};
 
 const MASK: &[u8] = b"[masked]";
-const SECRET_PARTS: [&str; 9] = [
+/// These count anywhere in a name, however it is divided into words.
+const SECRET_PARTS: [&str; 11] = [
     "authorization",
+    "authentication",
     "password",
     "passwd",
+    "passphrase",
     "secret",
     "cookie",
     "credential",
@@ -16,42 +25,164 @@ const SECRET_PARTS: [&str; 9] = [
     "accesskey",
     "privatekey",
 ];
-/// As endings only: `input_tokens` is a count, and `author` is a name.
+/// These count as whole words only: `author` is a name.
+const SECRET_WORDS: [&str; 4] = ["auth", "jwt", "bearer", "pwd"];
+/// These count at the end only: `input_tokens` and `token_count` are numbers.
 const SECRET_ENDINGS: [&str; 5] = ["token", "auth", "jwt", "bearer", "subscriptionkey"];
+/// A header that ends in one of these words, or in `key`, often holds a credential.
+const SUSPECT_LAST_WORDS: [&str; 6] = ["token", "assertion", "pass", "passcode", "pin", "otp"];
+/// What stands before `key` in the names of keys that find or group data.
+const DATA_KEYS: &str = "idempotency dedup dedupe deduplication message msg record event partition \
+    partitioning routing ordering shard group grouping correlation conversation business aggregate \
+    entity object cache sort primary foreign lookup original kafka public";
 
+static SALT: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+
+/// A header that is only suspect gets a fingerprint, so it still works if the user maps it to a role.
 pub fn mask_credentials(message: &mut Message) {
     for header in &mut message.headers {
-        if header.value.as_ref().is_some_and(|value| is_credential(&header.name, value)) {
+        let Some(value) = &header.value else { continue };
+        // Some clients write each header as a JSON string.
+        let bare = value.trim_ascii_start();
+        let bare = bare.strip_prefix(b"\"").unwrap_or(bare);
+        if is_credential(&header.name, bare) {
             header.value = Some(Bytes::from_static(MASK));
+        } else if is_suspect(&header.name, bare) && !is_role_header(&header.name) {
+            header.value = Some(format!("[masked {:012x}]", SALT.hash_one(value) >> 16).into());
         }
     }
 }
 
+/// Only the start of `value` is looked at, so other text may follow it.
 pub fn is_credential(name: &str, value: &[u8]) -> bool {
-    let name: crate::model::Text =
-        name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect();
-    SECRET_PARTS.iter().any(|part| name.contains(part))
-        || SECRET_ENDINGS.iter().any(|ending| name.trim_end_matches("value").ends_with(ending))
-        || value.get(..7).is_some_and(|start| start.eq_ignore_ascii_case(b"bearer "))
+    let joined = joined(name);
+    SECRET_PARTS.iter().any(|part| joined.contains(part))
+        || SECRET_ENDINGS.iter().any(|ending| joined.trim_end_matches("value").ends_with(ending))
+        || words(name).any(|word| is_among(word, &SECRET_WORDS))
+        || after(value, "bearer ").is_some()
+        || after(value, "basic ").is_some_and(is_user_and_password)
+        || is_jwt(value)
+}
+
+/// These signs are too weak for a body, where `issue_key` and `Basic training` are ordinary data.
+fn is_suspect(name: &str, value: &[u8]) -> bool {
+    let is_version = |word: &str| word.trim_start_matches(['v', 'V']).parse::<u32>().is_ok();
+    let last = words(name).filter(|word| !is_version(word) && !is_among(word, &["value"])).last();
+    let names_a_secret_key = || {
+        let joined = joined(name);
+        let (kind, _) = joined.rsplit_once("key").unwrap_or_default();
+        !kind.is_empty() && !DATA_KEYS.split_whitespace().any(|data| kind.ends_with(data))
+    };
+    let ends_in_key =
+        |word: &str| joined(word).trim_end_matches(|c: char| c.is_ascii_digit()).ends_with("key");
+    last.is_some_and(|word| is_among(word, &SUSPECT_LAST_WORDS))
+        || (last.is_some_and(ends_in_key) && names_a_secret_key())
+        || after(value, "basic ").is_some()
+        || memchr::memmem::find_iter(value, "eyJ").take(8).any(|at| is_jwt(&value[at..]))
+        || is_url_with_password(value)
+}
+
+/// The letters and digits of `name`, in lower case.
+fn joined(name: &str) -> Text {
+    name.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+}
+
+/// A word ends at a separator, and before a capital that follows a small letter.
+fn words(name: &str) -> impl Iterator<Item = &str> {
+    let parts = name.split(|c: char| !c.is_ascii_alphanumeric());
+    let words = parts.flat_map(|part| {
+        part.as_bytes().chunk_by(|a, b| !(a.is_ascii_lowercase() && b.is_ascii_uppercase()))
+    });
+    words.filter_map(|word| std::str::from_utf8(word).ok())
+}
+
+fn is_among(word: &str, known: &[&str]) -> bool {
+    known.iter().any(|it| word.eq_ignore_ascii_case(it))
+}
+
+/// What follows `start`, which may be in any letter case.
+fn after<'a>(value: &'a [u8], start: &str) -> Option<&'a [u8]> {
+    let (given, rest) = value.split_at_checked(start.len())?;
+    given.eq_ignore_ascii_case(start.as_bytes()).then_some(rest)
+}
+
+/// Splits off the letters, digits and `others` at the start of `text`.
+fn split_run<'a>(text: &'a [u8], others: &[u8]) -> (&'a [u8], &'a [u8]) {
+    let is_part = |byte: &&u8| byte.is_ascii_alphanumeric() || others.contains(byte);
+    text.split_at(text.iter().take_while(is_part).count())
+}
+
+/// HTTP's basic scheme encodes `user:password` as base64.
+fn is_user_and_password(text: &[u8]) -> bool {
+    let decoded = BASE64_STANDARD_NO_PAD.decode(split_run(text, b"+/").0).unwrap_or_default();
+    String::from_utf8(decoded).is_ok_and(|pair| pair.contains(':'))
+}
+
+/// A JSON Web Token has at least three parts in base64, and the first is a JSON object.
+fn is_jwt(value: &[u8]) -> bool {
+    let skip_part = |text| split_run(text, b"-_").1.strip_prefix(b".");
+    value.starts_with(b"eyJ") && skip_part(value).and_then(skip_part).is_some()
+}
+
+fn is_url_with_password(value: &[u8]) -> bool {
+    let Some(at) = memchr::memmem::find(value, b"://") else { return false };
+    let authority = value[at + 3..].split(|byte| b"/ ".contains(byte)).next().unwrap_or_default();
+    memchr::memrchr(b'@', authority).is_some_and(|end| authority[..end].contains(&b':'))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn recorded(name: &str, value: &str) -> String {
+        let mut message = Message::new("t", "").with_header(name, value);
+        mask_credentials(&mut message);
+        String::from_utf8(message.headers().next().unwrap().1.unwrap().to_vec()).unwrap()
+    }
+
     #[test]
-    fn credentials_are_masked_and_look_alikes_are_kept() {
-        let masked = |name, value: &str| {
-            let mut message = Message::new("t", "").with_header(name, value);
-            mask_credentials(&mut message);
-            message.headers().any(|(_, value)| value == Some(MASK))
-        };
-        for name in ["Authorization", "X-API-Key", "x_auth_token", "Set-Cookie", "clientSecret"] {
-            assert!(masked(name, "v"), "{name}");
+    fn a_header_is_masked_for_the_words_of_its_name() {
+        let names = "Authorization X-API-Key x_auth_token Set-Cookie clientSecret authentication \
+            x-auth-key x-openai-key x-functions-key x-goog-iap-jwt-assertion passphrase pwd dbPwd \
+            X-Key licenseKey SIGNINGKEY x-vendor-key-v2 x-token-2 saml-assertion db_pass";
+        for name in names.split_whitespace() {
+            assert!(recorded(name, "hunter2").starts_with("[masked"), "{name}");
         }
-        assert!(masked("forwarded", "Bearer abc"));
-        for name in ["idempotency-key", "input_tokens", "author", "ce_id"] {
-            assert!(!masked(name, "v"), "{name}");
+    }
+
+    #[test]
+    fn a_header_of_any_name_is_masked_for_the_shape_of_its_value() {
+        let jwt = "eyJhbGciOiJub25lIn0.eyJzdWIiOiJhIn0.";
+        for value in ["Bearer abc", " \"bearer abc\"", "Basic dXNlcjpwdw==", jwt] {
+            for name in ["forwarded", "idempotency-key", "session_id"] {
+                assert_eq!(recorded(name, value), "[masked]", "{name}: {value}");
+            }
         }
+        for value in ["Basic abc", &format!("user={jwt}"), "amqp://me:hunter2@host/queue"] {
+            assert!(recorded("forwarded", value).starts_with("[masked"), "{value}");
+        }
+    }
+
+    #[test]
+    fn what_the_observer_needs_is_kept() {
+        let names = "idempotency-key X-Idempotency-Key dedupKey message-key partition-key routing-key \
+            key kafka_receivedMessageKey ce_partitionkey traceparent tracestate input_tokens \
+            x-token-count prompt_token_count total-tokens author keyword key-count ce_id passenger";
+        for name in names.split_whitespace() {
+            assert_eq!(recorded(name, "v"), "v", "{name}");
+        }
+        for (name, value) in [
+            ("x-agent", "Basic Agent"),
+            ("cursor", "eyJwYWdlIjoyfQ"),
+            ("origin", "https://host:8080/a@b"),
+        ] {
+            assert_eq!(recorded(name, value), value);
+        }
+    }
+
+    #[test]
+    fn the_values_of_a_key_that_is_only_suspect_stay_equal_or_distinct() {
+        let mask = |value| recorded("x-order-key", value);
+        assert!(mask("a") == mask("a") && mask("a") != mask("b") && mask("a") != "a");
     }
 }

@@ -6,15 +6,18 @@
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use wildmatch::WildMatch;
 
 use super::Preamble;
 use crate::control::wire;
+use crate::decode::{Layout, stand_in_for};
 use crate::fault::json;
 use crate::model::{Message, Status};
 
-/// What lies deeper is redacted unseen.
-const MAX_DEPTH: usize = 64;
+/// A span of some JSON, and the JSON to put there.
+type Edit = (Range<usize>, String);
 
 struct Pattern {
     path: String,
@@ -54,7 +57,7 @@ impl Redactor {
         if message.topic == self.status_topic {
             message.body = without_bodies(message.body()).map(Into::into);
         } else if message.topic != self.control_topic {
-            message.body = original.body.as_ref().map(|body| self.body(body).into());
+            message.body = original.body.as_ref().map(|body| self.body(body));
             if message.key.is_some() && self.selects("key") {
                 message.key = original.key().map(|key| self.stand_in(key).into());
             }
@@ -76,43 +79,51 @@ impl Redactor {
         matching.map(|pattern| pattern.matched = true).count() > 0
     }
 
-    /// A body that is not JSON may hold the field anywhere, so all of it goes.
-    fn body(&mut self, body: &[u8]) -> String {
-        let Some(text) = json::document(body) else { return self.stand_in(body) };
-        let mut spans = Vec::new();
-        self.find(text, json::root(text), ["", ""], 0, &mut spans);
-        let mut redacted = text.to_owned();
-        for span in spans.into_iter().rev() {
-            let stand_in = self.stand_in(json::plain(&text[span.clone()]).as_bytes());
-            redacted.replace_range(span, &json::quoted(&stand_in));
+    /// A body that cannot be read may hold the field anywhere, so all of it goes.
+    fn body(&mut self, body: &Bytes) -> Bytes {
+        let layout = Layout::of(body);
+        let Some((layout, parts)) = layout.as_ref().and_then(|it| Some((it, it.parts()?))) else {
+            return stand_in_for(body, &self.stand_in(body));
+        };
+        let (text, mut edits) = (layout.json(), Vec::new());
+        for part in parts {
+            if part.is_base64 {
+                edits.extend(
+                    self.base64(&text[part.span.clone()], &part.name).map(|it| (part.span, it)),
+                );
+            } else {
+                self.visit(text, part.span, [&part.name; 2], &mut edits);
+            }
         }
-        redacted
+        if edits.is_empty() { body.clone() } else { layout.replace(edits) }
     }
 
-    /// `prefixes` is the path so far, with and without array indexes: either form may be named.
-    fn find(
-        &mut self,
-        text: &str,
-        span: Range<usize>,
-        prefixes: [&str; 2],
-        depth: usize,
-        spans: &mut Vec<Range<usize>>,
-    ) {
-        for member in json::members(text, span) {
-            let join = |prefix: &str| {
-                if prefix.is_empty() {
-                    member.name.clone()
-                } else {
-                    format!("{prefix}.{}", member.name)
-                }
-            };
-            let indexed = join(prefixes[0]);
-            let bare =
-                if member.key.is_some() { join(prefixes[1]) } else { prefixes[1].to_owned() };
-            if self.selects(&indexed) || self.selects(&bare) || depth == MAX_DEPTH {
-                spans.push(member.value);
-            } else if text[member.value.clone()].starts_with(['{', '[']) {
-                self.find(text, member.value, [&indexed, &bare], depth + 1, spans);
+    /// What to put in place of a JSON string of base64, whose content goes by `name`.
+    fn base64(&mut self, value: &str, name: &str) -> Option<String> {
+        let content = Bytes::from(BASE64_STANDARD.decode(json::plain(value)).unwrap_or_default());
+        let redacted = if let Some(layout) = Layout::of(&content) {
+            let mut edits = Vec::new();
+            self.visit(layout.json(), json::root(layout.json()), [name; 2], &mut edits);
+            (!edits.is_empty()).then(|| layout.replace(edits))?
+        } else {
+            (value != "null").then(|| self.stand_in(value.as_bytes()).into())?
+        };
+        Some(json::quoted(&BASE64_STANDARD.encode(redacted)))
+    }
+
+    /// `paths` lead to the value at `span`, with and without array indexes: either may be named.
+    fn visit(&mut self, text: &str, span: Range<usize>, paths: [&str; 2], edits: &mut Vec<Edit>) {
+        let value = &text[span.clone()];
+        if paths.iter().any(|path| !path.is_empty() && self.selects(path)) {
+            edits.push((span, json::quoted(&self.stand_in(json::plain(value).as_bytes()))));
+        } else if value.starts_with(['{', '[']) {
+            for member in json::members(text, span) {
+                let join = |path: &str| match path {
+                    "" => member.name.clone(),
+                    _ => format!("{path}.{}", member.name),
+                };
+                let bare = if member.key.is_some() { join(paths[1]) } else { paths[1].to_owned() };
+                self.visit(text, member.value, [&join(paths[0]), &bare], edits);
             }
         }
     }
@@ -132,6 +143,8 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
+    use crate::decode::{Decoder, Mapping};
+    use crate::model::Event;
 
     fn redactor(paths: &[&str]) -> Redactor {
         Redactor::of(&Preamble {
@@ -154,6 +167,111 @@ mod tests {
         assert_eq!(body["users"][0]["Email"], body["users"][2]["email"]);
         assert_ne!(body["users"][1]["email"], body["users"][2]["email"]);
         assert_eq!((body["id"].as_str(), redactor.unmatched()), (Some("e1"), vec!["typo"]));
+    }
+
+    const EVENT: &str = r#"{"id":"e1","agent":"a","payload":{"email":"ann@x","n":1}}"#;
+
+    fn decoded(message: Message) -> (Vec<Event>, Result<(), String>) {
+        let mut events = Vec::new();
+        let result = Decoder::new(&Mapping::default()).decode(&message.into(), &mut events);
+        (events, result)
+    }
+
+    fn shown(message: &Message) -> String {
+        let events = decoded(message.clone()).0;
+        format!("{message:?} {:?}", events.iter().map(Event::payload_text).collect::<Vec<_>>())
+    }
+
+    /// Nothing changes but the address, however many events the body holds and however it is framed.
+    #[test]
+    fn a_body_that_the_decoder_reads_loses_only_the_value() {
+        let span = r#"{"spanId":"s","attributes":[{"key":"gen_ai.prompt","value":{"stringValue":"ann@x"}}]}"#;
+        let resource = r#"{"attributes":[{"key":"user","value":{"stringValue":"ann@x"}}]}"#;
+        let a2a = r#"{"messageId":"m","role":"user","parts":[{"text":"ann@x"}]}"#;
+        let deep = format!(
+            r#"{{"x":{}1{},"payload":{{"email":"ann@x"}}}}"#,
+            "[".repeat(90),
+            "]".repeat(90)
+        );
+        let bodies = [
+            format!("[{EVENT}, {EVENT}]"),
+            format!(r#"{{"events": [{EVENT}, {EVENT}], "count": 2}}"#),
+            format!(r#"{{"Records":[{EVENT}]}}"#),
+            format!(r#"{{"data":[{EVENT}]}}"#),
+            format!("\0\0\0\0\x07{EVENT}"),
+            format!("\0\0\0\0\x07{{\"events\":[{EVENT}]}}"),
+            format!("\u{feff} {EVENT}\r\n"),
+            json::quoted(EVENT),
+            EVENT.replace(":1}", r#":NaN,"m":[-Infinity]}"#).replace(r#""a","#, r#""a","x":NaN,"#),
+            format!(
+                r#"{{"resourceSpans":[{{"resource":{resource},"scopeSpans":[{{"spans":[{span},{span}]}}]}}]}}"#
+            ),
+            format!(r#"{{"jsonrpc":"2.0","params":{{"message":{a2a}}}}}"#),
+            deep,
+        ];
+        let mut redactor = redactor(&["payload.email", "gen_ai.prompt", "user", "parts.text"]);
+        let stand_in = redactor.stand_in(b"ann@x");
+        for body in bodies {
+            let message = redactor.apply(&Message::new("t", body.clone()));
+            assert_eq!(String::from_utf8_lossy(message.body()), body.replace("ann@x", &stand_in));
+            let (events, result) = decoded(message);
+            assert!(result.is_ok() && !events.is_empty(), "{body}");
+        }
+    }
+
+    #[test]
+    fn a_value_goes_whole_from_base64_from_windows_text_and_where_it_is_nan() {
+        let data = BASE64_STANDARD.encode(r#"{"email":"ann@x","city":"Oslo"}"#);
+        let cloud_event = format!(r#"{{"specversion":"1.0","id":"e1","data_base64":"{data}"}}"#);
+        let bodies: [&[u8]; 3] = [
+            cloud_event.as_bytes(),
+            b"{\"payload\":{\"name\":\"Ren\xe9\",\"email\":\"ann@x\",\"city\":\"Oslo\"}}",
+            br#"{"payload":{"email":-Infinity,"city":"Oslo"}}"#,
+        ];
+        for body in bodies {
+            let message =
+                redactor(&["payload.email", "data.email"]).apply(&Message::new("t", body));
+            let payload = decoded(message).0[0].payload_text().to_owned();
+            assert!(
+                payload.contains(r#""email":"[redacted "#) && payload.contains("Oslo"),
+                "{payload}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_body_that_the_decoder_cannot_read_goes_whole_and_makes_the_same_event() {
+        let text = BASE64_STANDARD.encode("mail ann@x");
+        let cloud_event = format!(r#"{{"specversion":"1.0","id":"e1","data_base64":"{text}"}}"#);
+        let too_deep = format!(r#"{}"ann@x"{}"#, "[".repeat(101), "]".repeat(101));
+        let bodies: [&[u8]; 9] = [
+            b"\0\0\0\0\x07\x0aann@x",
+            b"Obj\x01ann@x",
+            b"\xc3\x01ann@x",
+            b"\n\x05ann@x",
+            b"\xffann@x",
+            b"mail ann@x",
+            br#""ann@x""#,
+            too_deep.as_bytes(),
+            cloud_event.as_bytes(),
+        ];
+        let bare = |body| Message::new("t", body).with_key("c1");
+        let binary_mode =
+            |body| bare(body).with_header("ce_id", "e1").with_header("ce_source", "a");
+        let outline = |message| {
+            let (events, result) = decoded(message);
+            (
+                events.into_iter().map(|it| (it.id, it.conversation)).collect::<Vec<_>>(),
+                result.is_ok(),
+            )
+        };
+        for original in bodies.into_iter().flat_map(|body| [bare(body), binary_mode(body)]) {
+            let message = redactor(&["email"]).apply(&original);
+            assert!(!shown(&message).contains("@x") && !shown(&message).contains(&text));
+            assert_eq!(outline(message).0, outline(original.clone()).0, "{original:?}");
+        }
+        let plain_words = redactor(&["email"]).apply(&binary_mode(b"mail ann@x"));
+        assert!(outline(plain_words).1, "a CloudEvent may hold any text");
     }
 
     #[test]

@@ -4,6 +4,7 @@ JSON often stands inside a string, as a model's tool arguments do, or among pros
 So nothing is parsed: the backslashes before a quote tell how deep in strings it stands.
 """
 
+import base64
 import hmac
 import os
 import re
@@ -16,14 +17,19 @@ _MARK = re.compile(rb'\\+"?|["\[\]{}]')
 _NOT_IN_A_NAME = re.compile(rb"[^a-z0-9]")
 # `token` and `auth` as endings only: `input_tokens` is a count, and `author` is a name.
 _CREDENTIAL = re.compile(
-    rb"authorization|passw(or)?d|secret|cookie|credential|(api|access|private)key"
-    rb"|(token|auth|jwt|bearer|subscriptionkey)(value)?$"
+    rb"authorization|authentication|passw(or)?d|passphrase|secret|cookie|credential"
+    rb"|(api|access|private)key|(token|auth|jwt|bearer|subscriptionkey)(value)?$"
 )
+_SECRET_WORDS = (b"auth", b"jwt", b"bearer", b"pwd")
+_WORD_BREAK = re.compile(rb"[^A-Za-z0-9]|(?<=[a-z])(?=[A-Z])")
+_BEARER_OR_JWT = re.compile(rb"(?i:bearer )|eyJ[\w-]*\.[\w-]*\.")
+# HTTP's basic scheme encodes `user:password` as base64.
+_BASIC = re.compile(rb"(?i:basic )([A-Za-z0-9+/]*)")
 _SALT = os.urandom(16)
 
 
 def masked(body: bytes) -> bytes:
-    """Without the values of JSON members that are named like credentials."""
+    """Without the values of JSON members that are named or shaped like credentials."""
     return _mask(_CODED_QUOTE.sub(_plain_quote, body) if b"\\u0022" in body else body) or body
 
 
@@ -31,6 +37,21 @@ def _plain_quote(coded: re.Match[bytes]) -> bytes:
     """.NET writes a quote in a string by its number."""
     escapes = len(coded[1])
     return b"\\" * (escapes + (escapes & -escapes) - 1) + b'"'
+
+
+def _is_secret_name(name: bytes) -> bool:
+    return bool(_CREDENTIAL.search(_NOT_IN_A_NAME.sub(b"", name.lower()))) or any(
+        word.lower() in _SECRET_WORDS for word in _WORD_BREAK.split(name)
+    )
+
+
+def _is_secret_at(body: bytes, start: int) -> bool:
+    if basic := _BASIC.match(body, start):
+        try:
+            return ":" in base64.b64decode(basic[1] + b"==").decode()
+        except ValueError:
+            return False
+    return bool(_BEARER_OR_JWT.match(body, start))
 
 
 def _mask(body: bytes) -> bytes | None:
@@ -43,8 +64,8 @@ def _mask(body: bytes) -> bytes | None:
         quote, start = body[start + len(name) : at + 1], at + 1
         if len(quote).bit_count() != 1:
             continue
-        is_bearer = body[value : value + len(quote) + 7].lower() == quote + b"bearer "
-        if not (is_bearer or _CREDENTIAL.search(_NOT_IN_A_NAME.sub(b"", name.lower()))):
+        is_string = body.startswith(quote, value)
+        if not (_is_secret_name(name) or (is_string and _is_secret_at(body, value + len(quote)))):
             continue
         if (end := _value_end(body, value, quote)) > value:
             # Calls that differ only in a `page_token` must not look like a loop.

@@ -1,0 +1,118 @@
+//! Shows where the decoder would look in a body, so that values can be replaced there without
+//! making the body unreadable.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::body::{self, Foreign};
+use super::json::{self, Member};
+use super::{MAX_BATCH, MAX_DEPTH, envelope, profile, spans, wrapped_batch};
+
+/// A body whose JSON the decoder can read.
+pub struct Layout {
+    /// `written` with a number of the same length for each `NaN`, which makes it strict JSON.
+    json: String,
+    written: String,
+    /// The bytes before and after the JSON, such as a schema registry's frame. Absent if the JSON
+    /// was serialised twice.
+    around: Option<(Bytes, Bytes)>,
+}
+
+/// A value that the decoder takes out of whatever holds it.
+pub struct Part {
+    /// What it goes by once it is taken out; empty for an event.
+    pub name: String,
+    pub span: Range<usize>,
+    /// It is a string of base64, and the name is that of its content.
+    pub is_base64: bool,
+}
+
+impl Layout {
+    pub fn of(body: &Bytes) -> Option<Self> {
+        let part = body::json_part(body)?;
+        let written = body::repair(&part);
+        let json = json::replace_non_finite(&written, |word| &"111111111"[..word.len()])
+            .unwrap_or_else(|| written.clone());
+        if json::is_deeper_than(&json, MAX_DEPTH) {
+            return None;
+        }
+        serde_json::from_str::<serde::de::IgnoredAny>(&json).ok()?;
+        let around = body.as_ptr_range().contains(&part.as_ptr()).then(|| {
+            let start = part.as_ptr().addr() - body.as_ptr().addr();
+            (body.slice(..start), body.slice(start + part.len()..))
+        });
+        Some(Self { json, written, around })
+    }
+
+    pub fn json(&self) -> &str {
+        &self.json
+    }
+
+    /// The whole document, then all that is unwrapped from it. `None` if the decoder would give up
+    /// before it had seen all of it.
+    pub fn parts(&self) -> Option<Vec<Part>> {
+        let (mut parts, members) = (vec![self.part("", &self.json)], json::members(&self.json));
+        let array = Some(&*self.json).filter(|text| text.starts_with('['));
+        let Some(array) = array.or_else(|| wrapped_batch(&members)) else {
+            self.add_inner_parts(&members, &mut parts)?;
+            return Some(parts);
+        };
+        for item in json::items(array).ok()? {
+            parts.push(self.part("", item));
+            self.add_inner_parts(&json::members(item), &mut parts)?;
+        }
+        Some(parts)
+    }
+
+    fn add_inner_parts(&self, object: &[Member<'_>], parts: &mut Vec<Part>) -> Option<()> {
+        let spans = spans::find(object).unwrap_or_default();
+        if spans.len() > MAX_BATCH {
+            return None;
+        }
+        parts.extend(spans::fields(&spans).map(|field| self.part(field.key, field.value)));
+        parts.extend(profile::wrapped(object).into_iter().map(|inner| self.part("", inner)));
+        let encoded = object.iter().filter(|member| member.key == envelope::BASE64_DATA);
+        parts.extend(encoded.map(|it| Part { is_base64: true, ..self.part("data", it.value) }));
+        Some(())
+    }
+
+    fn part(&self, name: &str, value: &str) -> Part {
+        let start = value.as_ptr().addr() - self.json.as_ptr().addr();
+        Part { name: name.to_owned(), span: start..start + value.len(), is_base64: false }
+    }
+
+    /// The body, framed as it was, with these spans of [`Self::json`] replaced. A span that lies
+    /// inside another goes with it.
+    pub fn replace(&self, mut edits: Vec<(Range<usize>, String)>) -> Bytes {
+        edits.sort_by_key(|(span, _)| span.start);
+        let (mut text, mut copied) = (String::with_capacity(self.written.len()), 0);
+        for (span, replacement) in edits {
+            if span.start >= copied {
+                text.extend([&self.written[copied..span.start], &replacement]);
+                copied = span.end;
+            }
+        }
+        text += &self.written[copied..];
+        match &self.around {
+            Some((before, after)) => [before, text.as_bytes(), after].concat().into(),
+            None => serde_json::Value::from(text).to_string().into(),
+        }
+    }
+}
+
+/// A body that holds only `text`, which is short, and that the decoder treats as it does
+/// `unreadable`. An Avro message, say, makes an event of its key and headers, and plain text does not.
+pub fn stand_in_for(unreadable: &[u8], text: &str) -> Bytes {
+    let start: &[u8] = match Foreign::of(unreadable) {
+        Foreign::Empty => return Bytes::copy_from_slice(unreadable),
+        Foreign::Confluent => &[0; 5],
+        Foreign::AvroContainer => b"Obj\x01",
+        Foreign::AvroSingle => b"\xc3\x01",
+        Foreign::Protobuf => &[b'\n', text.len() as u8],
+        Foreign::Compressed => b"\x1f\x8b",
+        Foreign::Binary => b"\xff",
+        Foreign::Delimited | Foreign::Text => b"text ",
+    };
+    [start, text.as_bytes()].concat().into()
+}
