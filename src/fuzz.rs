@@ -52,7 +52,9 @@ pub fn control(data: &[u8]) {
     observe("faultdeck.control", data);
     observe("faultdeck.status", data);
     let (kinds, points) = (FaultKind::ALL.to_vec(), Point::ALL.to_vec());
-    let mut armory = Armory::new(Capabilities { agent: "validator".into(), kinds, points }, None);
+    let capabilities =
+        Capabilities { agent: "validator".into(), kinds, points, limitations: Vec::new() };
+    let mut armory = Armory::new(&capabilities, None);
     for line in lines(data) {
         armory.handle_message(line, Now { wall: NOW, uptime: Duration::ZERO });
         let message = Message::new("orders", line);

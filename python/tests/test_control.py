@@ -7,12 +7,14 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import confluent_kafka
 import pytest
 
 from faultdeck import ChaosInterceptor
 from faultdeck._armory import Armory, Now
+from faultdeck.confluent import Consumer
 from memory_bus import MemoryBus, rfc3339
-from support import PATIENCE, eventually, fails
+from support import PATIENCE, User, eventually, fails
 
 Join = Callable[..., ChaosInterceptor]
 
@@ -30,6 +32,7 @@ def test_it_says_hello_answers_a_ping_and_leaves_with_final_counts(
     chaos = join(allow=["Error", "lost_ack"])
     (hello,) = bus.statuses(type="hello", agent="billing", signed=False)
     assert hello["kinds"] == ["error", "lost-ack"]
+    assert hello["offers"] == {"error": ["publish", "llm", "tool"], "lost-ack": ["publish", "tool"]}
     bus.command({"version": 1, "type": "ping"})
     eventually(lambda: len(bus.statuses(type="hello")) == 2)
     fault = bus.arm("error")
@@ -38,6 +41,21 @@ def test_it_says_hello_answers_a_ping_and_leaves_with_final_counts(
     assert bus.statuses(fault=fault, state="ended", hits=1)
     assert bus.statuses()[-1]["type"] == "bye"
     assert not fails(chaos)
+
+
+def test_it_names_a_topic_as_soon_as_the_agent_has_read_from_it(
+    bus: MemoryBus, join: Join, user: User, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setattr("faultdeck._controller._HEARTBEAT", 3600)
+    config = {"bootstrap.servers": str(user.bus).removeprefix("kafka://")}
+    producer = confluent_kafka.Producer(config)
+    producer.produce("orders", b"{}", partition=0)
+    producer.flush()
+    with Consumer(join(), {**config, "group.id": "billing"}) as consumer:
+        assert "reads" not in bus.statuses(type="hello")[0]
+        consumer.assign([confluent_kafka.TopicPartition("orders", 0, 0)])
+        assert consumer.poll(PATIENCE)
+        eventually(lambda: bus.statuses(type="hello", reads=["orders"]))
 
 
 def test_a_late_interceptor_takes_only_what_is_still_armed(bus: MemoryBus, join: Join) -> None:

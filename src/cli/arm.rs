@@ -10,10 +10,12 @@ use super::connection::ConnectionArgs;
 use super::faults::ControlSession;
 use super::{Exit, output};
 use crate::bus::Start;
+use crate::model::text::printable;
 use crate::model::time::{exact, parse_duration};
 use crate::model::{Fault, FaultKind};
 use crate::observe::Board;
 use crate::observe::board::FaultRecord;
+use crate::session::Forecast;
 
 /// After the first answer, the time that other interceptors get to add theirs.
 const OTHER_ANSWERS: Duration = Duration::from_millis(250);
@@ -139,14 +141,20 @@ pub async fn run(args: &Args, connection: &ConnectionArgs, config: &Config) -> R
         ControlSession::connect(connection, config, Start::Now, !args.dry_run).await?;
     if args.dry_run {
         control.catch_up().await;
-        let agents = listening(&control.board(), &fault);
+        let (board, kind) = (control.board(), fault.check().map_err(|cause| anyhow!(cause))?);
+        let agents = listening(&board, &fault);
         let whom =
             if agents.is_empty() { "no interceptor now".to_owned() } else { agents.join(", ") };
-        output::result(&format!(
+        let mut text = format!(
             "Would arm {} --for {}\nIt selects: {whom}\n",
             fault.arguments(),
             exact(args.duration)
-        ))?;
+        );
+        for refusal in Forecast::new(kind, &fault, &board, control.operator.signs()).refusal_texts()
+        {
+            writeln!(text, "It would be refused by {}", printable(&refusal))?;
+        }
+        output::result(&text)?;
         return Ok(Exit::Success);
     }
 

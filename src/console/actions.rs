@@ -123,6 +123,8 @@ impl Scope {
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Powers {
     pub arming: bool,
+    /// Its commands are signed.
+    pub signs: bool,
     /// Without `arming`, it stops the faults by ending the experiment that armed them.
     pub stopping: bool,
     pub live: bool,

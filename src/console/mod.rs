@@ -76,6 +76,7 @@ pub async fn run(
 ) -> Result<usize> {
     let mut console =
         Console::new(options, &session.preamble, operator.is_some(), TimeZone::system());
+    console.stage.signs = operator.as_ref().is_some_and(Operator::signs);
     let mut courier = Courier::start(operator);
     let shown = show(&mut console, session, &mut courier, signals);
     // Even a panic must not leave faults armed.

@@ -68,6 +68,8 @@ pub struct Stage {
     pub presets: Vec<Preset>,
     pub span: Option<i64>,
     pub pane: Option<watch::Receiver<Pane>>,
+    /// The operator has a secret.
+    pub signs: bool,
     arming: bool,
     stopping: bool,
     zone: TimeZone,
@@ -81,6 +83,7 @@ impl Stage {
             presets: &self.presets,
             powers: Powers {
                 arming: self.arming,
+                signs: self.signs,
                 stopping: self.stopping,
                 live: self.snapshot.transport.is_live,
                 pane: self.pane.is_some(),
@@ -149,6 +152,7 @@ impl Console {
                 presets,
                 span: None,
                 pane: pane.clone(),
+                signs: false,
                 arming,
                 stopping: arming || leaving_disarms,
                 zone,

@@ -6,7 +6,9 @@ use hashlink::LinkedHashSet;
 use indexmap::IndexMap;
 
 use super::{Signer, wire};
-use crate::model::{Answer, Arm, Command, Fault, FaultKind, FaultStatus, Point, Text, Timestamp};
+use crate::model::{
+    Answer, Arm, Command, Fault, FaultKind, Hello, Limitation, Point, Text, Timestamp,
+};
 
 const MAX_ARMED: usize = 256;
 /// Ids kept to tell a replay from a new arm. An older replay meets its deadline instead.
@@ -26,6 +28,32 @@ pub struct Capabilities {
     pub agent: Text,
     pub kinds: Vec<FaultKind>,
     pub points: Vec<Point>,
+    pub limitations: Vec<Limitation>,
+}
+
+impl Capabilities {
+    /// The part of a hello that says which faults the interceptor takes.
+    pub fn announced(&self) -> Hello {
+        let offer = |kind: &FaultKind| {
+            let is_open = |point: &Point| {
+                let plain = Fault::default();
+                self.points.contains(point)
+                    && !self.limitations.iter().any(|it| it.bars(*kind, &plain, *point))
+            };
+            let points: Vec<_> = kind.points().iter().copied().filter(is_open).collect();
+            (!points.is_empty()).then(|| (kind.name().into(), points))
+        };
+        let mut limitations = self.limitations.clone();
+        limitations.retain(|it| self.kinds.iter().any(|kind| it.kind == kind.name()));
+        Hello {
+            agent: self.agent.clone(),
+            kinds: self.kinds.iter().map(|kind| kind.name().into()).collect(),
+            points: self.points.clone(),
+            offers: Some(self.kinds.iter().filter_map(offer).collect()),
+            limitations,
+            ..Hello::default()
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,13 +82,9 @@ impl News {
     }
 }
 
-/// An interceptor's own reason to refuse a fault, beyond its kinds and points.
-pub type Vet = fn(FaultKind, &Fault) -> Result<(), String>;
-
 pub struct Armory {
-    vet: Option<Vet>,
     serves_fleet: bool,
-    capabilities: Capabilities,
+    announced: Hello,
     signer: Option<Signer>,
     armed: IndexMap<Text, Armed>,
     remembered: LinkedHashSet<Text>,
@@ -70,11 +94,10 @@ pub struct Armory {
 }
 
 impl Armory {
-    pub fn new(capabilities: Capabilities, signer: Option<Signer>) -> Self {
+    pub fn new(capabilities: &Capabilities, signer: Option<Signer>) -> Self {
         Self {
-            vet: None,
             serves_fleet: false,
-            capabilities,
+            announced: capabilities.announced(),
             signer,
             armed: IndexMap::new(),
             remembered: LinkedHashSet::new(),
@@ -86,10 +109,6 @@ impl Armory {
     /// In front of a fleet it holds the faults of every agent, because any may call next.
     pub fn serving_fleet(self, serves_fleet: bool) -> Self {
         Self { serves_fleet, ..self }
-    }
-
-    pub fn vetting(self, vet: Option<Vet>) -> Self {
-        Self { vet, ..self }
     }
 
     pub fn armed(&self) -> impl Iterator<Item = &Armed> {
@@ -148,7 +167,7 @@ impl Armory {
     }
 
     fn is_for_us(&self, fault: &Fault) -> bool {
-        self.serves_fleet || fault.selects_agent(&self.capabilities.agent)
+        self.serves_fleet || fault.selects_agent(&self.announced.agent)
     }
 
     fn handle_arm(&mut self, arm: &Arm, trusted: Result<(), &str>, now: Now) {
@@ -179,13 +198,7 @@ impl Armory {
             );
         }
         let kind = arm.fault.check()?;
-        if !arm.fault.points(kind).any(|point| self.capabilities.points.contains(&point)) {
-            return Err(FaultStatus::ELSEWHERE.to_owned());
-        }
-        if !self.capabilities.kinds.contains(&kind) {
-            return Err(format!("`{kind}` is not among the kinds that it allows"));
-        }
-        self.vet.map_or(Ok(()), |vet| vet(kind, &arm.fault))?;
+        self.announced.points_for(kind, &arm.fault)?;
         if self.armed.len() >= MAX_ARMED {
             return Err(format!("it already holds {MAX_ARMED} faults; disarm some"));
         }
@@ -242,7 +255,12 @@ mod tests {
     fn armory(signer: Option<Signer>) -> Armory {
         let kinds = vec![FaultKind::Drop, FaultKind::Latency];
         Armory::new(
-            Capabilities { agent: "payment".into(), kinds, points: vec![Point::Publish] },
+            &Capabilities {
+                agent: "payment".into(),
+                kinds,
+                points: vec![Point::Publish],
+                limitations: Vec::new(),
+            },
             signer,
         )
     }

@@ -4,5 +4,5 @@ mod armory;
 mod signature;
 pub mod wire;
 
-pub use armory::{Armed, Armory, Capabilities, Now, Vet};
-pub use signature::{Secret, Signer};
+pub use armory::{Armed, Armory, Capabilities, Now};
+pub use signature::{Secret, Signer, UNSIGNED};

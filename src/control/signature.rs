@@ -13,6 +13,8 @@ use crate::model::Namespace;
 const PREFIX: &[u8] = br#","signature":""#;
 const SUFFIX: &[u8] = br#""}"#;
 const HEX_DIGITS: usize = 64;
+/// Why an interceptor that has a secret refuses a command with no signature.
+pub const UNSIGNED: &str = "it obeys signed messages only; set FAULTDECK_SECRET";
 
 /// Has no `Display` and a blank `Debug`, so that it cannot reach a log.
 #[derive(Clone)]
@@ -52,8 +54,7 @@ impl Signer {
     }
 
     pub fn verify(&self, message: &[u8]) -> Result<(), &'static str> {
-        let (open, signature) = split(message.trim_ascii_end())
-            .ok_or("it obeys signed messages only; set FAULTDECK_SECRET")?;
+        let (open, signature) = split(message.trim_ascii_end()).ok_or(UNSIGNED)?;
         let mac = self.0.clone().chain_update(open).chain_update(b"}");
         mac.verify_slice(&signature).map_err(|_| "the signature is wrong; use its shared secret")
     }

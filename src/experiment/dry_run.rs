@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::Experiment;
-use crate::fault::{Selection, Selector, Traffic};
 use crate::model::text::{counted, printable};
 use crate::model::time::exact;
-use crate::model::{Event, EventKind, Fault, FaultKind, Hello, Point};
+use crate::model::{Event, Fault, FaultKind, Text};
 use crate::observe::Board;
+use crate::session::Forecast;
 
-/// Without a `board` it can only say how the file was understood.
-pub fn dry_run(experiment: &Experiment, board: Option<&Board>) -> String {
+/// Without a `board` it can only say how the file was understood. `signs` says whether the
+/// operator has a secret.
+pub fn dry_run(experiment: &Experiment, board: Option<&Board>, signs: bool) -> String {
     let plan = &experiment.plan;
     let (warmup, cooldown) = (exact(plan.warmup), exact(plan.cooldown));
     let mut lines = vec![
@@ -21,7 +22,7 @@ pub fn dry_run(experiment: &Experiment, board: Option<&Board>) -> String {
         let (after, lasts) = (exact(slot.after), exact(slot.lasts));
         lines.extend([String::new(), format!("After {after}, for {lasts}: {}", slot.arguments)]);
         if let (Some(board), Ok(kind)) = (board, fault.check()) {
-            lines.extend(matches(fault, kind, board));
+            lines.extend(matches(fault, kind, board, signs));
         }
     }
     lines.push(String::new());
@@ -47,50 +48,35 @@ pub fn dry_run(experiment: &Experiment, board: Option<&Board>) -> String {
     lines.iter().map(|line| printable(line).into_owned() + "\n").collect()
 }
 
-fn matches(fault: &Fault, kind: FaultKind, board: &Board) -> Vec<String> {
-    let can_apply = |hello: &&Hello| {
-        hello.kinds.iter().any(|name| name == kind.name())
-            && fault.points(kind).any(|point| hello.points.contains(&point))
-    };
-    let peers = || board.faults.peers(board.now).map(|peer| &peer.hello);
-    let (able, mut unable): (Vec<_>, Vec<_>) =
-        peers().filter(|hello| fault.selects_agent(&hello.agent)).partition(can_apply);
-    // An agent may have several interceptors, and one that can is enough.
-    unable.retain(|hello| able.iter().all(|other| other.agent != hello.agent));
-    let names = |hellos: Vec<&Hello>| {
-        let names: BTreeSet<_> = hellos.iter().map(|hello| hello.agent.as_str()).collect();
-        Vec::from_iter(names).join(", ")
+fn matches(fault: &Fault, kind: FaultKind, board: &Board, signs: bool) -> Vec<String> {
+    let forecast = Forecast::new(kind, fault, board, signs);
+    let listening: BTreeSet<_> = board.faults.peers(board.now).map(|it| &it.hello.agent).collect();
+    let names = |agents: &BTreeSet<&Text>| {
+        agents.iter().map(|agent| agent.as_str()).collect::<Vec<_>>().join(", ")
     };
     let mut lines = Vec::new();
-    if !able.is_empty() {
-        lines.push(format!("  interceptors: {}", names(able)));
-    } else if peers().next().is_none() {
+    if !forecast.takers.is_empty() {
+        lines.push(format!("  interceptors: {}", names(&forecast.takers)));
+    } else if listening.is_empty() {
         lines.push("  interceptors: none is listening".to_owned());
-    } else if unable.is_empty() {
-        lines
-            .push(format!("  interceptors: none matches; listening: {}", names(peers().collect())));
+    } else if forecast.is_unheard() {
+        lines.push(format!("  interceptors: none matches; listening: {}", names(&listening)));
     }
-    if !unable.is_empty() {
-        lines.push(format!("  would be refused by: {}", names(unable)));
+    lines.extend(forecast.refusal_texts().map(|text| format!("  would be refused by {text}")));
+    if forecast.is_refused() {
+        return lines;
     }
-    let selector = Selector::new(kind, fault);
-    let matching: Vec<_> = board.recent.iter().filter(|it| selects(fault, &selector, it)).collect();
+    let is_hit = |event: &Event| {
+        if event.from_interceptor {
+            event.kind.is_call() && forecast.selects_call(event)
+        } else {
+            forecast.selects_message(event)
+        }
+    };
+    let matching: Vec<_> = board.recent.iter().filter(|event| is_hit(event)).collect();
     let example = matching.last().map_or(String::new(), |it| format!(", such as {}", it.name()));
     let seen = counted(board.recent.len() as u64, "event");
     lines.push(format!("  matches {} of the {seen} just seen{example}", matching.len()));
+    lines.extend(forecast.unknown_reading().map(|clause| format!("  may match more: {clause}")));
     lines
-}
-
-fn selects(fault: &Fault, selector: &Selector, event: &Event) -> bool {
-    let selects = |traffic: Traffic<'_>| selector.select(&traffic) == Selection::Selected;
-    let is_own = fault.selects_agent(&event.agent);
-    if event.from_interceptor {
-        let tool = event.tool.as_deref().filter(|_| event.kind == EventKind::ToolCall);
-        return is_own && event.kind.is_call() && selects(Traffic::call(tool, &event.payload));
-    }
-    // Any other agent may be the reader of an event that names no recipient.
-    let anyone = !is_own || fault.agent.is_none();
-    let is_for_it = event.to.as_ref().map_or(anyone, |to| fault.selects_agent(to));
-    (is_own && selects(Traffic::message(Point::Publish, &event.message)))
-        || (is_for_it && selects(Traffic::message(Point::Consume, &event.message)))
 }

@@ -14,7 +14,7 @@ use super::telemetry::Telemetry;
 use crate::bus::{
     self, Address, BrokerClock, ClientSettings, Delivery, Producer, Start, Tap, TapPlan, TopicSpec,
 };
-use crate::control::{Armed, Armory, Capabilities, Now, Secret, Signer, Vet, wire};
+use crate::control::{Armed, Armory, Capabilities, Now, Secret, Signer, wire};
 use crate::model::{Answer, Entry, FaultStatus, Hello, Message, Namespace, Receipt, Status, Text};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -37,7 +37,6 @@ pub struct Settings {
     pub capabilities: Capabilities,
     /// It also speaks for the engine's guests, as if each had an interceptor of its own.
     pub serves_fleet: bool,
-    pub vet: Option<Vet>,
 }
 
 impl Settings {
@@ -162,9 +161,8 @@ impl Controller {
     fn serve(&mut self, Connection { bus, mut tap, producer, clock }: Connection) {
         let Settings { namespace, secret, capabilities, .. } = &self.settings;
         let mut armory =
-            Armory::new(capabilities.clone(), secret.as_ref().map(|s| Signer::new(s, namespace)))
-                .serving_fleet(self.settings.serves_fleet)
-                .vetting(self.settings.vet);
+            Armory::new(capabilities, secret.as_ref().map(|s| Signer::new(s, namespace)))
+                .serving_fleet(self.settings.serves_fleet);
         let started = self.engine.started;
         let now = || Now { wall: clock.now(), uptime: started.elapsed() };
         let (mut greeted, mut counted, mut pinged, mut ready) =
@@ -198,7 +196,7 @@ impl Controller {
             if !std::mem::replace(&mut ready, true) {
                 self.phase.send_replace(Phase::Ready);
             }
-            pinged |= armory.take_ping();
+            pinged |= armory.take_ping() | self.engine.reads.take_changed();
             let greet = greeted.elapsed() >= if pinged { MIN_HELLO_INTERVAL } else { HEARTBEAT };
             if greet {
                 for agent in 0..self.agents.len() {
@@ -327,14 +325,13 @@ impl Controller {
     }
 
     fn hello(&self, producer: &dyn Producer, agent: usize) -> Hello {
-        let Capabilities { kinds, points, .. } = &self.settings.capabilities;
         Hello {
             interceptor: self.settings.id(&self.agents[agent]),
             agent: self.agents[agent].clone(),
-            kinds: kinds.iter().map(|kind| kind.name().into()).collect(),
-            points: points.clone(),
             signed: self.settings.secret.is_some(),
             dropped: if agent == 0 { self.telemetry.dropped() + producer.failed() } else { 0 },
+            reads: self.engine.reads.of(agent),
+            ..self.settings.capabilities.announced()
         }
     }
 

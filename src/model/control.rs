@@ -1,11 +1,12 @@
 //! What operators and interceptors say to each other. `control` puts it on the wire.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, Point, Text, Timestamp};
+use super::{Fault, FaultKind, Point, Text, Timestamp};
 
 /// The prefix of faultdeck's own three topics.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,7 +92,7 @@ pub enum Status {
     Bye(Hello),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello {
     /// Names one run of one interceptor.
     pub interceptor: Text,
@@ -106,6 +107,67 @@ pub struct Hello {
     /// Events and receipts that it could not publish.
     #[serde(default)]
     pub dropped: u64,
+    /// The points at which it can apply each kind. Without this, it is each of `kinds` at each of
+    /// `points`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offers: Option<BTreeMap<Text, Vec<Point>>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limitations: Vec<Limitation>,
+    /// The topics that the agent has read through this interceptor; empty if that is not known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reads: Vec<Text>,
+}
+
+impl Hello {
+    /// Where this interceptor would apply `fault`, or why it would refuse it. Interceptors decide
+    /// by this too, so what an operator foresees from a hello is what happens.
+    pub fn points_for(&self, kind: FaultKind, fault: &Fault) -> Result<Vec<Point>, String> {
+        let seen: Vec<_> = fault.points(kind).filter(|point| self.points.contains(point)).collect();
+        let Some(&first) = seen.first() else { return Err(FaultStatus::ELSEWHERE.to_owned()) };
+        if !self.kinds.iter().any(|name| name == kind.name()) {
+            return Err(format!("`{kind}` is not among the kinds that it allows"));
+        }
+        let limitation = |point| self.limitations.iter().find(|it| it.bars(kind, fault, point));
+        let is_offered = |point: &Point| {
+            let offers = self.offers.as_ref();
+            offers.is_none_or(|all| all.get(kind.name()).is_some_and(|it| it.contains(point)))
+        };
+        let mut points = seen;
+        points.retain(|point| is_offered(point) && limitation(*point).is_none());
+        match limitation(first) {
+            _ if !points.is_empty() => Ok(points),
+            Some(limitation) => Err(limitation.reason.to_string()),
+            None => Err(format!("it cannot apply `{kind}` on {first}")),
+        }
+    }
+}
+
+/// Something that an interceptor cannot do, though it has the kind and the point.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Limitation {
+    pub kind: Text,
+    pub on: Point,
+    /// It holds only for faults with this flag of `arm`, written `NAME` or `NAME=VALUE`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub with: Option<Text>,
+    /// Why not, and what to use instead.
+    pub reason: Text,
+}
+
+impl Limitation {
+    pub fn new(kind: FaultKind, on: Point, with: Option<&str>, reason: &str) -> Self {
+        Self { kind: kind.name().into(), on, with: with.map(Text::from), reason: reason.into() }
+    }
+
+    pub fn bars(&self, kind: FaultKind, fault: &Fault, point: Point) -> bool {
+        let has = |with: &Text| {
+            let is_it = |(name, value): &(&str, String)| {
+                with == name || with.split_once('=') == Some((name, value))
+            };
+            fault.flags().iter().any(is_it)
+        };
+        self.on == point && self.kind == kind.name() && self.with.as_ref().is_none_or(has)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -14,7 +14,8 @@ mod verdict;
 
 pub use catalogue::{FaultKind, Point};
 pub use control::{
-    Answer, Arm, Command, Disarm, FaultStatus, Hello, HitSample, Namespace, Receipt, Status,
+    Answer, Arm, Command, Disarm, FaultStatus, Hello, HitSample, Limitation, Namespace, Receipt,
+    Status,
 };
 pub use event::{Event, EventKind, Usage};
 pub use experiment::{Expectation, Limit, Measure, Phase, Plan, ProbeResult, Slot, Step};

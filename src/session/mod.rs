@@ -2,6 +2,7 @@
 
 mod analysis;
 mod feed;
+mod forecast;
 mod handle;
 mod interpreter;
 mod link;
@@ -19,6 +20,7 @@ mod tests;
 mod transport;
 
 pub use analysis::Analysis;
+pub use forecast::Forecast;
 pub use handle::{Session, Snapshot};
 pub use link::{Endpoint, Link, LinkOptions};
 pub use live::LiveOptions;

@@ -47,6 +47,10 @@ impl Operator {
         }
     }
 
+    pub fn signs(&self) -> bool {
+        self.signer.is_some()
+    }
+
     /// Another on the same bus, which has armed nothing.
     pub fn twin(&self) -> Self {
         Self::new(&self.link)

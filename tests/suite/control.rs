@@ -92,8 +92,26 @@ fn a_fault_ends_on_time_after_the_broker_has_gone() {
 fn a_kind_that_the_interceptor_does_not_allow_is_refused_with_the_reason() {
     let broker = Broker::start();
     let agent = Agent::start(payment(&broker).allow(["latency"]));
+    let foretold = broker.user().run("arm error --dry-run");
+    assert!(foretold.ok().contains("would be refused by payment: `error` is not"), "{foretold:?}");
     broker.user().run("arm error").refused("refused by payment: `error` is not among the kinds");
     assert!(!agent.call_fails());
+}
+
+#[test]
+fn a_hello_offers_each_kind_at_its_points_and_names_the_topics_that_the_agent_has_read() {
+    let broker = Broker::start();
+    let agent = Agent::start(payment(&broker).allow(["drop", "hang"]));
+    let receive = || async { Ok::<_, Infallible>(faultdeck::Message::new("orders", "{}")) };
+    agent.runtime.block_on(agent.chaos.inbox().next(receive)).unwrap();
+    let hello = eventually("the topic", || {
+        let hello = broker.user().run("faults --format json").json()["interceptors"][0].take();
+        (hello["reads"][0] == "orders").then_some(hello)
+    });
+    assert_eq!(
+        hello["offers"].to_string(),
+        r#"{"drop":["publish","consume"],"hang":["llm","tool"]}"#
+    );
 }
 
 #[test]

@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from . import _json
-from ._fault import MAX_DURATION_MS, Fault, glob_matches, parse_fault
+from ._fault import KINDS, MAX_DURATION_MS, Fault, glob_matches, parse_fault
 from ._signature import Verifier
 
 _MAX_BYTES = 1 << 20
@@ -44,7 +44,9 @@ class Armed:
 
 class Armory:
     def __init__(self, agent: str, kinds: Collection[str], verifier: Verifier | None) -> None:
-        self._agent, self._kinds, self._verifier = agent, kinds, verifier
+        self._agent, self._verifier = agent, verifier
+        #: The points at which it applies each kind. A hello announces this.
+        self.offers = {kind: KINDS[kind].points for kind in kinds}
         self._remembered: OrderedDict[str, None] = OrderedDict()
         # Only the latest for each fault, so that history collapses to the present.
         self._news: dict[str, News] = {}
@@ -112,7 +114,7 @@ class Armory:
                 "its deadline has passed by this interceptor's clock; check both clocks"
             )
         fault = parse_fault(arm.get("fault", "{}"))
-        if fault.kind not in self._kinds:
+        if not any(map(fault.works_at, self.offers.get(fault.kind, ()))):
             remedy = "; name it in `allow`" if fault.kind == "crash" else ""
             raise ValueError(f"`{fault.kind}` is not among the kinds that it allows{remedy}")
         if len(self.armed) >= _MAX_ARMED:

@@ -42,6 +42,7 @@ class Controller:
         self._topics = own_topics(settings.namespace)
         self._armory = Armory(settings.agent, settings.kinds, settings.verifier)
         self._broker_ahead = self._greeted = self._counted = 0.0
+        self._topics_announced = engine.topics_read
         self._urgent: deque[tuple[LiveFault, threading.Event]] = deque()
         self._stopping, self._finished = threading.Event(), threading.Event()
         self.ready = threading.Event()
@@ -145,7 +146,8 @@ class Controller:
             stored.set()
 
         now = time.monotonic()
-        greet = now - self._greeted >= (_MIN_HELLO_INTERVAL if self._armory.pinged else _HEARTBEAT)
+        is_due = self._armory.pinged or self._engine.topics_read != self._topics_announced
+        greet = now - self._greeted >= (_MIN_HELLO_INTERVAL if is_due else _HEARTBEAT)
         if greet:
             self._greeted, self._armory.pinged = now, False
             self._tell(self._hello("hello"))
@@ -207,12 +209,16 @@ class Controller:
         return _json.compact({"version": 1, "type": kind, **sender, **members})
 
     def _hello(self, kind: str) -> bytes:
+        self._topics_announced = self._engine.topics_read
+        reads = self._engine.announced_topics()
         return self._status(
             kind,
             kinds=self._settings.kinds,
             points=POINTS,
             signed=self._settings.verifier is not None,
             dropped=self._telemetry.dropped + self._transport.failed,
+            offers=self._armory.offers,
+            **({"reads": reads} if reads else {}),
         )
 
     def _counts(self, live: LiveFault) -> bytes:

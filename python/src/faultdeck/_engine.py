@@ -21,6 +21,7 @@ log = logging.getLogger("faultdeck")
 TICK = 0.02
 # A message that comes again after this many others counts as a first attempt.
 _ATTEMPTS_REMEMBERED = 10_000
+_MAX_TOPICS_READ = 200
 
 
 class LiveFault:
@@ -147,6 +148,19 @@ class Engine:
         self._publishes_bodies = publishes_bodies
         #: Replaced whole and never changed, so that traffic needs no lock.
         self.faults: dict[str, LiveFault] = {}
+        #: The topics that the agent has read. It is replaced whole as well.
+        self.topics_read: frozenset[str] = frozenset()
+        self._reading = threading.RLock()
+
+    def note_read(self, topic: str) -> None:
+        if topic not in self.topics_read and len(self.topics_read) <= _MAX_TOPICS_READ:
+            with self._reading:
+                self.topics_read |= {topic}
+
+    def announced_topics(self) -> list[str]:
+        """None are announced if there are too many, because a partial list would mislead."""
+        topics = self.topics_read
+        return sorted(topics) if len(topics) <= _MAX_TOPICS_READ else []
 
     def set_armed(self, armed: Iterable[Armed]) -> None:
         """Makes exactly these faults live. Whatever waits on any other is let go."""

@@ -57,6 +57,7 @@ class Inbox(Generic[M]):
         runtime.inboxes.add(self)
 
     def add(self, message: M, partition: Partition, offset: int) -> None:
+        self._runtime.engine.note_read(partition[0])
         with self._lock:
             self._abandoned.pop(partition, None)
             self._arrived.append(Parcel(message, partition, offset))

@@ -97,7 +97,8 @@ pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Re
         shows_console.then(|| args.console.options(config, "use --headless")).transpose()?;
     if args.dry_run && args.demo.is_none() && !connection.names_a_bus(config) {
         output::note("No bus is given, so only the file is checked");
-        return output::result(&experiment::dry_run(&experiment, None)).map(|()| Exit::Success);
+        return output::result(&experiment::dry_run(&experiment, None, false))
+            .map(|()| Exit::Success);
     }
 
     let topics = [&args.topic, &experiment.topics].into_iter().find(|topics| !topics.is_empty());
@@ -135,10 +136,10 @@ impl Args {
         signals: StopSignals,
         options: Option<Options>,
     ) -> Result<Exit> {
-        if self.dry_run {
-            return dry_run(experiment, session, signals).await;
-        }
         let operator = Operator::new(link);
+        if self.dry_run {
+            return dry_run(experiment, session, signals, operator.signs()).await;
+        }
         operator.prepare().await?;
         match options {
             Some(options) => in_console(experiment, &session, &operator, signals, options).await,
@@ -158,6 +159,7 @@ async fn dry_run(
     experiment: &Experiment,
     session: Session,
     mut signals: StopSignals,
+    signs: bool,
 ) -> Result<Exit> {
     output::note(&format!("Looking at {} for a few seconds", session.preamble.bus));
     let mut snapshots = session.snapshots.clone();
@@ -171,7 +173,7 @@ async fn dry_run(
         () = look => {}
         () = signals.next() => {}
     }
-    output::result(&experiment::dry_run(experiment, Some(&session.stop()?.board)))?;
+    output::result(&experiment::dry_run(experiment, Some(&session.stop()?.board), signs))?;
     Ok(Exit::Success)
 }
 

@@ -96,6 +96,20 @@ fn the_deck_shows_a_change_though_later_hits_came_without_bodies() {
 }
 
 #[test]
+fn the_form_foretells_a_refusal_and_says_when_it_cannot_know_what_an_agent_reads() {
+    let mut story = quiet();
+    story.status(json!({"Hello": {
+        "interceptor": "i", "agent": "mailer", "kinds": ["latency"], "points": ["publish", "consume"],
+        "limitations": [{"kind": "latency", "on": "publish", "reason": "use --on consume"}],
+    }}));
+    let mut desk = Desk::at(&story);
+    desk.resize(160, 36).press("a Down").paste("mailer").press("Down").paste("publish");
+    desk.shows("It would be refused by mailer: use --on consume.").lacks("match");
+    desk.press("Ctrl-u").paste("consume").lacks("refused");
+    desk.shows("No match is known: nothing shows yet which topics are read by mailer.");
+}
+
+#[test]
 fn the_form_arms_nothing_that_the_command_line_would_refuse() {
     let mut desk = desk();
     desk.press("a Down Down Down").paste("soon").shows("is not a duration");

@@ -1,6 +1,7 @@
 //! What an interceptor's traffic shares with its controller: the live faults and their counts.
 
 mod prospect;
+mod reads;
 mod samples;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use dashmap::DashMap;
 use hashlink::LruCache;
 use indexmap::IndexSet;
 pub use prospect::{Prospect, Sighting};
+use reads::Reads;
 use samples::Samples;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -51,6 +53,7 @@ pub struct Engine {
     pub publishes_bodies: bool,
     /// By fault, then by the agent's place in [`Self::guests`] plus one; 0 is the interceptor's own.
     pub tallies: DashMap<Text, BTreeMap<usize, Tally>>,
+    pub reads: Reads,
     guests: RwLock<IndexSet<Text>>,
     /// Spares traffic the lock while nothing is armed.
     any_armed: AtomicBool,
@@ -63,6 +66,7 @@ impl Engine {
             started: Instant::now(),
             publishes_bodies,
             tallies: DashMap::new(),
+            reads: Reads::default(),
             guests: RwLock::default(),
             any_armed: AtomicBool::new(false),
             faults: RwLock::default(),
@@ -88,6 +92,11 @@ impl Engine {
             .skip(known)
             .cloned()
             .collect()
+    }
+
+    /// Notes that `agent`, or else the interceptor's own, consumes `topic`.
+    pub fn note_read(&self, agent: Option<&str>, topic: &str) {
+        self.reads.note(self.place_of(agent), topic);
     }
 
     fn place_of(&self, agent: Option<&str>) -> usize {

@@ -6,7 +6,7 @@ use hashlink::LruCache;
 
 use super::batch::Content;
 use super::fetch::{Moves, Sightings};
-use super::soundness::objection;
+use super::soundness::LIMITATIONS;
 use crate::fault::{self, Rewrite};
 use crate::intercept::engine::{Engine, Prospect, Strike};
 use crate::model::{Namespace, Point};
@@ -48,10 +48,20 @@ impl Faults {
     pub fn prospects(&self, agent: &str, point: Point, topic: &str) -> Vec<Prospect> {
         let mut prospects = self.engine.prospects(agent, point, topic);
         prospects.retain(|prospect| {
-            objection(prospect.kind(), prospect.fault(), point).is_none()
-                && self.own_topics.iter().all(|own| own != topic)
+            !LIMITATIONS.iter().any(|it| it.bars(prospect.kind(), prospect.fault(), point))
+                && !self.is_own(topic)
         });
         prospects
+    }
+
+    pub fn note_fetch(&self, agent: &str, topic: &str) {
+        if !self.is_own(topic) {
+            self.engine.note_read(Some(agent), topic);
+        }
+    }
+
+    fn is_own(&self, topic: &str) -> bool {
+        self.own_topics.iter().any(|own| own == topic)
     }
 
     /// Whether this is the first time that the fault strikes the batch.

@@ -84,7 +84,7 @@ impl Proxy {
             allowed: options.allowed,
             publishes_bodies: options.publishes_bodies,
             serves_fleet: names_agents_by_client_id,
-            vet: Some(soundness::vet),
+            limitations: soundness::LIMITATIONS.to_vec(),
             ..sidecar::Options::new(&agent, Some(control))
         })?;
         let shared = Arc::new(Shared {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::faults::Faults;
-use super::soundness::vet;
-use crate::control::Armed;
+use super::soundness::{LIMITATIONS, POINTS};
+use crate::control::{Armed, Capabilities};
 use crate::intercept::engine::Engine;
-use crate::model::{Fault, Namespace};
+use crate::model::{Fault, FaultKind, Namespace};
 
 pub const AGENT: &str = "payment";
 pub const TOPIC: &str = "orders";
@@ -49,7 +49,14 @@ pub fn event(n: i64, gold: bool) -> String {
 
 #[test]
 fn a_fault_is_refused_only_if_none_of_its_points_is_sound() {
-    let refusal = |line| vet(fault(line).check().unwrap(), &fault(line)).err().unwrap_or_default();
+    let (kinds, points, limitations) = (FaultKind::ALL.into(), POINTS.into(), LIMITATIONS.to_vec());
+    let hello = Capabilities { agent: AGENT.into(), kinds, points, limitations }.announced();
+    let offers = serde_json::to_value(&hello.offers).unwrap();
+    assert_eq!(offers["duplicate"], serde_json::json!(["publish"]));
+    assert_eq!(offers["latency"], serde_json::json!(["publish", "consume"]));
+    let refusal = |line| {
+        hello.points_for(fault(line).check().unwrap(), &fault(line)).err().unwrap_or_default()
+    };
     for (line, alternative) in [
         ("drop --on publish", "use --on consume"),
         ("reorder --on publish", "use --on consume"),
@@ -59,7 +66,9 @@ fn a_fault_is_refused_only_if_none_of_its_points_is_sound() {
     ] {
         assert!(refusal(line).contains(alternative), "{line}");
     }
-    for line in ["drop", "duplicate", "reorder --on consume", "latency --factor 3", "error"] {
+    for line in
+        ["drop", "duplicate", "reorder --on consume", "latency --factor 3", "error --status 429"]
+    {
         assert_eq!(refusal(line), "", "{line}");
     }
 }

@@ -164,9 +164,13 @@ impl Builder {
             client: self.client,
             namespace: namespace.unwrap_or_default(),
             secret,
-            capabilities: Capabilities { agent: self.agent, kinds, points: self.points },
+            capabilities: Capabilities {
+                agent: self.agent,
+                kinds,
+                points: self.points,
+                limitations: Vec::new(),
+            },
             serves_fleet: false,
-            vet: None,
         };
         let handle = Handle::start(settings, &engine).map_err(SetupError::new)?;
         Ok(Interceptor { engine, connection: Some(Arc::new(handle)), sends_receipts })

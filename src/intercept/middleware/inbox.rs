@@ -10,7 +10,7 @@ use crate::fault::Traffic;
 use crate::fault::reorder::Hold;
 use crate::intercept::delays::{Delays, wait_out};
 use crate::intercept::engine::Pause;
-use crate::model::{Message, Point};
+use crate::model::{Message, Point, Text};
 
 /// Receives one consumer's messages through an [`Interceptor`]. Made by [`Interceptor::inbox`].
 pub struct Inbox {
@@ -22,6 +22,8 @@ pub struct Inbox {
     /// The latency faults on the message in hand, and since when the agent has been handling it.
     delays: Delays,
     handed_over: Option<Instant>,
+    /// The topic of the latest message, which spares the engine a lock for each one.
+    topic: Text,
 }
 
 impl Inbox {
@@ -33,6 +35,7 @@ impl Inbox {
             hold: Hold::default(),
             delays: Delays::default(),
             handed_over: None,
+            topic: Text::default(),
         }
     }
 
@@ -65,6 +68,7 @@ impl Inbox {
                 None => {
                     let message = receive().await?;
                     if self.interceptor.engine.is_idle() {
+                        self.note_topic(&message);
                         self.send_receipt(&message);
                         return Ok(message);
                     }
@@ -94,6 +98,7 @@ impl Inbox {
 
     /// Returns the held message if this one was the last to overtake it.
     fn admit(&mut self, message: Message) -> Option<Held> {
+        self.note_topic(&message);
         let Treatment { message, deliveries, delays, reorder, .. } =
             Treatment::of(&self.interceptor.engine, Point::Consume, message);
         (self.pauses, self.delays) = (delays.before(), delays);
@@ -102,6 +107,14 @@ impl Inbox {
         let overtaken = overtake(&mut self.hold, message.topic());
         self.ready.extend(std::iter::repeat_n(message, deliveries as usize));
         overtaken
+    }
+
+    #[inline]
+    fn note_topic(&mut self, message: &Message) {
+        if self.topic != message.topic {
+            self.topic.clone_from(&message.topic);
+            self.interceptor.engine.note_read(None, &self.topic);
+        }
     }
 
     #[inline]

@@ -45,6 +45,7 @@ impl Intake {
     }
 
     fn treat(&self, consumed: &Message) -> Parcel {
+        self.engine.note_read(None, consumed.topic());
         let message = Message { topic: self.route.to.clone(), ..consumed.clone() };
         let (coming, going) = (
             Traffic::message(Point::Consume, consumed),

@@ -21,7 +21,7 @@ use super::engine::{Engine, Pause};
 use super::sidecar::{self, Sidecar};
 use crate::bus::{Bus, Delivery, Producer, Subscription};
 use crate::fault::reorder::{Hold, MAX_HOLD};
-use crate::model::{Fault, FaultKind, Message, Point, Position, Text};
+use crate::model::{FaultKind, Limitation, Message, Point, Position, Text};
 
 /// In each of the two queues between the stages. Any more stay on the broker.
 const IN_FLIGHT: usize = 256;
@@ -50,15 +50,6 @@ struct Sent {
     settles: Option<Position>,
 }
 
-fn vet(_: FaultKind, fault: &Fault) -> Result<(), String> {
-    match fault.factor {
-        Some(_) => Err("a relay does not see how long the agent takes over a message; \
-                        use --delay in place of --factor"
-            .to_owned()),
-        None => Ok(()),
-    }
-}
-
 impl Route {
     fn subscribe(&self, bus: &dyn Bus) -> Result<Arc<dyn Subscription>> {
         Ok(bus.subscribe(&self.from, &format!("relay-{}", self.agent))?.into())
@@ -68,8 +59,12 @@ impl Route {
 impl Relay {
     /// Narrows an interceptor to what a relay can do.
     pub fn interceptor(options: sidecar::Options) -> sidecar::Options {
-        let points = vec![Point::Publish, Point::Consume];
-        sidecar::Options { points, serves_fleet: false, vet: Some(vet), ..options }
+        let points = [Point::Publish, Point::Consume];
+        let reason = "a relay does not see how long the agent takes over a message; \
+                      use --delay in place of --factor";
+        let no_factor = |point| Limitation::new(FaultKind::Latency, point, Some("factor"), reason);
+        let limitations = points.map(no_factor).into();
+        sidecar::Options { points: points.into(), serves_fleet: false, limitations, ..options }
     }
 
     /// Subscribes, so that nothing sent from now on is missed.

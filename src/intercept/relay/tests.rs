@@ -3,7 +3,7 @@
 use super::*;
 use crate::bus::{self, ClientSettings, EmbeddedBroker, Start, TapPlan, TopicSpec};
 use crate::control::Armed;
-use crate::model::Entry;
+use crate::model::{Entry, Fault};
 
 fn bus() -> (EmbeddedBroker, Arc<dyn Bus>) {
     let retention = Duration::from_secs(60);

@@ -18,10 +18,10 @@ use threads::Threads;
 use super::controller::{Handle, Settings};
 use super::engine::Engine;
 use crate::bus::{Address, ClientSettings};
-use crate::control::{Capabilities, Secret, Vet};
+use crate::control::{Capabilities, Secret};
 use crate::fault::Traffic;
 use crate::fault::api::Request;
-use crate::model::{FaultKind, MAX_MESSAGE_BYTES, Namespace, Point, Text};
+use crate::model::{FaultKind, Limitation, MAX_MESSAGE_BYTES, Namespace, Point, Text};
 
 /// A larger request or response passes unread and unchanged.
 pub const MAX_BODY_BYTES: usize = MAX_MESSAGE_BYTES;
@@ -51,7 +51,7 @@ pub struct Options {
     pub publishes_bodies: bool,
     /// Callers may name other agents than its own.
     pub serves_fleet: bool,
-    pub vet: Option<Vet>,
+    pub limitations: Vec<Limitation>,
 }
 
 impl Options {
@@ -65,7 +65,7 @@ impl Options {
             allowed: FaultKind::ALL.to_vec(),
             publishes_bodies: false,
             serves_fleet: true,
-            vet: None,
+            limitations: Vec::new(),
         }
     }
 }
@@ -114,9 +114,13 @@ impl Sidecar {
             client,
             namespace,
             secret,
-            capabilities: Capabilities { agent: agent.clone(), kinds: allowed, points },
+            capabilities: Capabilities {
+                agent: agent.clone(),
+                kinds: allowed,
+                points,
+                limitations: options.limitations,
+            },
             serves_fleet: options.serves_fleet,
-            vet: options.vet,
         };
         let controller = Handle::start(settings, &engine)?;
         Ok(Self(Some(Arc::new(Shared {

@@ -8,7 +8,7 @@ use rdkafka::mocking::MockCluster;
 use super::clients::{Client, Library, metadata};
 use super::matrix::{changed, records};
 use super::{API_VERSIONS, METADATA, Sidecar, Socket, free_ports, request};
-use crate::support::{Broker, User};
+use crate::support::{Broker, User, Writer, eventually};
 
 /// A list of no topics.
 const NO_TOPICS: &[u8] = &[0; 4];
@@ -130,4 +130,51 @@ fn mistakes_in_the_flags_name_their_remedy() {
     run(&format!("{taken} --listen {taken}")).refused("choose another --listen");
     run(&format!("{taken} --advertise a:7000")).refused("needs a port in --listen");
     run(&format!("{taken} --ca-file empty.pem")).refused("no certificate");
+}
+
+#[test]
+fn a_dry_run_foretells_each_refusal_and_the_hello_names_the_topics_that_are_read() {
+    let broker = Broker::start();
+    let flags = format!("--upstream {} --agent billing", broker.url);
+    let sidecar = Sidecar::start(&broker.url, &flags);
+    let writer = Writer::to(&broker.url);
+    writer.send("orders", "{}");
+    writer.send("notes", "{}");
+    let _reader = Client::start(Library::Linked, &sidecar.address, &["orders".to_owned()]);
+    eventually("a hello that names the topic", || {
+        let listing = sidecar.operator.run("faults --format json").json();
+        (listing["interceptors"][0]["reads"] == serde_json::json!(["orders"])).then_some(())
+    });
+    let faults = [
+        "{ kind = 'duplicate', on = 'consume' }",
+        "{ kind = 'latency', on = 'consume', factor = 3 }",
+        "{ kind = 'drop', topic = 'orders' }",
+        "{ kind = 'drop', topic = 'notes' }",
+    ];
+    sidecar.operator.write("e.toml", format!("fault = [{}]", faults.join(", ")));
+    let outcome = std::thread::scope(|scope| {
+        let run = scope.spawn(|| sidecar.operator.run("run e.toml --dry-run"));
+        eventually("the dry run to end", || {
+            for topic in ["orders", "notes"] {
+                writer.send(topic, r#"{"agent":"shop"}"#);
+            }
+            run.is_finished().then_some(())
+        });
+        run.join().unwrap()
+    });
+    let parts: Vec<_> = outcome.ok().split("\nAfter ").skip(1).collect();
+    let refusal = |flags| {
+        let stderr = sidecar.operator.run(&format!("arm {flags} --on consume")).stderr;
+        stderr.trim().replace("error: ", "would be ")
+    };
+    let expected = [
+        refusal("duplicate"),
+        refusal("latency --factor 3"),
+        "just seen, such as orders ".to_owned(),
+        "interceptors: billing\n  matches 0 of".to_owned(),
+    ];
+    assert_eq!(parts.len(), expected.len());
+    for (part, expected) in parts.iter().zip(expected) {
+        assert!(part.contains(&expected), "no `{expected}` in {part}");
+    }
 }

@@ -262,7 +262,9 @@ impl View for Form {
         let board = self.previewed.get_or_insert_with(|| Arc::clone(present));
         match &preset {
             Ok(preset) => {
-                canvas.lines(inner, preview::lines(theme, &preset.fault, board, inner.width));
+                let signs = scene.powers.signs;
+                canvas
+                    .lines(inner, preview::lines(theme, &preset.fault, board, signs, inner.width));
             }
             Err(_) => canvas.empty(inner, "", "It shows once the form is ready."),
         }

@@ -3,15 +3,15 @@
 use ratatui::text::Line;
 
 use crate::console::theme::Theme;
-use crate::console::views::point_of;
 use crate::console::widgets::json;
 use crate::console::widgets::text::{BOLD, ink, line, plain, wrap};
 use crate::fault::api::Api;
 use crate::fault::json::{document, get};
-use crate::fault::{Asked, Dice, Rewrite, Selection, Selector, Traffic, rewrite_reply};
+use crate::fault::{Asked, Dice, Rewrite, rewrite_reply};
 use crate::model::text::counted;
-use crate::model::{Event, EventKind, Fault, FaultKind, Hello, Point};
+use crate::model::{Event, EventKind, Fault, FaultKind};
 use crate::observe::Board;
+use crate::session::Forecast;
 
 /// Enough to find a match on a mixed bus, and few enough to search in every frame.
 const EVENTS_SEARCHED: usize = 500;
@@ -19,20 +19,11 @@ const REWRITES_TRIED: usize = 8;
 const MAX_BODY_BYTES: usize = 16 << 10;
 
 /// The body that the fault would work on, if it selects `event`.
-fn selected<'a>(fault: &Fault, selector: &Selector, event: &'a Event) -> Option<&'a [u8]> {
-    let selects = |traffic: Traffic| selector.select(&traffic) == Selection::Selected;
-    let is_own = fault.selects_agent(&event.agent);
-    if point_of(event) == Point::Publish {
-        let for_it = event
-            .to
-            .as_ref()
-            .map_or(!is_own || fault.agent.is_none(), |to| fault.selects_agent(to));
-        let hit = (is_own && selects(Traffic::message(Point::Publish, &event.message)))
-            || (for_it && selects(Traffic::message(Point::Consume, &event.message)));
-        hit.then(|| event.message.body())
+fn selected<'a>(forecast: &Forecast<'_>, event: &'a Event) -> Option<&'a [u8]> {
+    if event.from_interceptor {
+        (event.kind.is_result() && forecast.selects_call(event)).then_some(&event.payload)
     } else {
-        let call = Traffic::call(event.tool.as_deref(), &event.payload);
-        (is_own && event.kind.is_result() && selects(call)).then_some(&event.payload)
+        forecast.selects_message(event).then(|| event.message.body())
     }
 }
 
@@ -55,37 +46,40 @@ fn has(body: &[u8], path: &str) -> bool {
     document(body).is_some_and(|text| get(text, path).is_some())
 }
 
-/// Why arming it would do nothing, if the interceptors' hellos tell.
-fn obstacle(kind: FaultKind, fault: &Fault, board: &Board) -> Option<String> {
-    let hellos = board.faults.peers(board.now).map(|peer| &peer.hello);
-    let hellos: Vec<_> = hellos.filter(|hello| fault.selects_agent(&hello.agent)).collect();
-    let is_able = |hello: &&Hello| {
-        hello.kinds.iter().any(|own| own == kind.name())
-            && fault.points(kind).any(|point| hello.points.contains(&point))
-    };
-    if hellos.is_empty() {
-        Some("! No interceptor is listening for this agent.".to_owned())
-    } else {
-        (!hellos.iter().any(is_able))
-            .then(|| format!("! Its interceptor does not offer {kind} there."))
-    }
-}
-
-pub fn lines(theme: &Theme, fault: &Fault, board: &Board, width: u16) -> Vec<Line<'static>> {
+pub fn lines(
+    theme: &Theme,
+    fault: &Fault,
+    board: &Board,
+    signs: bool,
+    width: u16,
+) -> Vec<Line<'static>> {
     let Ok(kind) = fault.check() else { return Vec::new() };
-    let warning = |text: String| wrap(ink(theme.warning, text), width, 2);
-    let mut lines = obstacle(kind, fault, board).map(warning).unwrap_or_default();
-    let selector = Selector::new(kind, fault);
+    let warning = |text: String| wrap(ink(theme.warning, format!("! {text}.")), width, 2);
+    let forecast = Forecast::new(kind, fault, board, signs);
+    let refusals = forecast.refusal_texts().map(|text| format!("It would be refused by {text}"));
+    let mut lines: Vec<_> = refusals.flat_map(warning).collect();
+    if forecast.is_refused() {
+        return lines;
+    } else if forecast.is_unheard() {
+        lines.extend(warning("No interceptor is listening for this agent".to_owned()));
+    }
     let recent = board.recent.iter().rev().take(EVENTS_SEARCHED);
     let searched = counted(recent.len() as u64, "event");
     let matches: Vec<_> =
-        recent.filter_map(|event| Some((event, selected(fault, &selector, event)?))).collect();
+        recent.filter_map(|event| Some((event, selected(&forecast, event)?))).collect();
+    let unknown = forecast.unknown_reading();
     let Some((newest, newest_body)) = matches.first() else {
-        lines.extend(warning(format!("! It matches none of the last {searched}.")));
+        lines.extend(warning(match unknown {
+            Some(clause) => format!("No match is known: {clause}"),
+            None => format!("It matches none of the last {searched}"),
+        }));
         return lines;
     };
     let count = format!("It matches {} of the last {searched}.", matches.len());
     lines.extend(wrap(plain(count), width, 0));
+    if let Some(clause) = unknown {
+        lines.extend(wrap(ink(theme.muted, format!("It may match more: {clause}.")), width, 0));
+    }
 
     let small = || matches.iter().filter(|(_, body)| body.len() <= MAX_BODY_BYTES);
     let with_field =

@@ -111,6 +111,10 @@ impl Reader<'_> {
             }
             Some(ApiKey::Fetch) if call.shows_records() => {
                 let mut request = Decoded::<FetchRequest>::request(&frame, &head)?;
+                let agent = self.link.agent();
+                for fetched in &request.body.topics {
+                    self.link.shared.faults.note_fetch(&agent, &fetched.topic);
+                }
                 let asked = Asked::new(&mut request.body, &mut lock(&self.link.stashes));
                 if asked.changed_request {
                     outgoing.frames = vec![request.frame()?];
