@@ -13,7 +13,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::ffi;
+use super::ffi::{self, Isolation};
 use super::token::TokenCommand;
 use crate::bus::ClientSettings;
 
@@ -23,6 +23,7 @@ const TOKEN_COMMAND: &str = "sasl.oauthbearer.token.command";
 const ALWAYS_OFF: [&str; 3] =
     ["enable.auto.commit", "auto.commit.enable", "allow.auto.create.topics"];
 
+#[derive(Clone)]
 pub struct Clients {
     brokers: String,
     settings: BTreeMap<String, String>,
@@ -114,9 +115,31 @@ impl Clients {
         self.create(&[], |context| context, BaseConsumer::client)
     }
 
-    pub fn consumer(&self) -> Result<BaseConsumer<Context>> {
+    /// A response holds at most `fetch_bytes`, or else one batch, and half of that for a partition.
+    pub fn tap_consumer(&self, fetch_bytes: usize) -> Result<BaseConsumer<Context>> {
+        let (whole, half) = (fetch_bytes.to_string(), (fetch_bytes / 2).to_string());
+        let mut tuning = vec![
+            ("enable.partition.eof", "true"),
+            ("queued.max.messages.kbytes", "4096"),
+            ("max.partition.fetch.bytes", &half),
+        ];
+        // librdkafka refuses a fetch size below `message.max.bytes`.
+        if !self.settings.contains_key("message.max.bytes") {
+            tuning.extend([("message.max.bytes", &*whole), ("fetch.max.bytes", &whole)]);
+        }
+        // The tap cannot tell what it has read without these two, so the user's do not apply.
+        let mut clients = self.clone();
+        clients.settings.remove("enable.partition.eof");
+        clients.settings.retain(|key, _| !key.ends_with("auto.offset.reset"));
         // librdkafka will not assign without a group id, though the group is never joined.
-        self.consumer_in(&self.group(&format!("tap-{:08x}", fastrand::u32(..))))
+        clients.consumer_with(&self.group(&format!("tap-{:08x}", fastrand::u32(..))), &tuning)
+    }
+
+    pub fn isolation(&self) -> Isolation {
+        match self.settings.get("isolation.level") {
+            Some(level) if level.eq_ignore_ascii_case("read_uncommitted") => Isolation::Uncommitted,
+            _ => Isolation::Committed,
+        }
     }
 
     pub fn group(&self, name: &str) -> String {
@@ -124,6 +147,10 @@ impl Clients {
     }
 
     pub fn consumer_in(&self, group: &str) -> Result<BaseConsumer<Context>> {
+        self.consumer_with(group, &[("queued.max.messages.kbytes", "16384")])
+    }
+
+    fn consumer_with(&self, group: &str, tuning: &[(&str, &str)]) -> Result<BaseConsumer<Context>> {
         let defaults = [
             ("group.id", group),
             ("enable.auto.commit", "false"),
@@ -132,9 +159,8 @@ impl Clients {
             // The mock has no long poll: it sleeps this long whenever it has nothing.
             ("fetch.wait.max.ms", if self.embedded { "20" } else { "250" }),
             ("fetch.queue.backoff.ms", "10"),
-            ("queued.max.messages.kbytes", "16384"),
         ];
-        self.create(&defaults, |context| context, BaseConsumer::client)
+        self.create(&[&defaults, tuning].concat(), |context| context, BaseConsumer::client)
     }
 
     pub fn admin(&self) -> Result<AdminClient<Context>> {

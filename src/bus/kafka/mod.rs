@@ -2,7 +2,6 @@
 
 mod admin;
 mod client;
-mod discovery;
 mod ffi;
 mod producer;
 mod subscription;

@@ -1,6 +1,7 @@
 //! Tests on Apache Kafka. Start it with `eval "$(scripts/kafka start)"`.
 
 mod access;
+mod backlog;
 mod sdks;
 mod tap;
 

@@ -45,15 +45,17 @@ fn later_topics_and_partitions_transactions_and_odd_headers_are_all_read() {
 
 #[test]
 #[ignore = "needs scripts/kafka"]
-fn a_topic_that_is_made_anew_is_a_reported_gap() {
+fn a_topic_that_is_made_anew_while_the_tap_is_stopped_is_a_reported_gap() {
     let (plain, topic) = (variable("KAFKA_PLAIN"), unique("orders"));
     let user = User::on(&plain);
     let watch = user.headless(&watch_flags(&topic));
     kcat(&plain, &format!("-t {topic} -p 0"), &[event("a"), event("b"), event("last")].join("\n"));
     eventually("the first events", || user.read("run.jsonl").contains("last").then_some(()));
+    watch.signal("STOP");
     tool(&format!("topics --delete --topic {topic}"));
     kcat(&plain, &format!("-t {topic} -p 0"), &event("reborn"));
-    let report = report_after(&user, watch, &["reborn"]);
+    watch.signal("CONT");
+    let report = report_after(&user, watch, &["reborn", "was deleted"]);
     assert_eq!((&report["events"], &report["gaps"][0]["topic"]), (&4.into(), &topic.into()));
 }
 

@@ -1,24 +1,61 @@
-//! The three things that librdkafka offers and the rdkafka crate does not, or not safely.
+//! What librdkafka offers and the rdkafka crate does not, or not safely.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_char};
+mod inbox;
+mod requests;
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::marker::PhantomData;
 use std::ptr::{null, null_mut};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use bytes::Bytes;
+pub use inbox::{Fetched, Inbox};
 use rdkafka::ClientContext;
 use rdkafka::bindings as sys;
 use rdkafka::client::{Client, OAuthToken};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as OK;
+pub use requests::{Isolation, OffsetRequest, topic_ids};
 
 use crate::model::{Header, Text};
 
+/// A queue of our own, which must not outlive its client.
+struct Queue<'client>(*mut sys::rd_kafka_queue_t, PhantomData<&'client ()>);
+
+impl<'client> Queue<'client> {
+    fn new(client: &'client Client<impl ClientContext>) -> Self {
+        // SAFETY: the client is alive.
+        Self(unsafe { sys::rd_kafka_queue_new(client.native_ptr()) }, PhantomData)
+    }
+}
+
+impl Drop for Queue<'_> {
+    fn drop(&mut self) {
+        // SAFETY: this is the only handle, and the client is still alive.
+        unsafe { sys::rd_kafka_queue_destroy(self.0) }
+    }
+}
+
+/// Rounds up, because librdkafka takes zero to mean that it should not wait at all.
+fn millis(duration: Duration) -> c_int {
+    c_int::try_from(duration.as_micros().div_ceil(1000)).unwrap_or(c_int::MAX)
+}
+
 /// The crate's own accessor panics on a name that is not UTF-8, which any producer can send.
 pub fn headers(message: &BorrowedMessage<'_>) -> Vec<Header> {
+    // SAFETY: the pointer is valid for as long as `message` is borrowed.
+    unsafe { headers_of(message.ptr()) }
+}
+
+/// # Safety
+///
+/// `message` must be a live record that librdkafka has fetched.
+unsafe fn headers_of(message: *const sys::rd_kafka_message_t) -> Vec<Header> {
     let mut list = null_mut();
     // SAFETY: `message` is alive, and it owns the list.
-    if unsafe { sys::rd_kafka_message_headers(message.ptr(), &raw mut list) } != OK {
+    if unsafe { sys::rd_kafka_message_headers(message, &raw mut list) } != OK {
         return Vec::new();
     }
     let header = |index| {
