@@ -92,6 +92,7 @@ impl OutputArgs {
         let written: Vec<_> = self.output.iter().map(write).collect();
         output::result(&report.render(self.format))?;
         // A long report has scrolled its verdict away.
+        report.gate_reasons().for_each(|reason| output::warn(reason));
         report.headlines().for_each(|headline| output::note(&headline));
         written.into_iter().collect()
     }

@@ -36,7 +36,7 @@ pub enum Cause {
         reason: String,
         kept: Subjects,
     },
-    /// As `Unreadable`, on a topic of which no message has ever been readable.
+    /// As `Unreadable`, on a topic whose messages are all in another format.
     Opaque {
         reason: String,
         kept: Subjects,

@@ -168,13 +168,21 @@ pub struct Unreadable {
     pub reason: String,
     /// Its key and headers still made an event.
     pub is_salvaged: bool,
+    /// It holds a piece of a JSON object, so it is a broken event and not one in another format.
+    pub has_json: bool,
 }
 
 impl Unreadable {
     /// For an [`Entry::Skipped`], whose place is a message's, or else a line of a file.
     pub fn skipped(place: String, reason: String) -> Self {
         let topic = place.rsplit_once(' ').filter(|(_, position)| position.contains('@'));
-        Self { topic: topic.map(|(topic, _)| topic.into()), place, reason, is_salvaged: false }
+        Self {
+            topic: topic.map(|(topic, _)| topic.into()),
+            place,
+            reason,
+            is_salvaged: false,
+            has_json: false,
+        }
     }
 }
 

@@ -69,3 +69,41 @@ fn can_cause(fault: FaultKind, finding: FindingKind) -> bool {
         | FindingKind::SagaIncomplete => fault.can_lose_work(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Arm, Command, Event, Fault, Status, Timestamp};
+
+    fn at(seconds: i64) -> Timestamp {
+        Timestamp::from_millis(seconds * 1000)
+    }
+
+    /// Whether a loss is blamed on a `drop` that hit the event `hit` and ended at second 60.
+    fn is_blamed(event: &str, onset: i64, raised: i64) -> bool {
+        let (issued, deadline, fault) = (at(0), at(60), Fault::from_flags("drop", []).unwrap());
+        let arm = Arm {
+            id: "f1".into(),
+            operator: "ops".into(),
+            issued,
+            deadline,
+            duration_ms: 60_000,
+            fault,
+        };
+        let ended = r#"{"interceptor":"i","agent":"a","fault":"f1","state":"ended","hits":1,"samples":[{"event":"hit"}]}"#;
+        let mut faults = Faults::default();
+        faults.handle_command(at(0), &Command::Arm(Box::new(arm)));
+        faults.handle_status(at(60), &Status::Ack(serde_json::from_str(ended).unwrap()));
+        let event = Event { id: Some(event.into()), ..Event::default() };
+        let finding = Finding::new(FindingKind::LostEvent, &event, String::new());
+        let (onset, raised) = (Some(at(onset)), at(raised));
+        probable_cause(&Finding { onset, raised, last_seen: raised, ..finding }, &faults).is_some()
+    }
+
+    #[test]
+    fn a_fault_is_blamed_for_what_began_in_its_time_or_for_what_it_hit() {
+        assert!(is_blamed("other", 55, 145));
+        assert!(!is_blamed("other", 115, 145));
+        assert!(is_blamed("hit", 115, 145));
+    }
+}

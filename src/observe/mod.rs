@@ -165,7 +165,7 @@ impl Observer {
     /// `sent` is the broker's time for the message.
     pub fn handle_command(&mut self, command: Command, sent: Option<Timestamp>) {
         self.apply_now(Some(Change::Command { at: self.dated(sent), command }));
-        self.sight.faults_began = self.board.faults.iter().map(|record| record.armed).min();
+        self.sight.on_faults(&self.board.faults);
     }
 
     pub fn handle_status(&mut self, status: Status, sent: Option<Timestamp>) {

@@ -70,7 +70,11 @@ impl Proof {
 
     /// The outcome of a check whose limit holds. Nothing else gives such a check a pass.
     pub fn outcome(&self) -> Verdict {
-        if self.blind_spots.is_empty() { Verdict::Pass } else { Verdict::Inconclusive }
+        if self.checked > 0 && self.blind_spots.is_empty() {
+            Verdict::Pass
+        } else {
+            Verdict::Inconclusive
+        }
     }
 }
 

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
+use super::board::Faults;
 use super::links::Link;
 use super::look::{Look, OF_DEAD_LETTERS};
 use super::table::key_of;
 use crate::model::{
-    BlindSpot, BySubject, Cause, Event, FindingKind, Gap, Hello, Subjects, Text, Timestamp, Unread,
-    Unreadable,
+    BlindSpot, BySubject, Cause, Event, FaultKind, FindingKind, Gap, Hello, Point, Subjects, Text,
+    Timestamp, Unread, Unreadable,
 };
 
 /// With fewer readable events than this, a topic may carry anything.
@@ -34,6 +35,8 @@ struct Topic {
     is_dead_letter_queue: bool,
     /// Its unreadable messages belong to conversations that began elsewhere.
     joins_conversations: bool,
+    /// Its unreadable messages may be JSON events that something broke.
+    may_be_broken: bool,
     /// The place of its first unreadable message, and why.
     first_unreadable: Option<(String, String)>,
     spots: Vec<BlindSpot>,
@@ -71,7 +74,9 @@ pub struct Sight {
     mapped_by_topic: Subjects,
     pub checked: BySubject,
     /// When the first fault was armed.
-    pub faults_began: Option<Timestamp>,
+    faults_began: Option<Timestamp>,
+    /// A fault has been armed that makes messages on the bus unreadable.
+    breaks_messages: bool,
     pub checked_since_faults: BySubject,
     pub slowest_answer: Duration,
 }
@@ -111,6 +116,14 @@ impl Sight {
         }
     }
 
+    pub fn on_faults(&mut self, faults: &Faults) {
+        self.faults_began = faults.iter().map(|record| record.armed).min();
+        self.breaks_messages = faults.iter().map(|record| &record.arm.fault).any(|fault| {
+            fault.kind.parse() == Ok(FaultKind::Malformed)
+                && fault.points(FaultKind::Malformed).any(|point| point == Point::Publish)
+        });
+    }
+
     pub fn on_event(&mut self, event: &Event, link: &Link, look: Look, at: Timestamp) {
         self.checked.count(look.checked);
         if self.faults_began.is_some_and(|began| at + PAUSE >= began) {
@@ -138,12 +151,15 @@ impl Sight {
     }
 
     pub fn on_unreadable(&mut self, message: &Unreadable, is_dead_letter: bool, at: Timestamp) {
-        let Unreadable { topic, place, reason, is_salvaged } = message;
+        let Unreadable { topic, place, reason, is_salvaged, has_json } = message;
+        let breaks_messages = self.breaks_messages;
         let known = topic.as_ref().and_then(|name| self.topic(name));
         // The event that was salvaged from it will show how much is missing.
         let waits_for_its_event = *is_salvaged && known.is_some();
         if let Some(known) = known {
             known.is_dead_letter_queue = is_dead_letter;
+            known.may_be_broken |=
+                *has_json || (breaks_messages && known.first_unreadable.is_none());
             known.first_unreadable.get_or_insert_with(|| (place.clone(), reason.clone()));
         }
         if !waits_for_its_event {
@@ -225,7 +241,7 @@ impl Sight {
 
     /// Every blind spot so far, oldest first.
     ///
-    /// A topic that has never been readable counts only if it is part of the work that is judged.
+    /// A topic in another format counts only if it is part of the work that is judged.
     /// `is_touched` may know that; otherwise it is part of it if its messages join conversations.
     pub fn blind_spots(&self, is_touched: impl Fn(&str) -> Option<bool>) -> Vec<BlindSpot> {
         let held_up = self.unread.iter().map(|(Unread { topic, reason }, since)| {
@@ -239,7 +255,8 @@ impl Sight {
             else {
                 return spot;
             };
-            let is_foreign = topic.readable == 0 && !topic.is_dead_letter_queue;
+            let is_foreign =
+                topic.readable == 0 && !topic.is_dead_letter_queue && !topic.may_be_broken;
             match spot.cause {
                 Cause::Unreadable { reason, kept, .. } if is_foreign => {
                     let is_in_the_way = is_touched(name).unwrap_or(topic.joins_conversations);

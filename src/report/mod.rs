@@ -199,6 +199,11 @@ impl Report {
         }
     }
 
+    /// Why the gate gives no pass.
+    pub fn gate_reasons(&self) -> impl Iterator<Item = &String> {
+        self.gate.iter().flat_map(|gate| &gate.reasons)
+    }
+
     /// Each verdict, with what it is about.
     pub fn headlines(&self) -> impl Iterator<Item = String> {
         let of_gate = self.gate.as_ref().map(|gate| gate.judgement().headline);

@@ -57,7 +57,9 @@ impl Interpreter {
             let (topic, place) = (Some(message.topic.clone()), message.place());
             let is_own = message.topic == self.control_topic || message.topic == self.status_topic;
             let meaning = if is_own { Meaning::Garbled } else { Meaning::Unreadable };
-            take(meaning(Box::new(Unreadable { topic, place, reason, is_salvaged })));
+            let has_json = std::str::from_utf8(message.body())
+                .is_ok_and(|text| text.contains("{\"") || text.starts_with('{'));
+            take(meaning(Box::new(Unreadable { topic, place, reason, is_salvaged, has_json })));
         }
     }
 

@@ -55,7 +55,7 @@ pub(super) fn observe(observer: &mut Observer, meaning: Meaning) {
         Meaning::Other(entry) => match *entry {
             Entry::Message(_) => {}
             Entry::Skipped { place, reason } => {
-                observer.handle_unreadable(Unreadable::skipped(place, reason))
+                observer.handle_unreadable(Unreadable::skipped(place, reason));
             }
             Entry::Tick { behind } => observer.handle_tick(behind),
             Entry::Gap(gap) => observer.handle_gap(gap),

@@ -128,7 +128,7 @@ fn a_replay_shows_the_same_moment_by_every_route() {
     let mut screen = Screen::open(&user, "replay events.jsonl --speed max");
     screen.wait_for(" 60 events").wait_for("‖").press("^").wait_for(" 1 event ");
     screen.press("n").wait_for(" 41 events").press(",").wait_for(" 40 events");
-    let first = screen.wait_for("No findings").wait_for("█▲").text();
+    let first = screen.wait_for("No findings").wait_for("▲─").text();
     for route in ["$N,", "$<<,.", "^>>>........."] {
         screen.press("^").wait_for(" 1 event ").press(route);
         screen.wait_until(&first, |now| now == first);

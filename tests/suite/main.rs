@@ -7,6 +7,7 @@ mod control;
 mod events;
 mod experiment;
 mod fleets;
+mod gate;
 mod kafka;
 mod kafka_sidecar;
 mod layers;

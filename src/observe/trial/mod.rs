@@ -138,7 +138,7 @@ impl Trial {
         match status {
             Status::Receipt(receipt) if !self.is_closed() => self.ledger.on_receipt(receipt, at),
             Status::Ack(status) | Status::Hits(status) if self.phase() >= Phase::Faults => {
-                self.trace.on_hits(status)
+                self.trace.on_hits(status);
             }
             _ => {}
         }

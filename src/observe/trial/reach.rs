@@ -29,6 +29,14 @@ pub const OF_LOAD: Subjects = Subjects::of(&[
     Subject::Recovery,
 ]);
 
+/// Retries raise these in agents that come before the faulted one too.
+const OF_LOAD_UPSTREAM: Subjects = Subjects::of(&[
+    Subject::Finding(FindingKind::TokenSpike),
+    Subject::Finding(FindingKind::RateLimitCascade),
+    Subject::Tokens,
+    Subject::Cost,
+]);
+
 #[derive(Default)]
 pub struct Reach {
     /// By agent: what was examined in the traffic that the faults touched.
@@ -55,12 +63,20 @@ impl Reach {
                 let touches = site.touches(is_linked);
                 let touched =
                     || trace.rows.iter().zip(&touches).filter(|(_, it)| **it != Touch::None);
-                let involved: HashSet<_> = touched().map(|(row, _)| row.agent).collect();
+                let mut senders = HashMap::default();
+                for (row, touch) in touched() {
+                    let furthest = senders.entry(row.agent).or_insert(*touch);
+                    *furthest = (*touch).max(*furthest);
+                }
                 reach.threads.extend(touched().filter_map(|(row, _)| row.thread));
                 topics.extend(touched().map(|(row, _)| row.topic));
                 for ((row, touch), examined) in trace.rows.iter().zip(&touches).zip(&mut examined) {
-                    let subjects =
-                        row.look.checked & reached(row, *touch, involved.contains(&row.agent));
+                    let subjects = row.look.checked
+                        & reached(
+                            row,
+                            *touch,
+                            senders.get(&row.agent).copied().unwrap_or(Touch::None),
+                        );
                     *examined |= subjects;
                     by_this_fault |= subjects;
                 }
@@ -86,14 +102,20 @@ impl Reach {
     }
 }
 
-/// The subjects for which `row` counts as under a fault.
-fn reached(row: &Row, touch: Touch, sender_is_involved: bool) -> Subjects {
+/// The subjects for which `row` counts as under a fault, given how far that reached the row, and
+/// how far it reached any row of the same sender.
+fn reached(row: &Row, touch: Touch, of_sender: Touch) -> Subjects {
     let subjects = match touch {
         Touch::Event => Subjects::ALL,
         Touch::Conversation => OF_WHOLE_CONVERSATIONS,
         Touch::None => Subjects::NONE,
     };
-    (subjects | OF_LOAD.only_if(sender_is_involved)).only_if(row.in_test)
+    let of_load = match of_sender {
+        Touch::Event => OF_LOAD,
+        Touch::Conversation => OF_LOAD_UPSTREAM,
+        Touch::None => Subjects::NONE,
+    };
+    (subjects | of_load).only_if(row.in_test)
 }
 
 /// The length of the longest conversation, and whether anything ties two kinds of event together.

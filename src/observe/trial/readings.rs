@@ -124,6 +124,12 @@ impl Evidence<'_> {
             checked +=
                 accounted_for.filter(|(name, _)| agents.include(name)).map(|it| it.1).sum::<u64>();
         }
+        if checked == 0 && window == Window::Test && !self.trial.is_closed() {
+            // Its first event may be yet to come, so the warm-up says what is lacking.
+            let mut proof = self.proof(subject, agents, Window::Warmup);
+            proof.checked = 0;
+            return proof;
+        }
         let touched = reach.under_fault.iter().filter(|(name, _)| agents.include(name));
         let under_fault = match agents.0 {
             // To name an agent is to ask how it fares while the faults are on, hit or not.

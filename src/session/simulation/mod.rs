@@ -24,7 +24,9 @@ const RUNS_TO_FIND_A_WRONG_VERDICT: usize = 200;
 fn judge(scenario: &Scenario) -> (bool, Standing) {
     let world = world::run(scenario);
     let mut pipeline = Pipeline::new(&Preamble::default(), &scenario.settings()).unwrap();
-    tap::records(scenario, &world).into_iter().for_each(|record| pipeline.handle(record));
+    for record in tap::records(scenario, &world) {
+        pipeline.handle(record);
+    }
     pipeline.observer.finish();
     (world.is_violated, Standing::clone(pipeline.observer.board().experiment.as_ref().unwrap()))
 }

@@ -139,9 +139,9 @@ impl Blindness {
 /// How an interceptor names the messages that it hits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Naming {
-    ById,
-    ByPlace,
-    ByNumber,
+    Id,
+    Place,
+    Number,
 }
 
 #[derive(Debug)]
@@ -205,17 +205,13 @@ impl Scenario {
             }
             _ => chance.usize(1..agents.len()),
         };
-        let naming = chance.choice([Naming::ById, Naming::ByPlace, Naming::ByNumber]).unwrap();
+        let naming = chance.choice([Naming::Id, Naming::Place, Naming::Number]).unwrap();
         Self {
             seed,
             blindness,
             goal,
             envelope,
-            naming: if point == "publish" && naming == Naming::ByPlace {
-                Naming::ById
-            } else {
-                naming
-            },
+            naming: if point == "publish" && naming == Naming::Place { Naming::Id } else { naming },
             shares_one_topic: envelope != Envelope::Pipeline && chance.u8(..3) == 0,
             agents,
             has_sink,
@@ -234,14 +230,14 @@ impl Scenario {
         // Where no event has a recipient, only a hit's name shows which message was at risk.
         let loses_the_trail = self.envelope == Envelope::Pipeline
             && self.goal == Goal::NothingLost
-            && self.naming == Naming::ByNumber;
+            && self.naming == Naming::Number;
         matches!(self.blindness, Blindness::None | Blindness::Elsewhere) && !loses_the_trail
     }
 
     /// A message that names no recipient may have been filtered out on purpose. Only `drop`
     /// proves otherwise, and it proves that at a sink too.
     pub fn can_prove_harm(&self) -> bool {
-        let names_what_it_dropped = self.kind == "drop" && self.naming != Naming::ByNumber;
+        let names_what_it_dropped = self.kind == "drop" && self.naming != Naming::Number;
         match self.blindness {
             Blindness::SilentSink => names_what_it_dropped,
             _ if self.envelope == Envelope::Pipeline && self.goal == Goal::NothingLost => {

@@ -139,9 +139,9 @@ fn control(scenario: &Scenario, world: &World, places: &HashMap<String, String>)
         wire::encode_command(&Command::Arm(Box::new(arm))),
     );
     let name = |(number, (_, id)): (usize, &(i64, String))| match scenario.naming {
-        Naming::ByPlace if scenario.point == "consume" => json!({ "event": places[id] }),
-        Naming::ByNumber => json!({ "event": format!("#{number}") }),
-        Naming::ById | Naming::ByPlace => json!({ "event": id }),
+        Naming::Place if scenario.point == "consume" => json!({ "event": places[id] }),
+        Naming::Number => json!({ "event": format!("#{number}") }),
+        Naming::Id | Naming::Place => json!({ "event": id }),
     };
     let samples: Vec<_> = world.hits.iter().enumerate().map(name).collect();
     let ended = json!({ "type": "ack", "fault": "f1", "state": "ended", "hits": samples.len(), "samples": samples });

@@ -169,7 +169,7 @@ impl Fleet<'_> {
                 self.work(input, if is_far_apart { at.max(7000) } else { at + 60 });
             }
             ("latency", _) if scenario.goal == Goal::Quick => {
-                self.work(input, at + if has_bug { 900 } else { 100 })
+                self.work(input, at + if has_bug { 900 } else { 100 });
             }
             ("drop", false) => {
                 self.world.happenings.push(Happening { at: at + 200, ..input.clone() });

@@ -108,7 +108,7 @@ fn a_fault_that_hits_nothing_is_inconclusive_and_a_dry_run_foretells_it() {
     assert!(shop.user.run("faults").ok().starts_with("No fault"));
 
     let live =
-        report(&shop.user.run("run e.toml --format json"), 3, "inconclusive", "had no hit\"");
+        report(&shop.user.run("run e.toml --format json"), 3, "inconclusive", "had no hit; check");
     let reasons = live["experiment"]["reasons"].to_string();
     assert!(
         reasons.contains("no interceptor answered") && reasons.contains("had no price"),

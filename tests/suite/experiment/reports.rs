@@ -74,10 +74,13 @@ fn without_an_experiment_each_kind_of_finding_is_a_test_case() {
         "{\"id\":\"a\",\"effect\":\"e\"}\n{\"id\":\"b\",\"effect\":\"e\"}\n",
     );
     let junit = user.run("report events.jsonl --format junit");
-    assert!(
-        junit.ok().contains("name=\"duplicate_effect\">\n      <failure message=\"1 finding\">")
-    );
-    assert!(junit.ok().contains("name=\"token_spike\">\n      <skipped"));
+    let case = |name: &str| {
+        let rest = junit.ok().split_once(&format!("name=\"{name}\">")).unwrap().1;
+        rest.split_once("</testcase>").unwrap().0.to_owned()
+    };
+    assert!(case("duplicate_effect").contains("<failure message=\"1 finding\">"));
+    assert!(case("duplicate_effect").contains("name=\"checked\" value=\"2\""));
+    assert!(case("token_spike").contains("<skipped"));
     assert!(user.run("report events.jsonl --format html").ok().contains("1 finding in 2 events"));
 }
 

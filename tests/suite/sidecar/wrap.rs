@@ -170,3 +170,24 @@ fn the_command_keeps_the_limits_that_it_would_have_had() {
     let outcome = Running::spawn(limited).wait();
     assert!(outcome.stderr.contains("files: 321\n"), "{outcome:?}");
 }
+
+#[test]
+fn a_command_that_makes_no_call_cannot_be_checked_for_loops() {
+    let outcome = User::new().run("wrap --headless --fail-on loop -- true");
+    assert!(
+        outcome.code == Some(3) && outcome.stdout.contains("loop cannot be judged"),
+        "{outcome:?}"
+    );
+}
+
+#[test]
+fn a_crash_of_the_command_is_in_every_report_and_in_the_recording() {
+    let user = User::new();
+    let outcome =
+        user.run("wrap --headless -o r.xml -o r.json --record r.jsonl -- sh -c 'kill -9 $$'");
+    assert!(outcome.code == Some(1) && outcome.stdout.starts_with("FAIL: command"), "{outcome:?}");
+    assert!(user.read("r.xml").contains("<failure message=\"exit code 137"));
+    let live: serde_json::Value = serde_json::from_str(&user.read("r.json")).unwrap();
+    let recorded = user.run("report r.jsonl --format json").json();
+    assert_eq!([&live, &recorded].map(|it| &it["command"]["exit_code"]), [137, 137]);
+}

@@ -52,6 +52,19 @@ fn an_effect_that_came_before_the_fault_is_not_under_it() {
 }
 
 #[test]
+fn the_answers_before_a_slow_sink_say_nothing_of_its_latency_or_its_stall() {
+    for measure in [Measure::Latency(99), Measure::Findings(Some(FindingKind::Stall))] {
+        let script = || Script::new(measure, AtMost(100.0), with_mailer);
+        judged(script().hitting("latency", "billing", hit_names("o")), Pass, "");
+        judged(
+            script().hitting("latency", "mailer", hit_names("p")),
+            Inconclusive,
+            "none that a fault touched",
+        );
+    }
+}
+
+#[test]
 fn with_no_expectation_a_check_must_be_able_to_see_each_fault_s_harm() {
     let any = |change: fn(&mut Order)| {
         Script::new(Measure::Findings(None), AtMost(0.0), change).hitting(
