@@ -2,6 +2,7 @@
 
 mod access;
 mod backlog;
+mod hidden;
 mod sdks;
 mod tap;
 
