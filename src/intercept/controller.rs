@@ -181,7 +181,8 @@ impl Controller {
             armory.handle_time(now());
             if !ready {
                 // An arm in the topic's past may have its disarm further on.
-                if tap.health().behind {
+                let health = tap.health();
+                if health.behind || !health.unread.is_empty() {
                     continue;
                 }
                 armory.forget_history();

@@ -70,7 +70,11 @@ fn halves_too_far_apart_are_inconclusive_and_more_memory_finds_them() {
     ends(&gate(&file, "duplicate_effect --memory 1MiB"), 3, "raise `--memory`");
     ends(&gate(&file, "duplicate_effect --memory 8MiB"), 1, "see again");
     ends(&gate(&recording(charges(400)), "duplicate_effect --memory 1MiB"), 0, "PASS");
-    gate(&file, "loop --memory 12").refused("write it like 512MiB");
+    let mistake = gate(&file, "loop --memory 12");
+    assert!(
+        mistake.code == Some(2) && mistake.stderr.contains("write it like 512MiB"),
+        "{mistake:?}"
+    );
 }
 
 #[test]

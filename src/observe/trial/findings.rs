@@ -112,9 +112,12 @@ impl Evidence<'_> {
                 reading.proof.blind_spots().iter().filter(|it| it.is_loss_of_data()).cloned(),
             );
         }
-        let under_fault = self.knows_reach(window).then_some(proof.under_fault);
-        proof =
-            Proof::new(Subject::Finding(FindingKind::DeadLetter), proof.checked, under_fault, []);
+        if self.trial.is_closed() {
+            // Every event is examined for dead letters, so that check lacks only what all lack.
+            let subject = Subject::Finding(FindingKind::DeadLetter);
+            let under_fault = self.knows_reach(window).then_some(proof.under_fault);
+            proof = Proof::new(subject, proof.checked, under_fault, []);
+        }
         proof.limit(Subjects::ALL, self.unseen_harms().into_iter().chain(data_lost));
         evidence.truncate(Example::SHOWN);
         Reading {

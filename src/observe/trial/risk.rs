@@ -137,9 +137,9 @@ impl<'a> Risk<'a> {
         let mut after = self.after(index).map(|(_, later)| later);
         match self.account(row) {
             Account::Signed | Account::Owed => true,
-            Account::Assumed => after.any(|later| later.sort == Sort::DeadLetter),
+            Account::Assumed if !is_input => after.any(|later| later.sort == Sort::DeadLetter),
             // Without a warm-up, nothing would show whether the work was lost a step later.
-            Account::Unaddressed => after.any(|later| {
+            Account::Assumed | Account::Unaddressed => after.any(|later| {
                 let goes_on =
                     later.stream() != row.stream() && (!is_input || site.may_have_sent(later));
                 later.sort == Sort::DeadLetter || (goes_on && !self.habits.is_empty())

@@ -49,6 +49,13 @@ struct Habits {
     answered_up_to: Timestamp,
 }
 
+struct Settled {
+    /// The event's own answer came before it.
+    was_answered: bool,
+    /// The event answers one that was addressed to its sender.
+    is_answer: bool,
+}
+
 pub struct LostEvent {
     rules: Rules<Rule>,
     waits: Table<Waits>,
@@ -84,8 +91,8 @@ impl LostEvent {
         }
     }
 
-    /// Ends the waits that `event` satisfies. Returns whether its own answer came before it.
-    fn settle(&mut self, thread: u64, event: &Event, context: &mut Context<'_>) -> bool {
+    /// Ends the waits that `event` satisfies.
+    fn settle(&mut self, thread: u64, event: &Event, context: &mut Context<'_>) -> Settled {
         self.losses.reconsider(thread, event, context);
         let (now, mut answered, mut up_to) = (context.clock(), false, None);
         self.waits.retain_one(thread, |waits| {
@@ -106,7 +113,7 @@ impl LostEvent {
                     (now, habits.answered_up_to.max(sent));
             });
         }
-        answered
+        Settled { was_answered: answered, is_answer: up_to.is_some() }
     }
 
     fn expect(&mut self, thread: u64, event: &Event, missing: Missing, context: &Context<'_>) {
@@ -189,13 +196,14 @@ impl Detector for LostEvent {
     fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
         let link = context.link;
         let Some(thread) = link.thread else { return Use::Ignored };
-        let mut answered = self.settle(thread, event, context);
+        let Settled { was_answered: mut answered, is_answer } = self.settle(thread, event, context);
         // The answer may stand in another conversation, or in none.
         if let Some(parent) = link.parent.filter(|parent| parent.thread != thread) {
             self.settle(parent.thread, event, context);
         }
         if let Some(id) = event.id.as_ref().filter(|_| link.parent.is_some()) {
-            answered |= event.conversation.is_none() && self.settle(key_of(&[id]), event, context);
+            answered |= event.conversation.is_none()
+                && self.settle(key_of(&[id]), event, context).was_answered;
         }
         if link.is_span || event.from_interceptor || event.time.is_none() {
             return Use::Ignored;
@@ -217,7 +225,6 @@ impl Detector for LostEvent {
         let is_owed = event.to.as_ref().zip(link.awaits).is_some_and(|(to, route)| {
             context.slowest_answer(route).is_some() && !context.is_sink(to)
         });
-        let is_answer = event.answers.is_some() && !event.answers_unaddressed;
         let could_show_a_loss =
             is_owed || is_answer || skipped.is_some() || event.parent_id.is_some();
         if let Some(skipped) = skipped.filter(|skipped| !skipped.is_empty()) {

@@ -38,6 +38,16 @@ fn a_delivery_that_is_assumed_blinds_only_if_a_fault_put_it_at_risk() {
 }
 
 #[test]
+fn deliveries_that_are_all_assumed_are_not_examined() {
+    let to_a_topic = |order: &mut Order| {
+        order.events().for_each(|event| (event.to, event.parent_id) = (Some("work".into()), None));
+    };
+    let script =
+        none_of(FindingKind::LostEvent, to_a_topic).hitting("duplicate", "billing", hit_names("o"));
+    assert_eq!(judged(script, Inconclusive, "seen to answer").checks[0].checked, 0);
+}
+
+#[test]
 fn a_check_counts_what_it_examined_and_what_a_fault_touched() {
     let script = healthy().hitting("duplicate", "billing", hit_names("o")[..7].to_vec());
     let check = &judged(script, Pass, "").checks[0];
