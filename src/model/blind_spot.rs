@@ -131,7 +131,8 @@ impl BlindSpot {
         match &self.cause {
             Cause::Gap { reset, .. } => self.carried | *reset,
             Cause::UnreadTail { .. } => self.carried,
-            Cause::ReadLate { .. } => Subjects::NONE,
+            // Work that is read late never seems to have waited.
+            Cause::ReadLate { .. } => self.carried & FindingKind::Stall.into(),
             Cause::Unpublished { .. } => self.carried | FindingKind::LostEvent,
             Cause::Unreadable { kept, .. } | Cause::Opaque { kept, .. } => self.carried - *kept,
             Cause::Evicted(subjects) | Cause::Stripped(subjects) => *subjects,
@@ -232,7 +233,7 @@ impl fmt::Display for BlindSpot {
                 "messages{on} were still unread at the end ({reason}); run it again once they can be read, or with a longer `cooldown` or `--duration`{or_leave_out}"
             ),
             Cause::ReadLate { reason } => format!(
-                "messages{on} were read late ({reason}), which can look like a loss; run it again{or_leave_out}"
+                "messages{on} were read late ({reason}), so their order and their waits are unknown; run it again{or_leave_out}"
             ),
             Cause::Unpublished { agent } => format!(
                 "the interceptor of {agent} could not publish {} of its events; run it again with less traffic, or give it a bus of its own with `--control-bus`",

@@ -143,8 +143,8 @@ impl Observer {
         if self.is_closed() {
             return;
         }
-        Arc::make_mut(&mut event).seen =
-            self.axis.on_arrival(&event, self.arrived, self.is_behind());
+        let is_late = self.is_from_backlog(&event, self.axis.now());
+        Arc::make_mut(&mut event).seen = self.axis.on_arrival(&event, self.arrived, is_late);
         self.sequencer.push(event, self.arrived);
     }
 
@@ -248,6 +248,11 @@ impl Observer {
         self.behind_since.is_some()
     }
 
+    /// If so, when it `arrived` says little of when it happened.
+    fn is_from_backlog(&self, event: &Event, arrived: Timestamp) -> bool {
+        self.is_behind() || self.sight.is_read_late(&event.message.topic, arrived)
+    }
+
     fn release_all(&mut self) {
         while let Some((event, arrived)) = self.sequencer.pop_early() {
             self.observe(event, arrived);
@@ -299,7 +304,7 @@ impl Observer {
         self.apply_now(Some(Change::Event(Arc::clone(&event))));
         let mut look = self.detect(&event, link);
         // A sender's wrong clock must not move an event into another phase.
-        let at = arrived.filter(|_| !self.is_behind()).unwrap_or(event.seen);
+        let at = arrived.filter(|at| !self.is_from_backlog(&event, *at)).unwrap_or(event.seen);
         if let Some(trial) = &mut self.trial {
             trial.on_event(&event, &link, &mut look, lacks_usage, at);
         }

@@ -67,6 +67,8 @@ pub struct Sight {
     elsewhere: Vec<BlindSpot>,
     /// The topics that are held up now, each with the time of the last event before that.
     unread: Vec<(Unread, Timestamp)>,
+    /// When each topic that was held up could last be read again.
+    released: HashMap<Text, Timestamp>,
     interceptors_topic: Option<Text>,
     /// What each interceptor had dropped when it last spoke.
     dropped: HashMap<Text, (Timestamp, u64)>,
@@ -195,6 +197,8 @@ impl Sight {
             self.unread.push((held, since.unwrap_or_default()));
         }
         for (Unread { topic, reason }, since) in before {
+            self.released.retain(|_, released| now <= *released + PAUSE * 2);
+            self.released.insert(topic.clone(), now);
             let spot = BlindSpot::new(Cause::ReadLate { reason }, 1);
             self.note(Some(&topic), spot.between(since, now));
         }
@@ -228,6 +232,12 @@ impl Sight {
             let spot = BlindSpot::new(cause, hello.dropped - before).between(since, at);
             self.note(self.interceptors_topic.clone().as_ref(), spot);
         }
+    }
+
+    /// Whether what arrives from `topic` at this time may have been held up.
+    pub fn is_read_late(&self, topic: &Text, at: Timestamp) -> bool {
+        self.unread.iter().any(|(held, _)| held.topic == *topic)
+            || self.released.get(topic).is_some_and(|released| at <= *released + PAUSE)
     }
 
     /// Whether events of `agent`, or else of anyone, may be waiting on a topic that is held up.

@@ -58,6 +58,7 @@ impl Conversation {
 
 pub struct Unfinished {
     pub thread: u64,
+    pub started: Timestamp,
     pub touched: Timestamp,
     /// It ended in an error or a dead letter, and so waits for nothing.
     pub has_failed: bool,
@@ -207,6 +208,7 @@ impl Conversations {
                 }
                 None => outcomes.unfinished.push(Unfinished {
                     thread,
+                    started: conversation.started,
                     touched: conversation.touched,
                     has_failed: matches!(conversation.last, LastTurn::Fails | LastTurn::DeadLetter),
                     may_have_ended: conversation

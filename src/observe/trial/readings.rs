@@ -329,7 +329,7 @@ impl Evidence<'_> {
         let mut excuses = Excuses::new(Subject::Conversations, &self.blind_spots);
         let end = self.trial.closed.unwrap_or(self.board.now);
         let proven =
-            || unfinished.iter().filter(|it| !it.may_have_ended && !excuses.cover(it.touched, end));
+            || unfinished.iter().filter(|it| !it.may_have_ended && !excuses.cover(it.started, end));
         let evidence = self.examples_of(proven().map(|it| it.thread));
         let at_best =
             (all - (proven().count() as u64).saturating_sub(excuses.count)) as f64 / all as f64;
