@@ -63,6 +63,8 @@ pub enum Cause {
     Undecided(FindingKind),
     /// A fault removed the fields that these subjects are read from.
     Stripped(Subjects),
+    /// Conversations under a fault repeated a step, with a new `effect` each time.
+    FreshEffects,
     /// An interceptor saw model calls whose answers gave no token counts.
     Uncounted {
         agent: Text,
@@ -145,6 +147,7 @@ impl BlindSpot {
                 (*subject).into()
             }
             Cause::Undecided(kind) | Cause::Muted(kind) => (*kind).into(),
+            Cause::FreshEffects => FindingKind::DuplicateEffect.into(),
             Cause::Uncounted { .. } => Subjects::SPEND,
             Cause::Unpriced { .. } => Subject::Cost.into(),
             Cause::UnknownEnding { .. } => Subject::Conversations.into(),
@@ -170,6 +173,7 @@ impl BlindSpot {
             | Cause::InFlight(_)
             | Cause::Undecided(_)
             | Cause::Stripped(_)
+            | Cause::FreshEffects
             | Cause::Uncounted { .. }
             | Cause::Unpriced { .. }
             | Cause::MissingRole(_)
@@ -192,6 +196,7 @@ impl BlindSpot {
             | Cause::Unreadable { .. }
             | Cause::Evicted(_)
             | Cause::Stripped(_)
+            | Cause::FreshEffects
             | Cause::InFlight(_)
             | Cause::Undecided(_)
             | Cause::UnknownAgent { .. } => true,
@@ -275,6 +280,10 @@ impl fmt::Display for BlindSpot {
             Cause::Stripped(_) => format!(
                 "a fault removed the field that it reads from {}{on}; use `on = \"consume\"`, or another `field`",
                 count("message")
+            ),
+            Cause::FreshEffects => format!(
+                "{} repeated a step{on} that the others did once, with a new `effect` each time; use `--map TOPIC:effect=PATH` to name a field that stays the same, such as the order's number",
+                count("conversation")
             ),
             Cause::Uncounted { agent } => format!(
                 "{} of {agent} gave no token counts; for a stream, set `stream_options.include_usage` in the request",

@@ -66,7 +66,7 @@ fn needs_of(kind: FindingKind) -> &'static str {
             "it needs an `idempotency_key` or an `id`; name the field with `--map id=PATH`"
         }
         FindingKind::DuplicateEffect => {
-            "it needs an `effect`; name the field that says what was done with `--map TOPIC:effect=PATH`"
+            "it needs an `effect`; on the topic that reports the work, name a field that stays the same when it is repeated, such as the order's number, with `--map TOPIC:effect=PATH`"
         }
         FindingKind::TokenSpike => {
             "it needs token counts in `usage`, and enough calls to learn a baseline; watch for longer, or set `budget_per_call` in [detect.token_spike]"
@@ -86,7 +86,9 @@ fn needs_of(kind: FindingKind) -> &'static str {
         FindingKind::Stall => {
             "it needs timed events whose recipients are seen to answer them, or an interceptor's calls; name the fields with `--map to=PATH` and `--map conversation=PATH`"
         }
-        FindingKind::DeadLetter => "it needs traffic; check which topics are watched",
+        FindingKind::DeadLetter => {
+            "it needs traffic; check `--topic`, or under `wrap` that the command takes its base URL from the environment"
+        }
         FindingKind::SagaIncomplete => {
             "it needs a `conversation`, times, and an `effect` that can be undone; use `--map effect=PATH`, and set `compensations` in [detect.saga_incomplete]"
         }

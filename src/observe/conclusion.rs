@@ -61,6 +61,11 @@ impl Observer {
         let mut agents = board.agents.keys().peekable();
         if agents.peek().is_some() && agents.all(|name| self.settings.mutes(kind, name)) {
             proof = Proof::blinded_by(Cause::Muted(kind));
+        } else if board.events + board.unreadable == 0 {
+            // Any event is examined for dead letters, so that check lacks nothing but traffic.
+            proof =
+                Proof::blinded_by(Cause::MissingRole(Subject::Finding(FindingKind::DeadLetter)));
+            proof.limit(subject.into(), blind_spots.iter().cloned());
         }
 
         let count = board.findings.counts().find(|(other, _)| *other == kind).map_or(0, |it| it.1);

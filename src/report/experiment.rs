@@ -77,7 +77,7 @@ pub fn ledger_summary(ledger: &Deliveries) -> String {
         count => format!(" ({} assumed, at sinks)", grouped(count)),
     };
     format!(
-        "Deliveries: {} sent, {} handled{assumed}, {} dead-lettered, {} in flight, {} lost",
+        "Deliveries: of {} that could be followed, {} handled{assumed}, {} dead-lettered, {} in flight, {} lost",
         counted(ledger.sent, "event"),
         grouped(ledger.handled),
         grouped(ledger.dead_lettered),

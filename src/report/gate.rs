@@ -62,7 +62,8 @@ impl Gate {
     }
 
     pub(super) fn judgement(&self) -> Judgement<'_> {
-        let names: Vec<_> = self.expectations.iter().map(|check| check.name.as_str()).collect();
+        let decisive = self.expectations.iter().filter(|check| check.outcome == self.verdict);
+        let names: Vec<_> = decisive.map(|check| check.name.as_str()).collect();
         let names = if names.is_empty() { "the faults".to_owned() } else { names.join(", ") };
         let headline = format!("{}: {names}", self.verdict.to_string().to_uppercase());
         Judgement {

@@ -2,7 +2,7 @@
 
 use super::ledger::Fate;
 use super::readings::{Agents, Evidence, Reading};
-use crate::model::text::counted;
+use crate::model::text::{counted, grouped};
 use crate::model::{
     BlindSpot, Cause, Example, FaultKind, Finding, FindingKind, Limit, Subject, Subjects,
 };
@@ -98,11 +98,14 @@ impl Evidence<'_> {
     pub fn all_findings(&self, agents: &Agents, window: Window) -> Reading {
         let (mut count, mut proven, mut hidden_by) = (0.0, 0.0, Vec::new());
         let (mut proof, mut evidence) = (Proof::default(), Vec::new());
-        let mut data_lost = Vec::new();
+        let (mut data_lost, mut found) = (Vec::new(), Vec::new());
         for kind in FindingKind::ALL {
             let reading = self.findings(kind, false, None, agents, window);
             let (at_best, blind_spots) = reading.at_best.unwrap_or_default();
             count += reading.value.unwrap_or(0.0);
+            found.extend(
+                reading.value.filter(|count| *count > 0.0).map(|count| (count as u64, kind)),
+            );
             proven += at_best;
             hidden_by.extend(blind_spots);
             evidence.extend(reading.evidence.into_iter().filter(|_| at_best > 0.0));
@@ -120,8 +123,13 @@ impl Evidence<'_> {
         }
         proof.limit(Subjects::ALL, self.unseen_harms().into_iter().chain(data_lost));
         evidence.truncate(Example::SHOWN);
+        found.sort_by_key(|(count, _)| std::cmp::Reverse(*count));
+        let kinds: Vec<_> = found.iter().map(|(_, kind)| kind.name()).collect();
         Reading {
             value: Some(count),
+            text: (count > 0.0)
+                .then(|| format!("{} ({})", grouped(count as u64), kinds.join(", "))),
+            commonest: found.first().map(|(_, kind)| *kind),
             at_best: Some((proven, hidden_by)),
             evidence,
             proof,

@@ -108,7 +108,10 @@ impl Evidence<'_> {
             under_fault: reading.proof.under_fault,
             evidence: if is_broken { reading.evidence } else { Vec::new() },
             note,
-            remedy: is_broken.then(|| remedy(measure).to_owned()),
+            remedy: is_broken.then(|| {
+                remedy(reading.commonest.map_or(measure, |kind| Measure::Findings(Some(kind))))
+                    .to_owned()
+            }),
         }
     }
 

@@ -7,6 +7,7 @@ mod ledger;
 mod meters;
 mod reach;
 mod readings;
+mod repeats;
 mod risk;
 mod site;
 #[cfg(test)]
@@ -137,6 +138,7 @@ impl Trial {
     pub fn on_status(&mut self, status: &Status, at: Timestamp) {
         match status {
             Status::Receipt(receipt) if !self.is_closed() => self.ledger.on_receipt(receipt, at),
+            Status::Hello(hello) => self.trace.on_hello(hello),
             Status::Ack(status) | Status::Hits(status) if self.phase() >= Phase::Faults => {
                 self.trace.on_hits(status);
             }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
+use super::repeats::unseen_repeats;
 use super::risk::{Risk, Risks};
 use super::site::{Site, Touch};
 use super::trace::{Row, Trace};
@@ -56,6 +57,7 @@ impl Reach {
         let (longest_conversation, is_linked) = conversations_in(trace);
         let mut reach = Self { longest_conversation, ..Self::default() };
         let mut examined = vec![Subjects::NONE; trace.rows.len()];
+        let mut is_touched = vec![false; trace.rows.len()];
         let mut topics = HashSet::default();
         for record in records {
             let mut by_this_fault = Subjects::NONE;
@@ -80,6 +82,9 @@ impl Reach {
                     *examined |= subjects;
                     by_this_fault |= subjects;
                 }
+                for (is_touched, touch) in is_touched.iter_mut().zip(&touches) {
+                    *is_touched |= *touch == Touch::Event;
+                }
                 for row in risk.weigh(&site) {
                     examined[row] |= FindingKind::LostEvent;
                     by_this_fault |= FindingKind::LostEvent;
@@ -98,6 +103,8 @@ impl Reach {
         let selected = records.iter().flatten().filter_map(|it| it.arm.fault.topic.as_deref());
         reach.topics.extend(selected.map(Text::from));
         reach.risks = risk.conclude(&reach.threads);
+        let repeats = unseen_repeats(trace, &is_touched);
+        reach.risks.blind_spots.extend(repeats.into_iter().map(|spot| (spot, Vec::new())));
         reach
     }
 }

@@ -33,6 +33,8 @@ pub struct Reading {
     pub at_best: Option<(f64, Vec<BlindSpot>)>,
     pub evidence: Vec<Example>,
     pub proof: Proof,
+    /// For a limit on all findings, the kind of which there are most.
+    pub commonest: Option<FindingKind>,
     /// The limit was already broken before the faults, in this way.
     pub unsteady: Option<String>,
 }
@@ -341,7 +343,14 @@ impl Evidence<'_> {
             excuses.blind_spots.extend(unreadable.cloned());
         }
         let at_best = Some((at_best, excuses.blind_spots));
-        Reading { value: Some(share), text: Some(text), at_best, evidence, proof, unsteady: None }
+        Reading {
+            value: Some(share),
+            text: Some(text),
+            at_best,
+            evidence,
+            proof,
+            ..Reading::default()
+        }
     }
 
     fn recovery(&self, agents: &Agents) -> Reading {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use wildmatch::WildMatch;
 
-use super::trace::{Name, Row, Sort, Trace};
+use super::trace::{Name, Row, Sort, Stream, Trace};
 use crate::model::{FaultKind, Point, Text, Timestamp};
 use crate::observe::board::FaultRecord;
 use crate::observe::table::key_of;
@@ -44,6 +44,10 @@ pub struct Site<'a> {
     /// The names under which the agent sends, and under which it is addressed.
     senders: HashSet<Name>,
     recipients: HashSet<Name>,
+    /// The topics that it reads, if its interceptor says.
+    reads: HashSet<Name>,
+    /// The streams that follow those topics in a conversation; absent if that cannot be told.
+    follows_reads: Option<HashSet<Stream>>,
     pub strikes: Vec<Strike<'a>>,
     /// Some hits had no name, or named nothing that the tap saw.
     pub has_untraced_hits: bool,
@@ -64,6 +68,19 @@ fn aliases(trace: &Trace, agent: &str, names: impl Iterator<Item = Name>) -> Has
         });
     }
     names
+}
+
+/// The streams whose events come straight after one on these topics, in some conversation.
+fn streams_after(trace: &Trace, topics: &HashSet<Name>) -> Option<HashSet<Stream>> {
+    let (mut latest, mut streams, mut is_linked) = (HashMap::default(), HashSet::default(), false);
+    for row in trace.rows.iter().filter(|row| row.is_on_bus() && !topics.is_empty()) {
+        let previous = row.ties().filter_map(|tie| latest.insert(tie, row.stream()));
+        for (_, topic, _) in previous.filter(|stream| *stream != row.stream()) {
+            is_linked = true;
+            streams.extend(topics.contains(&topic).then(|| row.stream()));
+        }
+    }
+    is_linked.then_some(streams)
 }
 
 impl<'a> Site<'a> {
@@ -92,7 +109,12 @@ impl<'a> Site<'a> {
             topics.into_iter().filter(|topic| glob.matches(trace.name(*topic))).collect()
         });
         let named_senders = on_bus().filter(|row| !row.is_anonymous()).map(|row| row.agent);
+        let reads = trace.reads.get(agent).into_iter().flatten();
+        let reads =
+            reads.filter_map(|topic| Some(trace.names.get_index_of(topic)? as Name)).collect();
         let mut site = Self {
+            follows_reads: streams_after(trace, &reads),
+            reads,
             trace,
             kind,
             agent,
@@ -150,7 +172,8 @@ impl<'a> Site<'a> {
             return self.trace.name(row.agent) == self.agent;
         }
         // An agent that only consumes may well publish nothing at all.
-        let may_be_unnamed = row.is_anonymous() || self.points != [Point::Consume];
+        let may_be_unnamed = (row.is_anonymous() || self.points != [Point::Consume])
+            && self.follows_reads.as_ref().is_none_or(|streams| streams.contains(&row.stream()));
         self.senders.contains(&row.agent) || (self.senders.is_empty() && may_be_unnamed)
     }
 
@@ -165,10 +188,9 @@ impl<'a> Site<'a> {
     /// The messages that the agent was given while the fault was on, as far as that shows.
     pub fn inputs(&self) -> impl Iterator<Item = usize> {
         let is_input = |row: &Row| {
-            let is_selected = self.is_at(Point::Consume)
-                && self.topics.as_ref().is_some_and(|topics| topics.contains(&row.topic))
-                && (row.to.is_none() || self.recipients.is_empty());
-            is_selected
+            let selected = self.topics.as_ref().filter(|_| self.is_at(Point::Consume));
+            let is_read = selected.unwrap_or(&self.reads).contains(&row.topic);
+            (is_read && (row.to.is_none() || self.recipients.is_empty()))
                 || row.to.is_some_and(|to| self.recipients.contains(&to))
                 || self.inlets.contains(&(row.topic, row.to))
         };
@@ -231,9 +253,9 @@ impl<'a> Site<'a> {
                 .flat_map(|(row, _)| rows[*row].ties())
                 .collect()
         };
-        let (seeded, mut in_hand) = (ties_of(|_| true), ties_of(|is_consumed| !is_consumed));
+        let (seeded, sent) = (ties_of(|_| true), ties_of(|is_consumed| !is_consumed));
         let seeds: HashMap<usize, bool> = seeds.iter().copied().collect();
-        let mut reached = HashSet::default();
+        let (mut in_hand, mut reached) = (HashSet::default(), HashSet::default());
         let touch = |(index, row): (usize, &Row)| {
             let seed = seeds.get(&index).copied();
             if seed.is_none()
@@ -241,10 +263,13 @@ impl<'a> Site<'a> {
             {
                 return Touch::None;
             }
+            // What came before the agent's own word may be anyone's, unless it bears its name.
+            let led_up_to_it = (self.is_known_sender_of(row) || !row.is_on_bus())
+                && row.ties().any(|tie| sent.contains(&tie));
             let works_on_it = row.at >= *self.window.start()
                 && seed != Some(true)
                 && self.may_have_sent(row)
-                && row.ties().any(|tie| in_hand.contains(&tie));
+                && (led_up_to_it || row.ties().any(|tie| in_hand.contains(&tie)));
             if seed == Some(true) {
                 in_hand.extend(row.ties());
             }

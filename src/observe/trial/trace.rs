@@ -2,18 +2,20 @@
 //!
 //! Interceptors name their hits some time after the events, so the two are matched at the end.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use indexmap::IndexSet;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::model::{Event, FaultStatus, Text, Timestamp};
+use crate::model::{Event, FaultStatus, Hello, Text, Timestamp};
 use crate::observe::Memory;
 use crate::observe::links::Link;
 use crate::observe::look::Look;
 use crate::observe::table::key_of;
 
-const MAX_ROWS: usize = 500_000;
+const MAX_ROWS: usize = 400_000;
+const MAX_READERS: usize = 2000;
+const MAX_TOPICS_READ: usize = 200;
 /// The warm-up's latest events take up to one part in this many of the rows.
 const WARMUP_SHARE: usize = 4;
 
@@ -42,7 +44,9 @@ pub struct Row {
     pub place: u64,
     pub thread: Option<u64>,
     /// The hash of its message's key, which ties events together where threads do not.
-    key: Option<u64>,
+    pub key: Option<u64>,
+    /// The keys of what sort of thing its effect is, and of the effect itself.
+    pub effect: Option<(u64, u64)>,
     pub agent: Name,
     pub topic: Name,
     pub to: Option<Name>,
@@ -73,11 +77,19 @@ impl Row {
     }
 }
 
+fn effect_of(event: &Event) -> Option<(u64, u64)> {
+    let effect = event.effect.as_ref().filter(|_| !event.kind.is_failure())?;
+    let verb = effect.split_once(':').map_or("", |(verb, _)| verb);
+    Some((key_of(&[verb, event.tool.as_deref().unwrap_or_default()]), key_of(&[effect])))
+}
+
 pub struct Trace {
     pub rows: VecDeque<Row>,
     pub names: IndexSet<Text>,
     /// By fault and agent.
     pub hits: BTreeMap<(Text, Text), Vec<Text>>,
+    /// The topics that each agent has read, by its interceptors' word.
+    pub reads: BTreeMap<Text, BTreeSet<Text>>,
     named_hits: usize,
     limit: usize,
     /// Events since the faults began that have no row.
@@ -86,8 +98,16 @@ pub struct Trace {
 
 impl Trace {
     pub fn new(memory: Memory) -> Self {
-        let (rows, names, hits) = Default::default();
-        Self { rows, names, hits, named_hits: 0, limit: memory.scale(MAX_ROWS), overflowed: 0 }
+        let (rows, names, hits, reads) = Default::default();
+        Self {
+            rows,
+            names,
+            hits,
+            reads,
+            named_hits: 0,
+            limit: memory.scale(MAX_ROWS),
+            overflowed: 0,
+        }
     }
 
     pub fn name(&self, name: Name) -> &Text {
@@ -130,6 +150,7 @@ impl Trace {
                 .key()
                 .filter(|key| !key.is_empty() && !event.from_interceptor)
                 .map(xxh3_64),
+            effect: effect_of(event),
             agent: self.intern(&event.agent),
             topic: self.intern(&event.message.topic),
             to: event.to.as_ref().map(|to| self.intern(to)),
@@ -141,6 +162,14 @@ impl Trace {
             in_test,
         };
         self.rows.push_back(row);
+    }
+
+    pub fn on_hello(&mut self, hello: &Hello) {
+        if self.reads.len() < MAX_READERS || self.reads.contains_key(&hello.agent) {
+            let reads = self.reads.entry(hello.agent.clone()).or_default();
+            let room = MAX_TOPICS_READ.saturating_sub(reads.len());
+            reads.extend(hello.reads.iter().take(room).cloned());
+        }
     }
 
     /// A hit that finds no room counts as one that its interceptor did not name.

@@ -19,7 +19,8 @@ use crate::recording::Preamble;
 
 const QUICK_RUNS: u64 = 300;
 /// A stall and a loss behind a topic that was read late, and an answer in a gap.
-const SEEDS_THAT_FOUND_A_FLAW: [u64; 3] = [1511, 4238, 9919];
+const HARD_SEEDS: [(u64, Blindness); 3] =
+    [(1511, Blindness::ReadLate), (4238, Blindness::ReadLate), (9919, Blindness::Gap)];
 /// Each kind of blind spot must prove its worth within this many runs that have it.
 const RUNS_TO_FIND_A_WRONG_VERDICT: usize = 200;
 
@@ -58,7 +59,9 @@ fn no_verdict_is_false_and_every_sound_visible_run_passes() {
     let runs =
         std::env::var("FAULTDECK_SIMULATED_RUNS").map_or(QUICK_RUNS, |it| it.parse().unwrap());
     let (mut counts, mut flaws) = (BTreeMap::new(), Vec::new());
-    for seed in (0..runs).chain(SEEDS_THAT_FOUND_A_FLAW.into_iter().filter(|seed| *seed >= runs)) {
+    assert_eq!(HARD_SEEDS.map(|(seed, _)| (seed, Scenario::new(seed).blindness)), HARD_SEEDS);
+    let hard = HARD_SEEDS.map(|(seed, _)| seed).into_iter().filter(|seed| *seed >= runs);
+    for seed in (0..runs).chain(hard) {
         let scenario = Scenario::new(seed);
         let (is_violated, standing) = judge(&scenario);
         *counts.entry((is_violated, standing.verdict.to_string())).or_insert(0) += 1;
@@ -90,6 +93,7 @@ fn blindness_of(cause: &Cause) -> Blindness {
         Cause::InFlight(_) => Blindness::Backlog,
         Cause::Undecided(_) => Blindness::LateStall,
         Cause::Stripped(_) => Blindness::Stripped,
+        Cause::FreshEffects => Blindness::FreshEffects,
         Cause::Uncounted { .. } => Blindness::Uncounted,
         Cause::Unpriced { .. } => Blindness::Unpriced,
         Cause::MissingRole(_) => Blindness::NoEffects,

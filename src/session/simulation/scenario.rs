@@ -59,6 +59,7 @@ pub enum Blindness {
     Backlog,
     LateStall,
     Stripped,
+    FreshEffects,
     Uncounted,
     Unpriced,
     NoEffects,
@@ -71,7 +72,7 @@ pub enum Blindness {
 }
 
 impl Blindness {
-    pub const SPOILING: [Self; 22] = [
+    pub const SPOILING: [Self; 23] = [
         Self::Gap,
         Self::UnreadTail,
         Self::ReadLate,
@@ -85,6 +86,7 @@ impl Blindness {
         Self::Backlog,
         Self::LateStall,
         Self::Stripped,
+        Self::FreshEffects,
         Self::Uncounted,
         Self::Unpriced,
         Self::NoEffects,
@@ -120,6 +122,7 @@ impl Blindness {
             Self::Unpublished | Self::Uncounted => &[Tokens, Cost],
             Self::Opaque
             | Self::Stripped
+            | Self::FreshEffects
             | Self::NoEffects
             | Self::EffectsElsewhere
             | Self::Muted

@@ -1,6 +1,6 @@
 //! Writes what happened as messages in the scenario's envelope, and hides what the tap would miss.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -75,6 +75,7 @@ fn message_of(scenario: &Scenario, happening: &Happening) -> Message {
             .map(is_blind)
             .contains(&true);
     let effect = happening.effect.as_ref().filter(|_| is_sideline || !lacks_effect);
+    let effect = effect.map(|effect| if is_blind(Blindness::FreshEffects) { id } else { effect });
     let body = match scenario.envelope {
         Envelope::Native => json!({
             "id": id, "agent": agent, "to": to, "type": step, "conversation": case,
@@ -100,13 +101,16 @@ fn message_of(scenario: &Scenario, happening: &Happening) -> Message {
 /// The world's messages, and the place of each id's first one.
 fn traffic(scenario: &Scenario, world: &World) -> (Timeline, HashMap<String, String>) {
     let (mut timeline, mut places) = (Timeline::new(), HashMap::new());
+    let mut reserved = HashSet::new();
     for (offset, happening) in world.happenings.iter().enumerate() {
         let mut message = message_of(scenario, happening).with_position(0, offset);
         message.time = Some(time(happening.at));
         places.entry(happening.id.clone()).or_insert_with(|| message.place());
         timeline.push((happening.at, Entry::Message(message)));
-        // Beside the payments that only their schema can read, the faulted agent reserves stock.
-        if scenario.blindness == Blindness::Opaque && happening.stage == scenario.faulted {
+        // Beside the payments that only their schema can read, the faulted agent reserves stock once.
+        let is_faulted =
+            scenario.blindness == Blindness::Opaque && happening.stage == scenario.faulted;
+        if is_faulted && reserved.insert(happening.case) {
             let body = json!({ "meta": { "producer": scenario.agents[happening.stage] }, "booked": format!("hold:{offset}") });
             let message = Message::new("stock", body.to_string())
                 .with_key(format!("case-{}", happening.case));

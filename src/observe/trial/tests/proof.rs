@@ -4,7 +4,7 @@ use super::script::{HIT, Input, Order, Script};
 use super::{accounts, billing_twice, healthy, judged, none_of, some};
 use crate::model::Limit::{AtLeast, AtMost};
 use crate::model::Verdict::{Fail, Inconclusive, Pass};
-use crate::model::{Event, EventKind, FindingKind, Measure, Unread};
+use crate::model::{Event, EventKind, FindingKind, Hello, Measure, Message, Status, Unread};
 use crate::observe::Settings;
 
 fn hit_names(prefix: &str) -> Vec<String> {
@@ -75,6 +75,41 @@ fn the_answers_before_a_slow_sink_say_nothing_of_its_latency_or_its_stall() {
 }
 
 #[test]
+fn an_effect_that_is_new_each_time_cannot_vouch_for_a_repeated_step() {
+    let with_receipts = |change: fn(&mut Order)| {
+        none_of(FindingKind::DuplicateEffect, move |order| {
+            some(change)(order);
+            order.answers.iter_mut().for_each(|(_, paid)| paid.effect.clone_from(&paid.id));
+        })
+    };
+    judged(with_receipts(|_| ()), Pass, "");
+    judged(
+        with_receipts(Order::charge_again),
+        Inconclusive,
+        "6 conversations repeated a step on t",
+    );
+}
+
+#[test]
+fn where_events_name_no_sender_an_agent_s_are_those_that_follow_what_it_reads() {
+    let with_effect_on = |topic: &'static str| {
+        let script = none_of(FindingKind::DuplicateEffect, move |order| {
+            let effect = Some(format!("order:{}", order.number).into());
+            for (event, own) in order.events().zip(["orders", "paid"]) {
+                (event.agent, event.to, event.parent_id) = (own.into(), None, None);
+                event.effect = effect.clone().filter(|_| own == topic);
+                event.message = Message::new(own, "").into();
+            }
+        });
+        let hello =
+            Hello { agent: "billing".into(), reads: vec!["orders".into()], ..Hello::default() };
+        script.with(100, Input::Status(Status::Hello(hello)))
+    };
+    judged(with_effect_on("paid"), Pass, "");
+    judged(with_effect_on("orders"), Inconclusive, "none that a fault touched");
+}
+
+#[test]
 fn with_no_expectation_a_check_must_be_able_to_see_each_fault_s_harm() {
     let any = |change: fn(&mut Order)| {
         Script::new(Measure::Findings(None), AtMost(0.0), change).hitting(
@@ -84,6 +119,7 @@ fn with_no_expectation_a_check_must_be_able_to_see_each_fault_s_harm() {
         )
     };
     judged(any(|_| ()), Pass, "");
+    judged(any(|order| some(Order::charge_again)(order)), Fail, "findings: 6 (duplicate_effect)");
     let blind = any(|order| order.answers[0].1.effect = None);
     judged(blind, Inconclusive, "would show as duplicate_effect, but it needs an `effect`");
 }

@@ -163,7 +163,9 @@ impl Script {
             observer.handle_arrival(Some(at));
             match input {
                 Input::Event(event) => {
-                    let message = Arc::new(Message::new("t", "").with_position(0, offset));
+                    let topic = Some(event.message.topic()).filter(|it| !it.is_empty());
+                    let message = Message::new(topic.unwrap_or("t"), "").with_position(0, offset);
+                    let message = Arc::new(message);
                     observer.handle_event(Event { message, ..*event }.into());
                 }
                 Input::Command(command) => observer.handle_command(command, None),
