@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::control::{Armory, Capabilities, Now};
 use crate::fault::api::{self, Api, Assembly, Request, sse};
-use crate::fault::{self, Asked, Dice, Selector, Traffic};
+use crate::fault::{self, Asked, Dice, Edit, Selector, Traffic};
 pub use crate::intercept::kafka::fuzz::frame as kafka;
 use crate::model::{Entry, Fault, FaultKind, Message, Point, Record, Timestamp};
 use crate::recording::{Preamble, Reader};
@@ -62,7 +62,9 @@ pub fn control(data: &[u8]) {
             assert!(armed.ends <= Duration::from_secs(24 * 3600));
             let traffic = Traffic::message(Point::Publish, &message);
             Selector::new(armed.kind, &armed.fault).select(&traffic);
-            fault::rewrite(armed.kind, &armed.fault, line, &Dice::new(&armed.fault, "e1", 0));
+            if let Some(edit) = Edit::of(armed.kind, &armed.fault) {
+                fault::rewrite(&edit, line, &Dice::new(&armed.fault, "e1", 0));
+            }
         }
     }
 }
@@ -88,7 +90,8 @@ pub fn sse(data: &[u8]) {
         for kind in ["drift", "malformed", "token-bloat", "bad-tool-call"] {
             let fault = Fault::from_flags(kind, []).unwrap();
             let dice = Dice::new(&fault, "call", 0);
-            fault::rewrite_reply(fault.check().unwrap(), &fault, &asked, body.as_bytes(), &dice);
+            let edit = Edit::of(fault.check().unwrap(), &fault).unwrap();
+            fault::rewrite_reply(&edit, &asked, body.as_bytes(), &dice);
         }
     }
     for path in ["/v1/chat/completions", "/v1/responses", "/v1/messages", "/mcp"] {

@@ -4,19 +4,18 @@ use serde_json::{Map, Value, json};
 
 use super::api::{self, Part, ToolCall};
 use super::{Asked, Dice, json};
-use crate::model::Fault;
 
 const MODES: [&str; 2] = ["name", "arguments"];
 
 /// Spoils the reply's first call. A reply without one becomes a call, if tools were offered.
 pub fn apply(
-    fault: &Fault,
+    mode: Option<&str>,
     asked: &Asked<'_>,
     text: &str,
     reply: Value,
     dice: &Dice,
 ) -> Option<String> {
-    let renames = fault.mode.as_deref().or_else(|| dice.pick_mode(&MODES)) == Some("name");
+    let renames = mode.or_else(|| dice.pick_mode(&MODES)) == Some("name");
     let first = api::parts(&reply).into_iter().find_map(|part| match part {
         Part::Call { call, name_path, arguments_path } => Some((call, name_path, arguments_path)),
         Part::Text { .. } => None,

@@ -6,8 +6,7 @@ use std::ops::Range;
 use serde_json::Value;
 
 use super::api::{self, Part};
-use super::{Dice, Rewrite, json, rewrite, token_bloat};
-use crate::model::{Fault, FaultKind};
+use super::{Dice, Edit, Rewrite, json, rewrite, token_bloat};
 
 const STRUCTURED: &str = "result.structuredContent";
 /// Where MCP's Python servers put a result that is not an object.
@@ -76,78 +75,91 @@ fn slots(text: &str, reply: &Value) -> Vec<Slot> {
 }
 
 /// A path from the root of the body may lead on into a text, as in `content.0.text.score`.
-fn narrowed(mut slots: Vec<Slot>, fault: &Fault) -> (Vec<Slot>, Fault) {
-    let inner = |slot: &Slot| {
-        let rest = fault.field.as_ref()?.strip_prefix(&slot.path)?.strip_prefix('.')?;
-        slot.in_string.then(|| rest.to_owned())
-    };
+fn narrowed(mut slots: Vec<Slot>, field: Option<&str>) -> (Vec<Slot>, Option<&str>) {
+    let inner =
+        |slot: &Slot| field?.strip_prefix(&slot.path)?.strip_prefix('.').filter(|_| slot.in_string);
     match slots.iter().position(|slot| inner(slot).is_some()) {
         Some(index) => {
             let slot = slots.swap_remove(index);
-            let fault = Fault { field: inner(&slot), ..fault.clone() };
-            (vec![slot], fault)
+            let field = inner(&slot);
+            (vec![slot], field)
         }
-        None => (slots, fault.clone()),
+        None => (slots, field),
     }
 }
 
-pub fn apply(kind: FaultKind, fault: &Fault, text: &str, reply: &Value, dice: &Dice) -> Rewrite {
-    let (slots, fault) = narrowed(slots(text, reply), fault);
-    let fault = &fault;
-    let changed = |content: &str| match rewrite(kind, fault, content.as_bytes(), dice) {
+fn changed_text(rewrite: Rewrite) -> Option<String> {
+    match rewrite {
         Rewrite::Changed(content) => String::from_utf8(content).ok(),
-        _ => None,
-    };
-    let edits = match kind {
-        FaultKind::Malformed => edit(&slots, |slot| changed(&slot.content)),
-        FaultKind::TokenBloat => {
-            let (factor, text_factor) = token_bloat::factors(fault, text.len());
-            let mut edits = edit(&slots, |slot| match slot {
-                Slot { is_arguments: true, .. } => None,
-                Slot { in_string: true, .. } => {
-                    Some(token_bloat::repeated(&slot.content, text_factor))
-                }
-                _ => changed(&slot.content),
-            });
-            edits.extend(scaled_usage(text, factor));
-            edits
-        }
-        _ => {
-            let field = fault.field.as_deref();
-            let inside = field.is_some_and(|path| slots.iter().any(|slot| slot.has(path)));
-            let has_json = slots.iter().any(|slot| slot.document().is_some());
-            let in_envelope =
-                |path: &str| path.split('.').next().is_some_and(|first| reply.get(first).is_some());
-            if !inside && field.is_some_and(in_envelope) {
-                return rewrite(kind, fault, text.as_bytes(), dice);
-            }
-            if !has_json {
-                return Rewrite::Undecodable;
-            }
-            edit(&slots, |slot| {
-                let span = slot
-                    .document()
-                    .filter(|_| !inside || field.is_some_and(|path| slot.has(path)))?;
-                Some(json::splice(&slot.content, span.clone(), &changed(&slot.content[span])?))
-            })
-        }
-    };
-    splice_all(text, edits)
+        Rewrite::Untouched | Rewrite::Undecodable => None,
+    }
 }
 
-type Edit = (Range<usize>, String);
+/// Changes one field of the JSON in the content. `edit_at` gives the edit for a path in that JSON.
+pub fn edit_field(
+    field: Option<&str>,
+    edit_at: impl FnOnce(Option<&str>) -> Edit,
+    text: &str,
+    reply: &Value,
+    dice: &Dice,
+) -> Rewrite {
+    let (slots, field) = narrowed(slots(text, reply), field);
+    let edit = edit_at(field);
+    let inside = field.is_some_and(|path| slots.iter().any(|slot| slot.has(path)));
+    let in_envelope =
+        |path: &str| path.split('.').next().is_some_and(|first| reply.get(first).is_some());
+    if !inside && field.is_some_and(in_envelope) {
+        return rewrite(&edit, text.as_bytes(), dice);
+    }
+    if !slots.iter().any(|slot| slot.document().is_some()) {
+        return Rewrite::Undecodable;
+    }
+    let splices = splices(slots, |slot| {
+        let span =
+            slot.document().filter(|_| !inside || field.is_some_and(|path| slot.has(path)))?;
+        let changed = changed_text(rewrite(&edit, slot.content[span.clone()].as_bytes(), dice))?;
+        Some(json::splice(&slot.content, span, &changed))
+    });
+    splice_all(text, splices)
+}
+
+/// Makes `edit` in each piece of content as a whole, whether or not it is JSON.
+pub fn edit_whole(edit: &Edit, text: &str, reply: Value, dice: &Dice) -> Rewrite {
+    let slots = slots(text, &reply);
+    drop(reply);
+    let change = |slot: &Slot| changed_text(rewrite(edit, slot.content.as_bytes(), dice));
+    splice_all(text, splices(slots, change))
+}
+
+/// Inflates the texts and the usage, and leaves a tool call's arguments as they are.
+pub fn bloat(factor: f64, text: &str, reply: Value) -> Rewrite {
+    let slots = slots(text, &reply);
+    drop(reply);
+    let text_factor = token_bloat::text_factor(factor, text.len());
+    let mut splices = splices(slots, |slot| match slot {
+        Slot { is_arguments: true, .. } => None,
+        Slot { in_string: true, .. } => Some(token_bloat::repeated(&slot.content, text_factor)),
+        _ => changed_text(token_bloat::apply(factor, slot.content.as_bytes())),
+    });
+    splices.extend(scaled_usage(text, factor));
+    splice_all(text, splices)
+}
+
+/// A span of the reply, and what takes its place.
+type Splice = (Range<usize>, String);
 
 /// What is no longer JSON cannot stand in the envelope bare, so it becomes a string.
-fn edit(slots: &[Slot], change: impl Fn(&Slot) -> Option<String>) -> Vec<Edit> {
-    let edit = |slot: &Slot| {
-        let content = change(slot).filter(|content| *content != slot.content)?;
+fn splices(slots: Vec<Slot>, change: impl Fn(&Slot) -> Option<String>) -> Vec<Splice> {
+    let splice = |slot: Slot| {
+        let content = change(&slot).filter(|content| *content != slot.content)?;
+        drop(slot.content);
         let bare = !slot.in_string && json::document(content.as_bytes()).is_some();
-        Some((slot.span.clone(), if bare { content } else { json::quoted(&content) }))
+        Some((slot.span, if bare { content } else { json::quoted(&content) }))
     };
-    slots.iter().filter_map(edit).collect()
+    slots.into_iter().filter_map(splice).collect()
 }
 
-fn scaled_usage(text: &str, factor: f64) -> Vec<Edit> {
+fn scaled_usage(text: &str, factor: f64) -> Vec<Splice> {
     let Some(usage) = json::find(text, "usage") else { return Vec::new() };
     let counts = json::leaves(text, usage.member().value.clone());
     let scaled = |(path, place): (String, json::Place)| {
@@ -157,10 +169,12 @@ fn scaled_usage(text: &str, factor: f64) -> Vec<Edit> {
     counts.into_iter().filter_map(scaled).collect()
 }
 
-fn splice_all(text: &str, mut edits: Vec<Edit>) -> Rewrite {
-    edits.sort_by_key(|(span, _)| std::cmp::Reverse(span.start));
-    let mut changed = text.to_owned();
-    for (span, value) in edits {
+fn splice_all(text: &str, mut splices: Vec<Splice>) -> Rewrite {
+    splices.sort_by_key(|(span, _)| std::cmp::Reverse(span.start));
+    let growth = |(span, value): &Splice| value.len().saturating_sub(span.len());
+    let mut changed = String::with_capacity(text.len() + splices.iter().map(growth).sum::<usize>());
+    changed.push_str(text);
+    for (span, value) in splices {
         changed.replace_range(span, &value);
     }
     if changed == text { Rewrite::Untouched } else { Rewrite::Changed(changed.into()) }
@@ -171,11 +185,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::fault::{Asked, edit_from_flags, rewrite_reply};
 
     fn applied(kind: &str, flags: &[(&str, &str)], text: &str) -> Rewrite {
-        let fault = Fault::from_flags(kind, flags.iter().copied()).unwrap();
-        let reply = serde_json::from_str(text).unwrap();
-        apply(fault.check().unwrap(), &fault, text, &reply, &Dice::new(&fault, "m", 0))
+        let (edit, dice) = edit_from_flags(kind, flags);
+        let asked = Asked { api: api::Api::Chat, request: b"", last_call: None, nonce: 0 };
+        rewrite_reply(&edit, &asked, text.as_bytes(), &dice)
     }
 
     fn chat(content: &str) -> String {

@@ -2,7 +2,6 @@
 
 use super::Dice;
 use super::json::{self, Place};
-use crate::model::Fault;
 
 /// Where envelopes keep their content.
 const PAYLOADS: [&str; 2] = ["payload", "data"];
@@ -10,18 +9,16 @@ const PAYLOADS: [&str; 2] = ["payload", "data"];
 const ENVELOPE: [&str; 9] =
     ["id", "ts", "agent", "to", "type", "conversation", "parent_id", "seq", "idempotency_key"];
 
-pub fn apply(fault: &Fault, text: &str, dice: &Dice) -> Option<String> {
-    let fits = |place: &Place| {
-        fault.mode.as_deref().is_none_or(|mode| can_change(mode, place.value(text)))
-    };
-    let place = if let Some(path) = &fault.field {
+pub fn apply(field: Option<&str>, mode: Option<&str>, text: &str, dice: &Dice) -> Option<String> {
+    let fits = |place: &Place| mode.is_none_or(|mode| can_change(mode, place.value(text)));
+    let place = if let Some(path) = field {
         json::find(text, path).filter(fits)?
     } else {
         let fields: Vec<_> = payload_fields(text).into_iter().filter(fits).collect();
         dice.pick_field(&fields)?.clone()
     };
     let value = place.value(text);
-    let mode = fault.mode.as_deref().or_else(|| dice.pick_mode(natural_modes(value)))?;
+    let mode = mode.or_else(|| dice.pick_mode(natural_modes(value)))?;
     let replacement = match mode {
         "delete" => return Some(place.delete(text)),
         "rename" => return place.rename(text, &renamed(&place.member().name)),

@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::api::{Api, sse};
-use crate::model::{Fault, FaultKind};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// What MCP's SDKs report when a request times out.
@@ -18,8 +17,7 @@ pub struct Failure {
     pub body: String,
 }
 
-pub fn failure(fault: &Fault) -> Failure {
-    let problem = Problem::of(fault);
+pub fn failure(problem: &Problem) -> Failure {
     Failure { status: problem.status, body: problem.body(Api::Chat, &Value::Null) }
 }
 
@@ -39,12 +37,14 @@ impl Problem {
         Self::new(status, &format!("{message} (injected by faultdeck)"))
     }
 
-    /// What an `error` or a `lost-ack` fault reports.
-    pub fn of(fault: &Fault) -> Self {
-        match fault.status.as_deref() {
-            _ if fault.kind.parse() == Ok(FaultKind::LostAck) => {
-                Self::injected(504, "The request timed out")
-            }
+    /// What a `lost-ack` fault reports.
+    pub fn lost_ack() -> Self {
+        Self::injected(504, "The request timed out")
+    }
+
+    /// What an `error` fault with this `--status` reports.
+    pub fn of_status(status: Option<&str>) -> Self {
+        match status {
             Some("429") => {
                 Self { retry_after: Some(RETRY_AFTER), ..Self::injected(429, "Rate limit reached") }
             }

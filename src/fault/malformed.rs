@@ -1,12 +1,11 @@
 //! The ways in which a model fails to answer in plain JSON.
 
 use super::{Dice, json};
-use crate::model::Fault;
 
 const MODES: [&str; 4] = ["broken", "fence", "prose", "empty"];
 
-pub fn apply(fault: &Fault, body: &[u8], dice: &Dice) -> Vec<u8> {
-    match fault.mode.as_deref().or_else(|| dice.pick_mode(&MODES)) {
+pub fn apply(mode: Option<&str>, body: &[u8], dice: &Dice) -> Vec<u8> {
+    match mode.or_else(|| dice.pick_mode(&MODES)) {
         Some("fence") => [b"```json\n", body, b"\n```"].concat(),
         Some("prose") => {
             [b"Here is the JSON that you asked for:\n\n", body, b"\n\nAnything else?"].concat()

@@ -5,6 +5,7 @@ mod bad_tool_call;
 mod content;
 mod dice;
 mod drift;
+mod effect;
 pub mod error;
 pub mod json;
 pub mod latency;
@@ -17,10 +18,10 @@ mod token_bloat;
 pub mod truncate;
 
 pub use dice::Dice;
+pub use effect::{Edit, Effect};
 pub use select::{Selection, Selector, Traffic};
 
 use self::api::{Api, ToolCall};
-use crate::model::{Fault, FaultKind};
 
 /// What a fault made of a body.
 #[derive(Debug, PartialEq, Eq)]
@@ -32,20 +33,21 @@ pub enum Rewrite {
     Undecodable,
 }
 
-/// Applies a fault that changes content. Any other kind leaves the body untouched.
-pub fn rewrite(kind: FaultKind, fault: &Fault, body: &[u8], dice: &Dice) -> Rewrite {
-    let edit = |change: &dyn Fn(&str) -> Option<String>| match json::document(body) {
+/// Makes `edit` in a body that has no provider's envelope around it.
+pub fn rewrite(edit: &Edit, body: &[u8], dice: &Dice) -> Rewrite {
+    let in_json = |change: &dyn Fn(&str) -> Option<String>| match json::document(body) {
         Some(text) => change(text).map_or(Rewrite::Untouched, |text| Rewrite::Changed(text.into())),
         None => Rewrite::Undecodable,
     };
-    match kind {
-        FaultKind::Drift => edit(&|text| drift::apply(fault, text, dice)),
-        FaultKind::Set => {
-            edit(&|text| json::set(text, fault.field.as_ref()?, fault.value.as_ref()?.as_str()))
+    match edit {
+        Edit::Drift { field, mode } => {
+            in_json(&|text| drift::apply(field.as_deref(), mode.as_deref(), text, dice))
         }
-        FaultKind::Malformed => Rewrite::Changed(malformed::apply(fault, body, dice)),
-        FaultKind::TokenBloat => token_bloat::apply(fault, body),
-        _ => Rewrite::Untouched,
+        Edit::Set { field, value } => in_json(&|text| json::set(text, field, value)),
+        Edit::Malformed { mode } => Rewrite::Changed(malformed::apply(mode.as_deref(), body, dice)),
+        Edit::TokenBloat { factor } => token_bloat::apply(*factor, body),
+        // Only a model's reply has tool calls.
+        Edit::BadToolCall { .. } | Edit::RepeatToolCall => Rewrite::Untouched,
     }
 }
 
@@ -60,32 +62,54 @@ pub struct Asked<'a> {
 }
 
 /// Like [`rewrite`], but inside the envelope that a provider or MCP puts around the content.
-pub fn rewrite_reply(
-    kind: FaultKind,
-    fault: &Fault,
-    asked: &Asked<'_>,
-    body: &[u8],
-    dice: &Dice,
-) -> Rewrite {
+pub fn rewrite_reply(edit: &Edit, asked: &Asked<'_>, body: &[u8], dice: &Dice) -> Rewrite {
     if asked.api == Api::Plain {
-        return rewrite(kind, fault, body, dice);
+        return rewrite(edit, body, dice);
     }
     let Some((text, reply)) = api::parse(body) else { return Rewrite::Undecodable };
-    let changed = match kind {
-        FaultKind::BadToolCall => bad_tool_call::apply(fault, asked, text, reply, dice),
-        FaultKind::RepeatToolCall => api::last_call(asked.request)
-            .or_else(|| asked.last_call.cloned())
-            .and_then(|call| asked.api.answer_with_call(reply, &call, asked.nonce)),
-        _ => return content::apply(kind, fault, text, &reply, dice),
+    let outcome = |changed: Option<String>| {
+        changed.map_or(Rewrite::Untouched, |text| Rewrite::Changed(text.into()))
     };
-    changed.map_or(Rewrite::Untouched, |text| Rewrite::Changed(text.into()))
+    match edit {
+        Edit::Drift { field, mode } => {
+            let edit = |field: Option<&str>| Edit::Drift {
+                field: field.map(str::to_owned),
+                mode: mode.clone(),
+            };
+            content::edit_field(field.as_deref(), edit, text, &reply, dice)
+        }
+        Edit::Set { field, value } => {
+            let edit = |inner: Option<&str>| Edit::Set {
+                field: inner.unwrap_or(field).to_owned(),
+                value: value.clone(),
+            };
+            content::edit_field(Some(field), edit, text, &reply, dice)
+        }
+        Edit::Malformed { .. } => content::edit_whole(edit, text, reply, dice),
+        Edit::TokenBloat { factor } => content::bloat(*factor, text, reply),
+        Edit::BadToolCall { mode } => {
+            outcome(bad_tool_call::apply(mode.as_deref(), asked, text, reply, dice))
+        }
+        Edit::RepeatToolCall => outcome(
+            api::last_call(asked.request)
+                .or_else(|| asked.last_call.cloned())
+                .and_then(|call| asked.api.answer_with_call(reply, &call, asked.nonce)),
+        ),
+    }
+}
+
+/// The edit that these flags ask for, and its dice for one message.
+#[cfg(test)]
+fn edit_from_flags(kind: &str, flags: &[(&str, &str)]) -> (Edit, Dice) {
+    let fault = crate::model::Fault::from_flags(kind, flags.iter().copied()).unwrap();
+    (Edit::of(fault.check().unwrap(), &fault).unwrap(), Dice::new(&fault, "m", 0))
 }
 
 #[cfg(test)]
 pub(crate) fn rewritten(kind: &str, flags: &[(&str, &str)], body: &str) -> Option<String> {
-    let fault = Fault::from_flags(kind, flags.iter().copied()).unwrap();
-    match rewrite(fault.check().unwrap(), &fault, body.as_bytes(), &Dice::new(&fault, "m", 0)) {
+    let (edit, dice) = edit_from_flags(kind, flags);
+    match rewrite(&edit, body.as_bytes(), &dice) {
         Rewrite::Changed(body) => Some(String::from_utf8(body).unwrap()),
-        _ => None,
+        Rewrite::Untouched | Rewrite::Undecodable => None,
     }
 }

@@ -8,8 +8,14 @@ use crate::model::Fault;
 const DEFAULT_TOKENS_PER_MINUTE: u64 = 10_000;
 const BYTES_PER_TOKEN: usize = 4;
 
-fn limit(fault: &Fault) -> f64 {
-    fault.tokens_per_minute.unwrap_or(DEFAULT_TOKENS_PER_MINUTE) as f64
+/// Tokens a minute.
+#[derive(Clone, Copy, Debug)]
+pub struct Limit(f64);
+
+impl Limit {
+    pub fn of(fault: &Fault) -> Self {
+        Self(fault.tokens_per_minute.unwrap_or(DEFAULT_TOKENS_PER_MINUTE) as f64)
+    }
 }
 
 /// Starts full.
@@ -20,21 +26,21 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    fn refill(&mut self, fault: &Fault, now: Duration) {
+    fn refill(&mut self, limit: Limit, now: Duration) {
         let minutes = now.saturating_sub(self.at).as_secs_f64() / 60.0;
-        (self.spent, self.at) = ((self.spent - minutes * limit(fault)).max(0.0), now);
+        (self.spent, self.at) = ((self.spent - minutes * limit.0).max(0.0), now);
     }
 
     /// Reserves a guess at the tokens of a request of this size, and returns it. A full bucket
     /// admits any request, because the guess is far too high for an image.
     pub fn reserve(
         &mut self,
-        fault: &Fault,
+        limit: Limit,
         request_bytes: usize,
         now: Duration,
     ) -> Result<f64, Problem> {
-        self.refill(fault, now);
-        let limit = limit(fault);
+        self.refill(limit, now);
+        let Limit(limit) = limit;
         let wanted = (request_bytes.div_ceil(BYTES_PER_TOKEN) as f64).min(limit);
         let short = self.spent + wanted - limit;
         if short <= 0.0 {
@@ -50,9 +56,9 @@ impl Bucket {
     }
 
     /// Puts the tokens that a call really `used` in place of the guess. Debt stops at one minute's.
-    pub fn settle(&mut self, fault: &Fault, reserved: f64, used: u64, now: Duration) {
-        self.refill(fault, now);
-        self.spent = (self.spent - reserved + used as f64).clamp(0.0, 2.0 * limit(fault));
+    pub fn settle(&mut self, limit: Limit, reserved: f64, used: u64, now: Duration) {
+        self.refill(limit, now);
+        self.spent = (self.spent - reserved + used as f64).clamp(0.0, 2.0 * limit.0);
     }
 }
 
@@ -63,12 +69,13 @@ mod tests {
     #[test]
     fn real_usage_drains_it_and_the_wait_that_it_names_is_enough() {
         let fault = Fault::from_flags("rate-limit", [("tokens-per-minute", "600")]).unwrap();
+        let limit = Limit::of(&fault);
         let (mut bucket, second) = (Bucket::default(), Duration::from_secs);
-        let reserved = bucket.reserve(&fault, 400, second(100)).unwrap();
-        bucket.settle(&fault, reserved, 650, second(100));
-        let refusal = bucket.reserve(&fault, 400, second(100)).unwrap_err();
+        let reserved = bucket.reserve(limit, 400, second(100)).unwrap();
+        bucket.settle(limit, reserved, 650, second(100));
+        let refusal = bucket.reserve(limit, 400, second(100)).unwrap_err();
         assert_eq!((refusal.status, refusal.retry_after), (429, Some(second(15))));
-        assert!(bucket.reserve(&fault, 400, second(114)).is_err());
-        assert!(bucket.reserve(&fault, 400, second(116)).is_ok());
+        assert!(bucket.reserve(limit, 400, second(114)).is_err());
+        assert!(bucket.reserve(limit, 400, second(116)).is_ok());
     }
 }

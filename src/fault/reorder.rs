@@ -29,11 +29,11 @@ impl<T> Hold<T> {
     }
 
     /// Returns `item` if another is already held.
-    pub fn hold(&mut self, item: T, fault: &Fault) -> Option<T> {
+    pub fn hold(&mut self, item: T, window: u32) -> Option<T> {
         if self.held.is_some() {
             return Some(item);
         }
-        self.held = Some((item, window(fault)));
+        self.held = Some((item, window));
         None
     }
 

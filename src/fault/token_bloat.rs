@@ -7,8 +7,12 @@ const DEFAULT_FACTOR: f64 = 10.0;
 /// Where model providers and tools put their text.
 const CONTENT_NAMES: [&str; 4] = ["content", "text", "output_text", "result"];
 
-pub fn apply(fault: &Fault, body: &[u8]) -> Rewrite {
-    let (factor, text_factor) = factors(fault, body.len());
+pub fn factor(fault: &Fault) -> f64 {
+    fault.factor.unwrap_or(DEFAULT_FACTOR)
+}
+
+pub fn apply(factor: f64, body: &[u8]) -> Rewrite {
+    let text_factor = text_factor(factor, body.len());
     let Some(text) = json::document(body) else {
         return match std::str::from_utf8(body) {
             Ok(text) => Rewrite::Changed(repeated(text, text_factor).into()),
@@ -41,10 +45,9 @@ pub fn apply(fault: &Fault, body: &[u8]) -> Rewrite {
     if bloated == text { Rewrite::Untouched } else { Rewrite::Changed(bloated.into()) }
 }
 
-/// For counts, and for the text of a body of this `size`, which may only grow so far.
-pub fn factors(fault: &Fault, size: usize) -> (f64, f64) {
-    let factor = fault.factor.unwrap_or(DEFAULT_FACTOR);
-    (factor, factor.min(MAX_MESSAGE_BYTES as f64 / size as f64).max(1.0))
+/// Counts grow by the whole `factor`, but the text of a body of this `size` may only grow so far.
+pub fn text_factor(factor: f64, size: usize) -> f64 {
+    factor.min(MAX_MESSAGE_BYTES as f64 / size as f64).max(1.0)
 }
 
 pub fn repeated(text: &str, factor: f64) -> String {

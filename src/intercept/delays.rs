@@ -3,25 +3,30 @@
 use std::time::Duration;
 
 use super::engine::{Pause, Strike};
-use crate::fault::latency;
+use crate::fault::latency::Latency;
 
 /// The latency faults that hit one message or call.
 #[derive(Default)]
-pub struct Delays(Vec<Strike>);
+pub struct Delays(Vec<(Strike, Latency)>);
 
 impl Delays {
-    pub fn add(&mut self, strike: Strike) {
+    pub fn add(&mut self, strike: Strike, latency: Latency) {
         strike.count_hit();
-        self.0.push(strike);
+        self.0.push((strike, latency));
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Whether any depends on how long the operation really takes.
+    pub fn stretches(&self) -> bool {
+        self.0.iter().any(|(_, latency)| latency.stretches())
+    }
+
     /// The waits before the operation. Those of several faults add up.
     pub fn before(&self) -> Vec<Pause> {
-        self.pauses(Duration::ZERO, |strike| latency::delay(strike.fault(), &strike.dice))
+        self.pauses(Duration::ZERO, |strike, latency| latency.delay(&strike.dice))
     }
 
     /// The waits after an operation that really `took` this long.
@@ -31,13 +36,17 @@ impl Delays {
 
     /// The same, for an operation that ended `ago`.
     pub fn remaining(&self, took: Duration, ago: Duration) -> Vec<Pause> {
-        self.pauses(ago, |strike| latency::stretch(strike.fault(), took))
+        self.pauses(ago, |_, latency| latency.stretch(took))
     }
 
-    fn pauses(&self, served: Duration, length: impl Fn(&Strike) -> Duration) -> Vec<Pause> {
+    fn pauses(
+        &self,
+        served: Duration,
+        length: impl Fn(&Strike, Latency) -> Duration,
+    ) -> Vec<Pause> {
         let mut total = Duration::ZERO;
-        let pause = |strike: &Strike| {
-            total = total.saturating_add(length(strike));
+        let pause = |(strike, latency): &(Strike, Latency)| {
+            total = total.saturating_add(length(strike, *latency));
             strike.pause(total.saturating_sub(served))
         };
         self.0.iter().map(pause).collect()

@@ -3,7 +3,9 @@
 use serde::Deserialize;
 
 use crate::control::{Secret, Signer};
-use crate::fault::{self, Dice, Rewrite, Selection, Selector, Traffic, latency};
+use crate::fault::error::Problem;
+use crate::fault::latency::Latency;
+use crate::fault::{self, Dice, Edit, Effect, Rewrite, Selection, Selector, Traffic};
 use crate::model::{Fault, Message, Point};
 
 #[derive(Deserialize)]
@@ -136,7 +138,7 @@ fn hits() {
             assert_eq!(dice(attempt).hits(&case.fault), *is_hit, "attempt {attempt} of {case:?}");
         }
         if let Some(delay) = case.delay_ms {
-            assert_eq!(latency::delay(&case.fault, &dice(0)).as_millis(), delay, "{case:?}");
+            assert_eq!(Latency::of(&case.fault).delay(&dice(0)).as_millis(), delay, "{case:?}");
         }
     }
 }
@@ -145,7 +147,8 @@ fn hits() {
 fn mutations() {
     for case in vectors().mutations {
         let (kind, dice) = (case.fault.check().unwrap(), Dice::new(&case.fault, &case.identity, 0));
-        let outcome = match fault::rewrite(kind, &case.fault, case.before.as_bytes(), &dice) {
+        let edit = Edit::of(kind, &case.fault).unwrap();
+        let outcome = match fault::rewrite(&edit, case.before.as_bytes(), &dice) {
             Rewrite::Changed(body) => (Some(String::from_utf8(body).unwrap()), false),
             Rewrite::Untouched => (None, false),
             Rewrite::Undecodable => (None, true),
@@ -157,7 +160,12 @@ fn mutations() {
 #[test]
 fn failures() {
     for case in vectors().failures {
-        let failure = fault::error::failure(&case.fault);
+        let problem = match Effect::of(case.fault.check().unwrap(), &case.fault) {
+            Effect::Error(problem) => problem,
+            Effect::LostAck => Problem::lost_ack(),
+            other => panic!("{other:?} reports no failure"),
+        };
+        let failure = fault::error::failure(&problem);
         let body: serde_json::Value = serde_json::from_str(&failure.body).unwrap();
         assert_eq!((failure.status, &body), (case.status, &case.body), "{case:?}");
     }

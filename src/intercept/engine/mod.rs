@@ -21,8 +21,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::control::Armed;
 use crate::fault::rate_limit::Bucket;
-use crate::fault::{self, Dice, Rewrite, Selection, Selector, Traffic};
-use crate::model::{Fault, FaultKind, Point, Text};
+use crate::fault::{self, Dice, Edit, Effect, Rewrite, Selection, Selector, Traffic};
+use crate::model::{Point, Text};
 
 /// A message that comes again after this many others counts as a first attempt.
 const ATTEMPTS_REMEMBERED: usize = 10_000;
@@ -40,6 +40,7 @@ pub struct Tally {
 struct LiveFault {
     armed: Armed,
     selector: Selector,
+    effect: Effect,
     ends: Instant,
     disarmed: watch::Sender<bool>,
     attempts: Mutex<LruCache<u64, u32>>,
@@ -125,6 +126,7 @@ impl Engine {
         self.tallies.insert(armed.id.clone(), BTreeMap::new());
         Arc::new(LiveFault {
             selector: Selector::new(armed.kind, &armed.fault),
+            effect: Effect::of(armed.kind, &armed.fault),
             ends: self.started + armed.ends,
             disarmed: watch::Sender::new(false),
             attempts: Mutex::new(LruCache::new(ATTEMPTS_REMEMBERED)),
@@ -145,10 +147,10 @@ impl Engine {
         self.strikes_among(|_| true, traffic, identity)
     }
 
-    /// For other kinds of fault the traffic counts as no attempt.
+    /// For a fault whose effect is not `wanted`, the traffic counts as no attempt.
     pub fn strikes_among(
         self: &Arc<Self>,
-        kinds: impl Fn(FaultKind) -> bool,
+        wanted: impl Fn(&Effect) -> bool,
         traffic: &Traffic<'_>,
         identity: Option<&str>,
     ) -> Vec<Strike> {
@@ -180,7 +182,7 @@ impl Engine {
         };
         faults
             .iter()
-            .filter(|live| kinds(live.armed.kind) && live.is_live())
+            .filter(|live| wanted(&live.effect) && live.is_live())
             .filter_map(strike)
             .collect()
     }
@@ -240,12 +242,9 @@ impl Strike {
         &self.live.armed.id
     }
 
-    pub fn kind(&self) -> FaultKind {
-        self.live.armed.kind
-    }
-
-    pub fn fault(&self) -> &Fault {
-        &self.live.armed.fault
+    /// A strike shows neither its kind nor its definition, so this is the only way to apply it.
+    pub fn effect(&self) -> &Effect {
+        &self.live.effect
     }
 
     pub fn selects(&self, traffic: &Traffic<'_>) -> bool {
@@ -289,9 +288,9 @@ impl Strike {
         });
     }
 
-    /// The body as this fault changes it, if it does.
-    pub fn rewrite(&self, body: &[u8]) -> Option<Vec<u8>> {
-        self.rewrite_with(body, || fault::rewrite(self.kind(), self.fault(), body, &self.dice))
+    /// The body as `edit` changes it, if it does.
+    pub fn rewrite(&self, edit: &Edit, body: &[u8]) -> Option<Vec<u8>> {
+        self.rewrite_with(body, || fault::rewrite(edit, body, &self.dice))
     }
 
     /// Counts what `rewrite` makes of `body`.

@@ -23,7 +23,6 @@ use crate::fault::json;
 use crate::intercept::secrets::masked;
 use crate::intercept::sidecar::{Caller, Entry, Plan, Refusal, Sidecar};
 use crate::intercept::telemetry::fingerprint;
-use crate::model::FaultKind;
 
 const MAX_NAME_BYTES: usize = 256;
 /// A longer request is read on another thread, because all of a lane's calls would wait for it.
@@ -134,7 +133,7 @@ impl Route {
             }
         };
         let succeeded = head.status.is_success();
-        if succeeded && plan.has(FaultKind::LostAck) {
+        if succeeded && plan.loses_ack() {
             return lose_ack(head, body, entry, &plan).await;
         }
         let (mut head, has_content) =

@@ -16,7 +16,6 @@ use crate::fault::api::{self, Api, Assembly};
 use crate::fault::error::Problem;
 use crate::fault::truncate::{Ending, first_half};
 use crate::intercept::sidecar::{MAX_BODY_BYTES, Plan};
-use crate::model::FaultKind;
 
 /// Events are read this far ahead of a slowed stream, to learn when they really came.
 const READ_AHEAD: usize = 4096;
@@ -67,7 +66,7 @@ async fn whole(
     let kept = if ending.is_some() { first_half(&body) } else { body.clone() };
     let breaks = ending.is_some_and(|ending| ending != Ending::Silent);
     head.headers.insert(CONTENT_LENGTH, if breaks { body.len() } else { kept.len() }.into());
-    if !breaks && !plan.has(FaultKind::SlowStream) {
+    if !breaks && !plan.drips() {
         return Body::whole(kept);
     }
     Outlet::open(plan, move |mut outlet| async move {
@@ -155,7 +154,7 @@ impl Outlet {
         sent: Instant,
     ) -> Result<(), Broken> {
         let api = self.plan.api;
-        if api.is_model() && (self.plan.rewrites() || self.plan.has(FaultKind::Truncate)) {
+        if api.is_model() && (self.plan.rewrites() || self.plan.truncates()) {
             let (held, ending) = self.retell(events).await;
             for arrival in held {
                 let (event, arrived) = arrival?;

@@ -7,7 +7,7 @@ use hashlink::LruCache;
 use super::batch::Content;
 use super::fetch::{Moves, Sightings};
 use super::soundness::LIMITATIONS;
-use crate::fault::{self, Rewrite};
+use crate::fault::{self, Edit, Rewrite};
 use crate::intercept::engine::{Engine, Prospect, Strike};
 use crate::model::{Namespace, Point};
 
@@ -72,9 +72,15 @@ impl Faults {
 
 /// Applies a fault that changes content, and says whether it did. What the value grows by is taken
 /// from `room`; a change that does not fit is left out, and counted as undecodable.
-pub fn change_value(strike: &Strike, content: &mut Content, room: &mut usize, count: bool) -> bool {
+pub fn change_value(
+    strike: &Strike,
+    edit: &Edit,
+    content: &mut Content,
+    room: &mut usize,
+    count: bool,
+) -> bool {
     let value = content.value();
-    let mut rewrite = || match fault::rewrite(strike.kind(), strike.fault(), value, &strike.dice) {
+    let mut rewrite = || match fault::rewrite(edit, value, &strike.dice) {
         Rewrite::Changed(new) => match room.checked_sub(new.len().saturating_sub(value.len())) {
             Some(left) => {
                 *room = left;

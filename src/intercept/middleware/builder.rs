@@ -11,20 +11,37 @@ use crate::intercept::controller::{Handle, Settings};
 use crate::intercept::engine::Engine;
 use crate::model::{FaultKind, Namespace, Point, Text};
 
-/// The other kinds need a provider's own shapes, which only the sidecar knows.
-const KINDS: [FaultKind; 11] = [
-    FaultKind::Latency,
-    FaultKind::Drift,
-    FaultKind::Set,
-    FaultKind::Malformed,
-    FaultKind::Drop,
-    FaultKind::Duplicate,
-    FaultKind::Reorder,
-    FaultKind::Error,
-    FaultKind::TokenBloat,
-    FaultKind::LostAck,
-    FaultKind::Hang,
-];
+/// Whether the middleware applies a kind of fault.
+#[derive(PartialEq)]
+enum Support {
+    ByDefault,
+    /// Only if [`Builder::allow`] names it.
+    OnRequest,
+    Never,
+}
+
+fn support(kind: FaultKind) -> Support {
+    match kind {
+        FaultKind::Latency
+        | FaultKind::Drift
+        | FaultKind::Set
+        | FaultKind::Malformed
+        | FaultKind::Drop
+        | FaultKind::Duplicate
+        | FaultKind::Reorder
+        | FaultKind::Error
+        | FaultKind::TokenBloat
+        | FaultKind::LostAck
+        | FaultKind::Hang => Support::ByDefault,
+        FaultKind::Crash => Support::OnRequest,
+        // These need a provider's own shapes, which only the sidecar knows.
+        FaultKind::RateLimit
+        | FaultKind::Truncate
+        | FaultKind::SlowStream
+        | FaultKind::BadToolCall
+        | FaultKind::RepeatToolCall => Support::Never,
+    }
+}
 
 /// Settings for an [`Interceptor`].
 ///
@@ -137,14 +154,15 @@ impl Builder {
     /// # Errors
     /// If a setting is not valid.
     pub fn start(self) -> Result<Interceptor, SetupError> {
+        let is_default = |kind: &FaultKind| support(*kind) == Support::ByDefault;
         let mut kinds = Vec::new();
         for name in self.allowed.unwrap_or_else(|| vec!["*".to_owned()]) {
             match name.as_str() {
-                "*" => kinds.extend(KINDS),
+                "*" => kinds.extend(FaultKind::ALL.into_iter().filter(is_default)),
                 name => kinds.push(name.parse().map_err(SetupError::new)?),
             }
         }
-        let is_possible = |kind: &FaultKind| KINDS.contains(kind) || *kind == FaultKind::Crash;
+        let is_possible = |kind: &FaultKind| support(*kind) != Support::Never;
         let kinds = FaultKind::ALL.into_iter().filter(|it| kinds.contains(it) && is_possible(it));
         let kinds = kinds.collect();
         let namespace = self

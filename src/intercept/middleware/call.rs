@@ -6,10 +6,11 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::{Error, Injected, Interceptor};
-use crate::fault::Traffic;
+use crate::fault::error::Problem;
+use crate::fault::{Effect, Traffic};
 use crate::intercept::delays::{Delays, wait_out};
 use crate::intercept::telemetry::{CallEvent, Telemetry, model_and_usage};
-use crate::model::{Fault, FaultKind};
+use crate::model::Fault;
 
 /// Describes a call to a model or a tool, for [`Interceptor::call`].
 #[derive(Clone, Copy, Debug)]
@@ -104,18 +105,28 @@ impl Interceptor {
         call: &Call<'_>,
         perform: impl Future<Output = Result<Vec<u8>, E>>,
     ) -> Result<Vec<u8>, Error<E>> {
-        let (mut delays, mut rewrites, mut failure) = (Delays::default(), Vec::new(), None);
+        let (mut delays, mut edits, mut failure) = (Delays::default(), Vec::new(), None);
         let (mut hangs, mut lost_ack) = (Vec::new(), None);
         for strike in self.engine.strikes(&Traffic::call(call.tool, call.request), call.id) {
-            match strike.kind() {
-                FaultKind::Latency => delays.add(strike),
-                FaultKind::Error => failure = failure.or_else(|| Some(Injected::by(&strike))),
-                FaultKind::Hang => {
+            match *strike.effect() {
+                Effect::Latency(latency) => delays.add(strike, latency),
+                Effect::Error(ref problem) => {
+                    failure = failure.or_else(|| Some(Injected::by(&strike, problem)));
+                }
+                Effect::Hang => {
                     strike.count_hit();
                     hangs.push(strike.pause(Fault::MAX_DURATION));
                 }
-                FaultKind::LostAck => lost_ack = Some(strike),
-                _ => rewrites.push(strike),
+                Effect::LostAck => lost_ack = Some(strike),
+                Effect::Edit(ref edit) => edits.push((edit.clone(), strike)),
+                // The first four are for messages only, and the builder offers none of the others.
+                Effect::Drop
+                | Effect::Duplicate { .. }
+                | Effect::Reorder { .. }
+                | Effect::Crash
+                | Effect::RateLimit(_)
+                | Effect::Truncate(_)
+                | Effect::SlowStream { .. } => {}
             }
         }
         wait_out(&delays.before()).await;
@@ -127,9 +138,11 @@ impl Interceptor {
         let response = perform.await.map_err(Error::Real)?;
         wait_out(&delays.after(started.elapsed())).await;
         if let Some(strike) = lost_ack {
-            return Err(Error::Injected(Injected::by(&strike)));
+            return Err(Error::Injected(Injected::by(&strike, &Problem::lost_ack())));
         }
-        Ok(rewrites.iter().fold(response, |body, strike| strike.rewrite(&body).unwrap_or(body)))
+        Ok(edits
+            .iter()
+            .fold(response, |body, (edit, strike)| strike.rewrite(edit, &body).unwrap_or(body)))
     }
 
     fn result_event<'a, E: Display>(

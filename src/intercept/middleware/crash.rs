@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Interceptor;
-use crate::fault::Traffic;
-use crate::model::{FaultKind, Message, Point};
+use crate::fault::{Effect, Traffic};
+use crate::model::{Message, Point};
 
 const REPORT_PATIENCE: Duration = Duration::from_secs(1);
 const REPORT_POLL: Duration = Duration::from_millis(10);
@@ -17,7 +17,7 @@ impl Interceptor {
     /// The fault is refused unless [`Builder::allow`](super::Builder::allow) names it.
     #[must_use]
     pub async fn should_crash(&self, message: &Message) -> bool {
-        let is_crash = |kind| kind == FaultKind::Crash;
+        let is_crash = |effect: &Effect| matches!(effect, Effect::Crash);
         let mut strikes =
             self.engine.strikes_among(is_crash, &Traffic::message(Point::Consume, message), None);
         let Some(strike) = strikes.pop() else { return false };

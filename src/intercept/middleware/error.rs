@@ -1,6 +1,6 @@
 //! What can go wrong, really or on purpose.
 
-use crate::fault::error::{Failure, failure};
+use crate::fault::error::{Failure, Problem, failure};
 use crate::intercept::engine::Strike;
 
 /// The outcome of a publish or a call that failed.
@@ -23,9 +23,9 @@ pub struct Injected {
 }
 
 impl Injected {
-    pub(super) fn by(strike: &Strike) -> Self {
+    pub(super) fn by(strike: &Strike, problem: &Problem) -> Self {
         strike.count_hit();
-        Self { fault: strike.id().to_owned(), failure: failure(strike.fault()) }
+        Self { fault: strike.id().to_owned(), failure: failure(problem) }
     }
 
     /// The HTTP status that it stands for.

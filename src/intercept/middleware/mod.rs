@@ -18,7 +18,7 @@ pub use call::Call;
 pub use error::{Error, Injected, SetupError};
 pub use inbox::Inbox;
 pub use publisher::Publisher;
-pub(super) use treatment::Treatment;
+pub(super) use treatment::{Reorder, Treatment};
 
 use super::controller::Handle;
 use super::engine::Engine;

@@ -6,8 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::time::Instant;
 
-use super::treatment::{Held, Treatment, overtake, try_hold};
+use super::treatment::{Held, Reorder, Treatment, overtake, try_hold};
 use super::{Error, Injected, Interceptor};
+use crate::fault::error::Problem;
 use crate::fault::reorder::Hold;
 use crate::intercept::delays::wait_out;
 use crate::model::{Message, Point};
@@ -89,7 +90,9 @@ where
         }
         let overtaken = topic.and_then(|topic| overtake(&mut self.hold().0, &topic));
         self.send_late(overtaken).await;
-        lost_ack.map_or(Ok(()), |strike| Err(Error::Injected(Injected::by(&strike))))
+        lost_ack.map_or(Ok(()), |strike| {
+            Err(Error::Injected(Injected::by(&strike, &Problem::lost_ack())))
+        })
     }
 
     /// Sends the message that a `reorder` fault is holding back, if any. Call it before exiting.
@@ -119,15 +122,15 @@ where
 
     fn hold_back(
         &self,
-        strike: Option<&crate::intercept::engine::Strike>,
+        reorder: Option<&Reorder>,
         message: Message,
         deliveries: u32,
     ) -> Option<Message> {
-        if strike.is_none() {
+        if reorder.is_none() {
             return Some(message);
         }
         let mut state = self.hold();
-        if let Some(message) = try_hold(&mut state.0, strike, message, deliveries) {
+        if let Some(message) = try_hold(&mut state.0, reorder, message, deliveries) {
             return Some(message);
         }
         self.0.ever_held.store(true, Ordering::Release);

@@ -3,18 +3,24 @@
 use std::sync::Arc;
 
 use super::Injected;
-use crate::fault::Traffic;
 use crate::fault::reorder::{Hold, MAX_HOLD};
+use crate::fault::{Effect, Traffic};
 use crate::intercept::delays::Delays;
 use crate::intercept::engine::{Engine, Pause, Strike};
-use crate::model::{FaultKind, Message, Point};
+use crate::model::{Message, Point};
+
+/// A `reorder` that has struck a message, and counts once the message is held.
+pub struct Reorder {
+    pub strike: Strike,
+    pub window: u32,
+}
 
 pub struct Treatment {
     pub message: Message,
     /// How many times it is delivered: none if it is dropped or fails.
     pub deliveries: u32,
     pub delays: Delays,
-    pub reorder: Option<Strike>,
+    pub reorder: Option<Reorder>,
     pub failure: Option<Injected>,
     pub lost_ack: Option<Strike>,
 }
@@ -22,7 +28,7 @@ pub struct Treatment {
 impl Treatment {
     pub fn of(engine: &Arc<Engine>, point: Point, message: Message) -> Self {
         // A crash comes later, when the agent asks.
-        let on_the_way = |kind| kind != FaultKind::Crash;
+        let on_the_way = |effect: &Effect| !matches!(effect, Effect::Crash);
         let strikes = engine.strikes_among(on_the_way, &Traffic::message(point, &message), None);
         Self::by(strikes, message)
     }
@@ -47,24 +53,34 @@ impl Treatment {
     }
 
     fn apply(&mut self, strike: Strike) {
-        match strike.kind() {
-            FaultKind::Latency => self.delays.add(strike),
-            FaultKind::Reorder => self.reorder = self.reorder.take().or(Some(strike)),
-            FaultKind::Error => (self.deliveries, self.failure) = (0, Some(Injected::by(&strike))),
-            FaultKind::LostAck => self.lost_ack = Some(strike),
-            FaultKind::Drop => {
+        match *strike.effect() {
+            Effect::Latency(latency) => self.delays.add(strike, latency),
+            Effect::Reorder { window } => {
+                self.reorder.get_or_insert(Reorder { strike, window });
+            }
+            Effect::Error(ref problem) => {
+                (self.deliveries, self.failure) = (0, Some(Injected::by(&strike, problem)));
+            }
+            Effect::LostAck => self.lost_ack = Some(strike),
+            Effect::Drop => {
                 strike.count_hit();
                 self.deliveries = 0;
             }
-            FaultKind::Duplicate => {
+            Effect::Duplicate { copies } => {
                 strike.count_hit();
-                self.deliveries += strike.fault().copies.unwrap_or(1);
+                self.deliveries += copies;
             }
-            _ => {
-                if let Some(body) = strike.rewrite(self.message.body()) {
+            Effect::Edit(ref edit) => {
+                if let Some(body) = strike.rewrite(edit, self.message.body()) {
                     self.message.body = Some(body.into());
                 }
             }
+            // A crash is rolled apart from the rest, and the others are for calls only.
+            Effect::Crash
+            | Effect::RateLimit(_)
+            | Effect::Hang
+            | Effect::Truncate(_)
+            | Effect::SlowStream { .. } => {}
         }
     }
 }
@@ -80,13 +96,12 @@ pub struct Held {
 /// Holds the message if a reorder struck and nothing else is held. Otherwise returns it.
 pub fn try_hold(
     hold: &mut Hold<Held>,
-    strike: Option<&Strike>,
+    reorder: Option<&Reorder>,
     message: Message,
     deliveries: u32,
 ) -> Option<Message> {
-    let Some(strike) = strike else { return Some(message) };
-    let refused =
-        hold.hold(Held { message, deliveries, limit: strike.pause(MAX_HOLD) }, strike.fault());
+    let Some(Reorder { strike, window }) = reorder else { return Some(message) };
+    let refused = hold.hold(Held { message, deliveries, limit: strike.pause(MAX_HOLD) }, *window);
     if refused.is_none() {
         strike.count_hit();
     }

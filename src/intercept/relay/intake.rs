@@ -7,19 +7,47 @@ use tokio::sync::{mpsc, watch};
 
 use super::Route;
 use crate::bus::Subscription;
-use crate::fault::Traffic;
+use crate::fault::{Effect, Traffic};
 use crate::intercept::engine::{Engine, Pause, Strike};
-use crate::intercept::middleware::Treatment;
-use crate::model::{FaultKind, Message, Point, Position};
+use crate::intercept::middleware::{Reorder, Treatment};
+use crate::model::{Message, Point, Position};
 
 const POLL: Duration = Duration::from_millis(100);
+
+/// When the relay rolls for a fault.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// Again and again before the message goes, as a producer retries.
+    Attempt,
+    /// Once, for the [`Treatment`] of the message.
+    OnTheWay,
+    /// Once, for the acknowledgement to the source.
+    Settling,
+}
+
+fn stage(effect: &Effect) -> Option<Stage> {
+    match effect {
+        Effect::Error(_) => Some(Stage::Attempt),
+        Effect::Latency(_)
+        | Effect::Edit(_)
+        | Effect::Drop
+        | Effect::Duplicate { .. }
+        | Effect::Reorder { .. }
+        | Effect::LostAck => Some(Stage::OnTheWay),
+        Effect::Crash => Some(Stage::Settling),
+        // These are for calls only.
+        Effect::RateLimit(_) | Effect::Hang | Effect::Truncate(_) | Effect::SlowStream { .. } => {
+            None
+        }
+    }
+}
 
 pub struct Parcel {
     pub message: Message,
     pub copies: u32,
     /// They run from its arrival, so the delays of messages in a row overlap.
     pub pauses: Vec<Pause>,
-    pub reorder: Option<Strike>,
+    pub reorder: Option<Reorder>,
     /// Absent if a `crash` fault leaves it unacknowledged.
     pub settles: Option<Position>,
 }
@@ -51,21 +79,20 @@ impl Intake {
             Traffic::message(Point::Consume, consumed),
             Traffic::message(Point::Publish, &message),
         );
-        let roll = |kinds: &dyn Fn(FaultKind) -> bool, traffic| {
-            self.engine.strikes_among(kinds, traffic, None)
+        let roll = |now: Stage, traffic| {
+            self.engine.strikes_among(|effect| stage(effect) == Some(now), traffic, None)
         };
-        while let Some(failure) = roll(&|kind| kind == FaultKind::Error, &going).pop() {
+        while let Some(failure) = roll(Stage::Attempt, &going).pop() {
             failure.count_hit();
             std::thread::sleep(POLL);
         }
 
         // A fault that selects both ends of the relay gets one roll, at the first.
-        let on_the_way = |kind| !matches!(kind, FaultKind::Error | FaultKind::Crash);
-        let mut strikes = roll(&on_the_way, &coming);
-        strikes.extend(roll(&on_the_way, &going).into_iter().filter(|it| !it.selects(&coming)));
-        let crash = roll(&|kind| kind == FaultKind::Crash, &coming).pop();
+        let mut strikes = roll(Stage::OnTheWay, &coming);
+        strikes.extend(roll(Stage::OnTheWay, &going).into_iter().filter(|it| !it.selects(&coming)));
+        let crash = roll(Stage::Settling, &coming).pop();
 
-        let Treatment { message, deliveries, delays, reorder, lost_ack, .. } =
+        let Treatment { message, deliveries, delays, reorder, lost_ack, failure: _ } =
             Treatment::by(strikes, message);
         let take_effect = |strike: Option<Strike>| {
             strike.filter(|_| deliveries > 0).inspect(Strike::count_hit).is_some()

@@ -21,6 +21,7 @@ use super::engine::{Engine, Pause};
 use super::sidecar::{self, Sidecar};
 use crate::bus::{Bus, Delivery, Producer, Subscription};
 use crate::fault::reorder::{Hold, MAX_HOLD};
+use crate::intercept::middleware::Reorder;
 use crate::model::{FaultKind, Limitation, Message, Point, Position, Text};
 
 /// In each of the two queues between the stages. Any more stay on the broker.
@@ -151,9 +152,11 @@ impl Relay {
                 }
             }
             wait_out(&parcel.pauses).await;
-            if let Some(strike) = parcel.reorder.take().filter(|_| hold.held().is_none()) {
+            if let Some(Reorder { strike, window }) =
+                parcel.reorder.take().filter(|_| hold.held().is_none())
+            {
                 strike.count_hit();
-                hold.hold((parcel, strike.pause(MAX_HOLD)), strike.fault());
+                hold.hold((parcel, strike.pause(MAX_HOLD)), window);
                 continue;
             }
             let overtakes = parcel.copies > 0;

@@ -10,6 +10,7 @@ use super::threads::{Awaited, key};
 use super::{Caller, Refusal, Shared};
 use crate::fault::api::{self, Api, Part, Request, ToolCall, ToolResult};
 use crate::fault::json;
+use crate::fault::rate_limit::Limit;
 use crate::intercept::engine::Strike;
 use crate::intercept::telemetry::{CallEvent, Telemetry};
 use crate::model::text::shorten;
@@ -30,7 +31,7 @@ pub struct Entry {
     tool: Option<Text>,
     model: Option<Text>,
     /// The rate limits that have reserved tokens for it.
-    pub(super) reservations: Vec<(Strike, f64)>,
+    pub(super) reservations: Vec<(Strike, Limit, f64)>,
     pub is_closed: bool,
 }
 
@@ -189,9 +190,8 @@ impl Entry {
         }
         let usage = api::usage(reply);
         if let Some(used) = usage.map(Usage::total) {
-            for (strike, reserved) in &self.reservations {
-                strike
-                    .with_bucket(|bucket, now| bucket.settle(strike.fault(), *reserved, used, now));
+            for (strike, limit, reserved) in &self.reservations {
+                strike.with_bucket(|bucket, now| bucket.settle(*limit, *reserved, used, now));
             }
         }
         let type_name = match (failed, self.api.is_model()) {

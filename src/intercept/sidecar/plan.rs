@@ -10,11 +10,12 @@ use super::Entry;
 use super::threads::key;
 use crate::fault::api::{Api, Request, ToolCall};
 use crate::fault::error::Problem;
-use crate::fault::truncate::{self, Ending};
-use crate::fault::{Asked, rewrite_reply, slow_stream};
+use crate::fault::rate_limit::Limit;
+use crate::fault::truncate::Ending;
+use crate::fault::{Asked, Edit, Effect, rewrite_reply, slow_stream};
 use crate::intercept::delays::{Delays, wait_out};
 use crate::intercept::engine::Strike;
-use crate::model::{Fault, FaultKind, Text};
+use crate::model::{Fault, Text};
 
 /// A failure that a fault answers with.
 pub struct Refusal {
@@ -32,10 +33,7 @@ impl Refusal {
 pub struct Plan {
     pub api: Api,
     pub rpc_id: Value,
-    delays: Delays,
-    stretches: bool,
-    /// Every strike but the delays, in the order of arming.
-    strikes: Vec<Strike>,
+    effects: Effects,
     request_bytes: usize,
     /// Kept only for a fault that looks into it.
     request: Bytes,
@@ -43,13 +41,54 @@ pub struct Plan {
     nonce: u64,
 }
 
-fn rewrites(kind: FaultKind) -> bool {
-    use FaultKind::{BadToolCall, Drift, Malformed, RepeatToolCall, Set, TokenBloat};
-    matches!(kind, Drift | Set | Malformed | TokenBloat | BadToolCall | RepeatToolCall)
+/// The strikes on one call by their effect, each in the order of arming.
+#[derive(Default)]
+struct Effects {
+    delays: Delays,
+    hangs: Vec<(Strike, ())>,
+    errors: Vec<(Strike, Problem)>,
+    limits: Vec<(Strike, Limit)>,
+    lost_acks: Vec<(Strike, ())>,
+    edits: Vec<(Strike, Edit)>,
+    truncations: Vec<(Strike, Ending)>,
+    /// With the gap between pieces.
+    drips: Vec<(Strike, Duration)>,
 }
 
-fn alters_response(kind: FaultKind) -> bool {
-    rewrites(kind) || matches!(kind, FaultKind::Truncate | FaultKind::SlowStream)
+impl Effects {
+    fn add(&mut self, strike: Strike) {
+        match strike.effect().clone() {
+            Effect::Latency(latency) => self.delays.add(strike, latency),
+            Effect::Hang => self.hangs.push((strike, ())),
+            Effect::Error(problem) => self.errors.push((strike, problem)),
+            Effect::RateLimit(limit) => self.limits.push((strike, limit)),
+            Effect::LostAck => self.lost_acks.push((strike, ())),
+            Effect::Edit(edit) => self.edits.push((strike, edit)),
+            Effect::Truncate(ending) => self.truncations.push((strike, ending)),
+            Effect::SlowStream { gap } => self.drips.push((strike, gap)),
+            // These are for messages only.
+            Effect::Drop | Effect::Duplicate { .. } | Effect::Reorder { .. } | Effect::Crash => {}
+        }
+    }
+
+    /// The live strikes that change the response or its pace.
+    fn on_response(&self) -> impl Iterator<Item = &Strike> {
+        strikes(&self.edits).chain(strikes(&self.truncations)).chain(strikes(&self.drips))
+    }
+
+    /// Every live strike but the delays.
+    fn all(&self) -> impl Iterator<Item = &Strike> {
+        let before = strikes(&self.hangs).chain(strikes(&self.errors)).chain(strikes(&self.limits));
+        before.chain(strikes(&self.lost_acks)).chain(self.on_response())
+    }
+}
+
+fn live<T>(list: &[(Strike, T)]) -> impl Iterator<Item = &(Strike, T)> {
+    list.iter().filter(|(strike, _)| strike.is_live())
+}
+
+fn strikes<T>(list: &[(Strike, T)]) -> impl Iterator<Item = &Strike> {
+    live(list).map(|(strike, _)| strike)
 }
 
 impl Plan {
@@ -62,69 +101,60 @@ impl Plan {
         let mut plan = Self {
             api: request.api,
             rpc_id: request.rpc_id.clone(),
-            delays: Delays::default(),
-            stretches: false,
-            strikes: Vec::new(),
+            effects: Effects::default(),
             request_bytes: body.len(),
             request: Bytes::new(),
             last_call: None,
             nonce: key(&entry.id, 0),
         };
-        for strike in strikes.into_iter().map(|strike| strike.naming(&entry.id)) {
-            if matches!(strike.kind(), FaultKind::BadToolCall | FaultKind::RepeatToolCall) {
-                (plan.request, plan.last_call) = (body.clone(), entry.last_call());
-            }
-            if strike.kind() == FaultKind::Latency {
-                plan.stretches |= strike.fault().factor.is_some();
-                plan.delays.add(strike);
-            } else {
-                plan.strikes.push(strike);
-            }
+        for strike in strikes {
+            plan.effects.add(strike.naming(&entry.id));
+        }
+        if plan.effects.edits.iter().any(|(_, edit)| edit.reads_request()) {
+            (plan.request, plan.last_call) = (body.clone(), entry.last_call());
         }
         plan
     }
 
     pub fn is_empty(&self) -> bool {
-        self.delays.is_empty() && self.strikes.is_empty()
+        self.effects.delays.is_empty() && self.effects.all().next().is_none()
     }
 
-    fn all(&self, wanted: impl Fn(FaultKind) -> bool) -> impl Iterator<Item = &Strike> {
-        self.strikes.iter().filter(move |strike| wanted(strike.kind()) && strike.is_live())
-    }
-
-    fn first(&self, kind: FaultKind) -> Option<&Strike> {
-        self.all(move |other| other == kind).next()
-    }
-
-    pub fn has(&self, kind: FaultKind) -> bool {
-        self.first(kind).is_some()
+    pub fn loses_ack(&self) -> bool {
+        live(&self.effects.lost_acks).next().is_some()
     }
 
     pub fn rewrites(&self) -> bool {
-        self.all(rewrites).next().is_some()
+        live(&self.effects.edits).next().is_some()
+    }
+
+    pub fn truncates(&self) -> bool {
+        live(&self.effects.truncations).next().is_some()
+    }
+
+    pub fn drips(&self) -> bool {
+        live(&self.effects.drips).next().is_some()
     }
 
     pub fn touches_response(&self) -> bool {
-        self.stretches || self.all(alters_response).next().is_some()
+        self.effects.delays.stretches() || self.effects.on_response().next().is_some()
     }
 
     /// Does what comes before the call. A call that hangs goes ahead when its fault ends.
     pub async fn admit(&mut self, entry: &mut Entry) -> Result<(), Refusal> {
-        wait_out(&self.delays.before()).await;
-        for strike in self.all(|kind| kind == FaultKind::Hang) {
-            strike.count_hit();
-            strike.pause(Fault::MAX_DURATION).over().await;
+        wait_out(&self.effects.delays.before()).await;
+        for (strike, ()) in &self.effects.hangs {
+            if strike.is_live() {
+                strike.count_hit();
+                strike.pause(Fault::MAX_DURATION).over().await;
+            }
         }
-        if let Some(strike) = self.first(FaultKind::Error) {
-            return Err(Refusal::by(strike, Problem::of(strike.fault())));
+        if let Some((strike, problem)) = live(&self.effects.errors).next() {
+            return Err(Refusal::by(strike, problem.clone()));
         }
-        let is_limit =
-            |strike: &mut Strike| strike.kind() == FaultKind::RateLimit && strike.is_live();
-        for strike in self.strikes.extract_if(.., is_limit) {
-            match strike
-                .with_bucket(|bucket, now| bucket.reserve(strike.fault(), self.request_bytes, now))
-            {
-                Ok(reserved) => entry.reservations.push((strike, reserved)),
+        for (strike, limit) in self.effects.limits.drain(..).filter(|(it, _)| it.is_live()) {
+            match strike.with_bucket(|bucket, now| bucket.reserve(limit, self.request_bytes, now)) {
+                Ok(reserved) => entry.reservations.push((strike, limit, reserved)),
                 Err(problem) => return Err(Refusal::by(&strike, problem)),
             }
         }
@@ -133,21 +163,20 @@ impl Plan {
 
     /// What to answer in place of the success that has just come.
     pub fn lose_ack(&self) -> Option<Refusal> {
-        self.first(FaultKind::LostAck)
-            .map(|strike| Refusal::by(strike, Problem::of(strike.fault())))
+        let strike = strikes(&self.effects.lost_acks).next()?;
+        Some(Refusal::by(strike, Problem::lost_ack()))
     }
 
     /// Waits until what `arrived` for a call that was `sent` is due, given any latency factor.
     pub async fn stretch(&self, sent: Instant, arrived: Instant) {
-        wait_out(&self.delays.remaining(arrived - sent, arrived.elapsed())).await;
+        wait_out(&self.effects.delays.remaining(arrived - sent, arrived.elapsed())).await;
     }
 
     /// Resolves when no fault has a reason to hold the response back any longer.
     pub async fn expired(&self) {
-        wait_out(&self.delays.remaining(Fault::MAX_DURATION * 1000, Duration::ZERO)).await;
-        for strike in &self.strikes {
-            strike.pause(Fault::MAX_DURATION).over().await;
-        }
+        wait_out(&self.effects.delays.remaining(Fault::MAX_DURATION * 1000, Duration::ZERO)).await;
+        let ends: Vec<_> = self.effects.all().map(|it| it.pause(Fault::MAX_DURATION)).collect();
+        wait_out(&ends).await;
     }
 
     /// The reply as the faults change it, if any does.
@@ -158,36 +187,35 @@ impl Plan {
             last_call: self.last_call.as_ref(),
             nonce: self.nonce,
         };
-        self.all(rewrites).fold(None, |changed: Option<Vec<u8>>, strike| {
+        live(&self.effects.edits).fold(None, |changed: Option<Vec<u8>>, (strike, edit)| {
             let body = changed.as_deref().unwrap_or(reply);
-            let rewrite =
-                || rewrite_reply(strike.kind(), strike.fault(), &asked, body, &strike.dice);
+            let rewrite = || rewrite_reply(edit, &asked, body, &strike.dice);
             strike.rewrite_with(body, rewrite).or(changed)
         })
     }
 
     /// The response passes as it is, because it cannot be read or is too large to hold.
     pub fn count_undecodable(&self) {
-        self.all(alters_response).for_each(Strike::count_undecodable);
+        self.effects.on_response().for_each(Strike::count_undecodable);
     }
 
     /// How the response is to end early, if it is. That counts as the hit.
     pub fn truncate(&self) -> Option<Ending> {
-        self.first(FaultKind::Truncate)
-            .inspect(|strike| strike.count_hit())
-            .map(|strike| truncate::ending(strike.fault()))
+        let (strike, ending) = live(&self.effects.truncations).next()?;
+        strike.count_hit();
+        Some(*ending)
     }
 
     /// The parts in which to send an answer that came whole.
     pub fn pieces(&self, body: &Bytes) -> Vec<Bytes> {
-        if self.has(FaultKind::SlowStream) { slow_stream::pieces(body) } else { vec![body.clone()] }
+        if self.drips() { slow_stream::pieces(body) } else { vec![body.clone()] }
     }
 
     /// Waits before the piece that follows `sent` others. The first counts as the hit.
     pub async fn drip(&self, sent: usize) {
-        match self.first(FaultKind::SlowStream) {
-            Some(strike) if sent == 0 => strike.count_hit(),
-            Some(strike) => strike.pause(slow_stream::gap(strike.fault())).over().await,
+        match live(&self.effects.drips).next() {
+            Some((strike, _)) if sent == 0 => strike.count_hit(),
+            Some((strike, gap)) => strike.pause(*gap).over().await,
             None => {}
         }
     }

@@ -7,7 +7,7 @@ use crate::console::widgets::json;
 use crate::console::widgets::text::{BOLD, ink, line, plain, wrap};
 use crate::fault::api::Api;
 use crate::fault::json::{document, get};
-use crate::fault::{Asked, Dice, Rewrite, rewrite_reply};
+use crate::fault::{Asked, Dice, Edit, Rewrite, rewrite_reply};
 use crate::model::text::counted;
 use crate::model::{Event, EventKind, Fault, FaultKind};
 use crate::observe::Board;
@@ -36,7 +36,8 @@ fn rewritten(kind: FaultKind, fault: &Fault, event: &Event, body: &[u8]) -> Opti
         _ => Api::Plain,
     };
     let asked = Asked { api, request: b"{}", last_call: None, nonce: 0 };
-    match rewrite_reply(kind, fault, &asked, body, &Dice::new(fault, &event.name(), 0)) {
+    match rewrite_reply(&Edit::of(kind, fault)?, &asked, body, &Dice::new(fault, &event.name(), 0))
+    {
         Rewrite::Changed(after) if after != body => Some(after),
         _ => None,
     }

@@ -6,7 +6,6 @@ use bytes::Bytes;
 
 use super::Place;
 use super::moves::Moved;
-use crate::fault::reorder;
 use crate::intercept::engine::Strike;
 use crate::intercept::kafka::batch::{Batch, Codec, Record};
 use crate::intercept::kafka::faults::{Faults, lock};
@@ -14,7 +13,8 @@ use crate::intercept::kafka::faults::{Faults, lock};
 /// A record's part in a reorder.
 pub enum Role {
     Bystander,
-    Held(Box<Strike>),
+    /// With the number of records that overtake it.
+    Held(Box<Strike>, u32),
     /// An earlier response began to reorder these, and they stay as it had them.
     Settled,
 }
@@ -73,12 +73,12 @@ impl Delivery {
         let (mut at, mut spans) = (settled.map_or(0, |last| last + 1), Vec::new());
         let mut lacks_overtakers = false;
         while let Some(slot) = self.slots.get_mut(at) {
-            let Role::Held(strike) = std::mem::replace(&mut slot.role, Role::Bystander) else {
+            let Role::Held(strike, window) = std::mem::replace(&mut slot.role, Role::Bystander)
+            else {
                 at += 1;
                 continue;
             };
-            let (offset, end) =
-                (slot.record.offset, at + 1 + reorder::window(strike.fault()) as usize);
+            let (offset, end) = (slot.record.offset, at + 1 + window as usize);
             // Only the first has done any waiting.
             if end > self.slots.len() && (may_wait || at > 0) {
                 lacks_overtakers = self.end_before(offset);

@@ -10,7 +10,7 @@ use super::Place;
 use super::delivery::{Delivery, Role, Slot};
 use super::moves::Span;
 use super::sightings::Seen;
-use crate::fault::{Traffic, latency};
+use crate::fault::{Effect, Traffic};
 use crate::intercept::engine::{Prospect, Sighting, Strike};
 use crate::intercept::kafka::batch::{Batch, MAX_EXPANDED_BYTES, Record};
 use crate::intercept::kafka::faults::{Faults, change_value, key_of, lock};
@@ -127,30 +127,42 @@ impl<'a> Judge<'a> {
         for (strike, since) in self.roll(&record) {
             let is_new = since.is_none();
             let count = || is_new.then(|| strike.count_hit());
-            match strike.kind() {
-                FaultKind::Drop => {
+            match *strike.effect() {
+                Effect::Drop => {
                     count();
                     self.delivery.edited[batch] = true;
                     return;
                 }
-                FaultKind::Latency => {
+                Effect::Latency(latency) => {
                     count();
-                    delays += latency::delay(strike.fault(), &strike.dice);
+                    delays += latency.delay(&strike.dice);
                     wait = wait.max((since.unwrap_or(self.now) + delays).duration_since(self.now));
                 }
-                FaultKind::Crash if is_new && !self.delivery.crash => {
-                    count();
-                    self.delivery.crash = true;
+                Effect::Crash => {
+                    if is_new && !self.delivery.crash {
+                        count();
+                        self.delivery.crash = true;
+                    }
                 }
-                FaultKind::Reorder if matches!(role, Role::Bystander) => {
-                    role = Role::Held(Box::new(strike));
+                Effect::Reorder { window } => {
+                    if matches!(role, Role::Bystander) {
+                        role = Role::Held(Box::new(strike), window);
+                    }
                 }
-                _ => {
+                Effect::Edit(ref edit) => {
                     let mut room = MAX_GROWTH_BYTES;
                     self.delivery.edited[batch] |=
-                        change_value(&strike, &mut record.content, &mut room, is_new);
+                        change_value(&strike, edit, &mut record.content, &mut room, is_new);
                     self.budget.grown += MAX_GROWTH_BYTES - room;
                 }
+                // A limitation bars the first from a Fetch, and the others never apply on consume.
+                Effect::Duplicate { .. }
+                | Effect::Error(_)
+                | Effect::LostAck
+                | Effect::RateLimit(_)
+                | Effect::Hang
+                | Effect::Truncate(_)
+                | Effect::SlowStream { .. } => {}
             }
         }
         if !wait.is_zero() && self.delivery.end_before(record.offset) {

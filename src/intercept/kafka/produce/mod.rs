@@ -56,7 +56,7 @@ impl Plan {
         request: &mut Decoded<ProduceRequest>,
     ) -> Result<Self> {
         let mut plan = Self::default();
-        let mut copies: IndexMap<Text, Vec<(Unconfirmed, Bytes)>> = IndexMap::new();
+        let mut copies: IndexMap<(Text, u32), Vec<(Unconfirmed, Bytes)>> = IndexMap::new();
         let acknowledged = request.body.acks != 0;
         request.body.topic_data.retain_mut(|TopicProduceData { name, partition_data, .. }| {
             let prospects = faults.prospects(agent, Point::Publish, name);
@@ -80,15 +80,16 @@ impl Plan {
                 if !lost_ack.is_empty() {
                     plan.lost_acks.push(here(lost_ack));
                 }
-                for (batch, strikes) in duplicates {
-                    copies.entry(strikes[0].id().into()).or_default().push((here(strikes), batch));
+                for (batch, strikes, times) in duplicates {
+                    let fault = (strikes[0].id().into(), times);
+                    copies.entry(fault).or_default().push((here(strikes), batch));
                 }
                 refusal.is_none()
             });
             !had_partitions || !partition_data.is_empty()
         });
-        for batches in copies.into_values() {
-            plan.copies.push(Copies::of(request, batches)?);
+        for ((_, times), batches) in copies {
+            plan.copies.push(Copies::of(request, times, batches)?);
         }
         Ok(plan)
     }
@@ -163,7 +164,11 @@ impl Unconfirmed {
 
 impl Copies {
     /// One request for each copy, so that none is larger than what the broker took from the client.
-    fn of(original: &Decoded<ProduceRequest>, batches: Vec<(Unconfirmed, Bytes)>) -> Result<Self> {
+    fn of(
+        original: &Decoded<ProduceRequest>,
+        times: u32,
+        batches: Vec<(Unconfirmed, Bytes)>,
+    ) -> Result<Self> {
         let mut topics: IndexMap<TopicName, Vec<_>> = IndexMap::new();
         for (place, batch) in &batches {
             let data = PartitionProduceData::default().with_index(place.partition);
@@ -183,7 +188,6 @@ impl Copies {
         if request.acks == 0 {
             batches.iter().flat_map(|batch| &batch.strikes).for_each(Strike::count_hit);
         }
-        let times = batches[0].strikes[0].fault().copies.unwrap_or(1);
         Ok(Self { frame: original.with_body(request).frame()?, times, batches })
     }
 

@@ -4,12 +4,13 @@ use bytes::Bytes;
 use hashlink::LruCache;
 use kafka_protocol::error::ResponseError;
 
-use crate::fault::Traffic;
+use crate::fault::latency::Latency;
+use crate::fault::{Edit, Effect, Traffic};
 use crate::intercept::delays::Delays;
 use crate::intercept::engine::{Prospect, Sighting, Strike};
 use crate::intercept::kafka::batch::{self, Batch, Codec, Record, Stamp};
 use crate::intercept::kafka::faults::{Faults, change_value, key_of};
-use crate::model::{FaultKind, Point};
+use crate::model::Point;
 
 /// A broker's default `message.max.bytes`. A batch that grew past it would be lost whole.
 const USUAL_BATCH_LIMIT: usize = 1_048_588;
@@ -53,8 +54,8 @@ pub struct Fate {
     pub refusal: Option<ResponseError>,
     pub delays: Vec<Delays>,
     pub lost_ack: Vec<Strike>,
-    /// A batch of copies for each `duplicate` fault.
-    pub duplicates: Vec<(Bytes, Vec<Strike>)>,
+    /// A batch of copies for each `duplicate` fault, and how many times to send it.
+    pub duplicates: Vec<(Bytes, Vec<Strike>, u32)>,
 }
 
 pub struct Partition<'a> {
@@ -68,6 +69,17 @@ pub struct Partition<'a> {
 
 /// The records that one fault hit, by their index in the batch.
 type Hits = Vec<(usize, Strike)>;
+
+/// The hits on one batch by their effect, each in the order of arming.
+#[derive(Default)]
+struct Effects {
+    errors: Vec<Hits>,
+    latencies: Vec<(Latency, Hits)>,
+    edits: Vec<(Edit, Hits)>,
+    /// With the number of copies.
+    duplicates: Vec<(u32, Hits)>,
+    lost_acks: Vec<Hits>,
+}
 
 impl Partition<'_> {
     pub fn decide(&self, records: &Bytes, gaps: &mut Gaps) -> Fate {
@@ -90,8 +102,8 @@ impl Partition<'_> {
             self.prospects.iter().for_each(Prospect::count_undecodable);
             return Fate::default();
         };
-        let hits = self.roll(&records, place, stamp);
-        if let Some(errors) = hits.iter().find(|hits| kind_of(hits) == FaultKind::Error) {
+        let effects = self.roll(&records, place, stamp);
+        if let Some(errors) = effects.errors.first() {
             for (_, strike) in errors {
                 strike.count_hit();
             }
@@ -99,11 +111,10 @@ impl Partition<'_> {
             // Every client retries this one, and knows that nothing was stored.
             return Fate { refusal: Some(ResponseError::NotEnoughReplicas), ..Fate::default() };
         }
-        apply(&batch, records, hits)
+        apply(&batch, records, effects)
     }
 
-    /// The hits of each fault that has any.
-    fn roll(&self, records: &[Record], place: u64, stamp: Option<Stamp>) -> Vec<Hits> {
+    fn roll(&self, records: &[Record], place: u64, stamp: Option<Stamp>) -> Effects {
         let mut all: Vec<Hits> = self.prospects.iter().map(|_| Vec::new()).collect();
         for (index, Record { content, .. }) in records.iter().enumerate() {
             if self.prospects.iter().all(|prospect| prospect.rules_out(content.value())) {
@@ -115,52 +126,65 @@ impl Partition<'_> {
                 hits.extend(prospect.roll(&traffic, Sighting::Attempt).map(|hit| (index, hit)));
             }
         }
-        all.retain(|hits| {
-            let Some((_, strike)) = hits.first() else { return false };
+        let mut effects = Effects::default();
+        for hits in all {
+            let Some((_, strike)) = hits.first() else { continue };
             // A retry begins with the same record, though librdkafka may add others to it.
             let is_first = || {
                 let batch = key_of((place, stamp, records[0].content.fingerprint()));
                 self.faults.is_first_strike(strike.id(), batch)
             };
-            match strike.kind() {
-                FaultKind::Error | FaultKind::LostAck if !self.acknowledged => {
-                    for (_, strike) in hits {
+            match *strike.effect() {
+                Effect::Error(_) | Effect::LostAck if !self.acknowledged => {
+                    for (_, strike) in &hits {
                         strike.count_undecodable();
                     }
-                    false
                 }
                 // These befall a whole batch. The retry passes, or bystanders would never arrive.
-                FaultKind::Error => is_first() || hits.len() == records.len(),
-                FaultKind::Latency | FaultKind::LostAck => is_first(),
-                _ => true,
+                Effect::Error(_) => {
+                    let fails = is_first() || hits.len() == records.len();
+                    effects.errors.extend(fails.then_some(hits));
+                }
+                Effect::Latency(latency) => {
+                    effects.latencies.extend(is_first().then_some((latency, hits)));
+                }
+                Effect::LostAck => effects.lost_acks.extend(is_first().then_some(hits)),
+                Effect::Edit(ref edit) => effects.edits.push((edit.clone(), hits)),
+                Effect::Duplicate { copies } => effects.duplicates.push((copies, hits)),
+                // Limitations bar the first two from a Produce, and the others never apply on publish.
+                Effect::Drop
+                | Effect::Reorder { .. }
+                | Effect::Crash
+                | Effect::RateLimit(_)
+                | Effect::Hang
+                | Effect::Truncate(_)
+                | Effect::SlowStream { .. } => {}
             }
-        });
-        all
+        }
+        effects
     }
 }
 
-fn kind_of(hits: &Hits) -> FaultKind {
-    hits[0].1.kind()
-}
-
-fn apply(batch: &Batch, mut records: Vec<Record>, mut all: Vec<Hits>) -> Fate {
+fn apply(batch: &Batch, mut records: Vec<Record>, effects: Effects) -> Fate {
+    let Effects { errors: _, latencies, edits, duplicates, lost_acks } = effects;
     let mut fate = Fate::default();
     let size = batch.bytes().len();
     // Where larger batches are allowed the limit is unknown, but clients keep some way below it.
     let mut room = USUAL_BATCH_LIMIT.checked_sub(size).unwrap_or(size / 32);
-    let mut take = |kind| all.extract_if(.., |hits| kind_of(hits) == kind).collect::<Vec<_>>();
-    let [latency, duplicates, lost_acks] =
-        [FaultKind::Latency, FaultKind::Duplicate, FaultKind::LostAck].map(&mut take);
 
     let mut delays = std::collections::BTreeMap::<usize, Delays>::new();
-    for (index, strike) in latency.into_iter().flatten() {
-        delays.entry(index).or_default().add(strike);
+    for (latency, hits) in latencies {
+        for (index, strike) in hits {
+            delays.entry(index).or_default().add(strike, latency);
+        }
     }
     fate.delays = delays.into_values().collect();
 
     let mut changed = false;
-    for (index, strike) in all.iter().flatten() {
-        changed |= change_value(strike, &mut records[*index].content, &mut room, true);
+    for (edit, hits) in &edits {
+        for (index, strike) in hits {
+            changed |= change_value(strike, edit, &mut records[*index].content, &mut room, true);
+        }
     }
 
     let excerpt = |hits: Hits| {
@@ -175,7 +199,12 @@ fn apply(batch: &Batch, mut records: Vec<Record>, mut all: Vec<Hits>) -> Fate {
             return Fate { replacement: Some(selected), lost_ack, ..fate };
         }
         Some(hits) => fate.lost_ack = hits.into_iter().map(|(_, strike)| strike).collect(),
-        None => fate.duplicates = duplicates.into_iter().map(excerpt).collect(),
+        None => {
+            for (copies, hits) in duplicates {
+                let (selected, strikes) = excerpt(hits);
+                fate.duplicates.push((selected, strikes, copies));
+            }
+        }
     }
     if changed {
         let (codec, mut out) = (batch.codec().unwrap_or(Codec::None), Vec::with_capacity(size));

@@ -1,0 +1,98 @@
+//! What a hit does, with its settings and their defaults.
+//!
+//! This is the only place that turns a kind of fault into behaviour. Interceptors match
+//! [`Effect`] without a default arm, so a new one does not compile until each has handled it.
+
+use std::time::Duration;
+
+use super::error::Problem;
+use super::latency::Latency;
+use super::rate_limit::Limit;
+use super::truncate::{self, Ending};
+use super::{reorder, slow_stream, token_bloat};
+use crate::model::{Fault, FaultKind};
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    Latency(Latency),
+    Edit(Edit),
+    Drop,
+    /// `copies` are delivered besides the original.
+    Duplicate {
+        copies: u32,
+    },
+    /// `window` messages overtake the one that is held.
+    Reorder {
+        window: u32,
+    },
+    Error(Problem),
+    LostAck,
+    Crash,
+    RateLimit(Limit),
+    Hang,
+    Truncate(Ending),
+    SlowStream {
+        gap: Duration,
+    },
+}
+
+/// A change to a body, which every interceptor makes with [`super::rewrite`] or
+/// [`super::rewrite_reply`]. The dice choose a field or a mode that is absent.
+#[derive(Clone, Debug)]
+pub enum Edit {
+    Drift { field: Option<String>, mode: Option<String> },
+    Set { field: String, value: String },
+    Malformed { mode: Option<String> },
+    TokenBloat { factor: f64 },
+    BadToolCall { mode: Option<String> },
+    RepeatToolCall,
+}
+
+impl Effect {
+    /// `kind` is what [`Fault::check`] returned, so the settings that it requires are there.
+    pub fn of(kind: FaultKind, fault: &Fault) -> Self {
+        let (field, mode) = (fault.field.clone(), fault.mode.clone());
+        match kind {
+            FaultKind::Latency => Self::Latency(Latency::of(fault)),
+            FaultKind::Drift => Self::Edit(Edit::Drift { field, mode }),
+            FaultKind::Set => Self::Edit(Edit::Set {
+                field: field.unwrap_or_default(),
+                value: fault.value.as_ref().map_or("null", |value| value.as_str()).to_owned(),
+            }),
+            FaultKind::Malformed => Self::Edit(Edit::Malformed { mode }),
+            FaultKind::TokenBloat => {
+                Self::Edit(Edit::TokenBloat { factor: token_bloat::factor(fault) })
+            }
+            FaultKind::BadToolCall => Self::Edit(Edit::BadToolCall { mode }),
+            FaultKind::RepeatToolCall => Self::Edit(Edit::RepeatToolCall),
+            FaultKind::Drop => Self::Drop,
+            FaultKind::Duplicate => Self::Duplicate { copies: fault.copies.unwrap_or(1) },
+            FaultKind::Reorder => Self::Reorder { window: reorder::window(fault) },
+            FaultKind::Error => Self::Error(Problem::of_status(fault.status.as_deref())),
+            FaultKind::LostAck => Self::LostAck,
+            FaultKind::Crash => Self::Crash,
+            FaultKind::RateLimit => Self::RateLimit(Limit::of(fault)),
+            FaultKind::Hang => Self::Hang,
+            FaultKind::Truncate => Self::Truncate(truncate::ending(fault)),
+            FaultKind::SlowStream => Self::SlowStream { gap: slow_stream::gap(fault) },
+        }
+    }
+}
+
+impl Edit {
+    /// The edit that a checked fault makes, if it is one that changes bodies.
+    pub fn of(kind: FaultKind, fault: &Fault) -> Option<Self> {
+        if let Effect::Edit(edit) = Effect::of(kind, fault) { Some(edit) } else { None }
+    }
+
+    /// Whether it looks into the request as well as the reply.
+    pub fn reads_request(&self) -> bool {
+        match self {
+            Self::BadToolCall { .. } | Self::RepeatToolCall => true,
+            Self::Drift { .. }
+            | Self::Set { .. }
+            | Self::Malformed { .. }
+            | Self::TokenBloat { .. } => false,
+        }
+    }
+}
