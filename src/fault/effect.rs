@@ -85,6 +85,20 @@ impl Edit {
         if let Effect::Edit(edit) = Effect::of(kind, fault) { Some(edit) } else { None }
     }
 
+    /// About the most that a body of this `size` can have afterwards.
+    pub fn size_after(&self, size: usize) -> usize {
+        match self {
+            Self::TokenBloat { factor } => {
+                (size as f64 * token_bloat::text_factor(*factor, size)) as usize
+            }
+            Self::Set { value, .. } => size + value.len(),
+            Self::Drift { .. }
+            | Self::Malformed { .. }
+            | Self::BadToolCall { .. }
+            | Self::RepeatToolCall => size,
+        }
+    }
+
     /// Whether it looks into the request as well as the reply.
     pub fn reads_request(&self) -> bool {
         match self {

@@ -85,7 +85,7 @@ pub fn plain(value: &str) -> String {
 }
 
 pub fn quoted(text: &str) -> String {
-    let mut json = Vec::with_capacity(text.len() + text.len() / 8 + 2);
+    let mut json = Vec::with_capacity(text.len() + text.len() / 8 + 16);
     // Neither step can fail for a string.
     let _ = serde_json::to_writer(&mut json, text);
     String::from_utf8(json).unwrap_or_default()
@@ -93,7 +93,10 @@ pub fn quoted(text: &str) -> String {
 
 /// An object whose one member, `text`, holds `text`.
 pub fn text_object(text: &str) -> String {
-    [r#"{"text":"#, &quoted(text), "}"].concat()
+    let mut object = quoted(text);
+    object.insert_str(0, r#"{"text":"#);
+    object.push('}');
+    object
 }
 
 /// A member among its siblings.

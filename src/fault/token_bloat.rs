@@ -51,7 +51,13 @@ pub fn text_factor(factor: f64, size: usize) -> f64 {
 }
 
 pub fn repeated(text: &str, factor: f64) -> String {
-    text.chars().cycle().take((text.chars().count() as f64 * factor).round() as usize).collect()
+    let characters = text.chars().count();
+    let wanted = (characters as f64 * factor).round() as usize;
+    let Some(whole) = wanted.checked_div(characters) else { return String::new() };
+    let mut repeated = String::with_capacity(text.len() * (whole + 1));
+    repeated.extend(std::iter::repeat_n(text, whole));
+    repeated.extend(text.chars().take(wanted % characters));
+    repeated
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ use tokio::sync::{Mutex as AsyncMutex, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::sidecar::{Caller, Entry, MAX_BODY_BYTES, Plan, Sidecar};
+use super::sidecar::{BUDGET, Caller, Entry, MAX_BODY_BYTES, Plan, Sidecar};
 use crate::fault::api::{self, Request};
 
 /// A client starts its server and calls at once, before the control topic has been read.
@@ -125,7 +125,8 @@ impl Session {
             if let Some(request) = request.filter(|_| locked(&self.calls).len() < MAX_OPEN_CALLS) {
                 let _ =
                     self.sidecar.ready(patience.saturating_duration_since(Instant::now())).await;
-                if let Some((entry, plan)) = self.sidecar.begin(&Caller::default(), &request, &line)
+                if let Some((entry, plan)) =
+                    self.sidecar.begin(&Caller::default(), &request, &line, BUDGET.open_account())
                 {
                     let id = request.rpc_id.to_string();
                     if !plan.is_empty() {

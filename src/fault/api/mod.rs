@@ -89,6 +89,21 @@ pub fn parse(body: &[u8]) -> Option<(&str, Value)> {
     Some((text, serde_json::from_str(&text[json::root(text)]).ok()?))
 }
 
+/// The members of `body` that [`model`] and [`usage`] read. A tool's answer may be millions of
+/// numbers, which would take many times their size if they were parsed too.
+pub fn accounting(body: &[u8]) -> Value {
+    let text = std::str::from_utf8(body).unwrap_or_default();
+    let root = json::root(text);
+    if !text[root.clone()].starts_with('{') {
+        return Value::Null;
+    }
+    let members = json::members(text, root).into_iter();
+    members
+        .filter(|member| matches!(member.name.as_str(), "model" | "usage"))
+        .filter_map(|it| Some((it.name, serde_json::from_str::<Value>(&text[it.value]).ok()?)))
+        .collect()
+}
+
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }

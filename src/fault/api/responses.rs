@@ -57,9 +57,11 @@ pub fn stream(reply: &Value) -> Option<Vec<Vec<u8>>> {
         events.push(
             json!({"type": "response.output_item.added", "output_index": index, "item": start}),
         );
-        let placed =
-            |event| with(event, [("item_id", item["id"].clone()), ("output_index", json!(index))]);
-        events.extend(inner.iter().map(placed));
+        for mut event in inner {
+            *member(&mut event, "item_id") = item["id"].clone();
+            *member(&mut event, "output_index") = json!(index);
+            events.push(event);
+        }
         events.push(
             json!({"type": "response.output_item.done", "output_index": index, "item": item}),
         );
@@ -69,8 +71,12 @@ pub fn stream(reply: &Value) -> Option<Vec<Vec<u8>>> {
     events.push(
         json!({"type": format!("response.{}", ending.unwrap_or("completed")), "response": reply}),
     );
-    let numbered = |(number, event)| named(&with(event, [("sequence_number", json!(number))]));
-    Some(events.iter().enumerate().map(numbered).collect())
+    // Several events repeat the whole text, so each is dropped as soon as it is written.
+    let numbered = |(number, mut event)| {
+        *member(&mut event, "sequence_number") = json!(number);
+        named(&event)
+    };
+    Some(events.into_iter().enumerate().map(numbered).collect())
 }
 
 fn message_events(item: &Value) -> Vec<Value> {

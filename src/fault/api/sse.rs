@@ -1,5 +1,10 @@
 //! Server-sent events.
 
+use std::borrow::Cow;
+
+/// A buffer that a large event has left behind is given up beyond this size.
+const MAX_SPARE_BYTES: usize = 64 << 10;
+
 /// Cuts a stream into events, each with the blank line that ends it.
 #[derive(Default)]
 pub struct Splitter {
@@ -12,6 +17,9 @@ pub struct Splitter {
 impl Splitter {
     pub fn push(&mut self, bytes: &[u8]) {
         self.buffer.drain(..self.start);
+        if self.start > 0 {
+            self.buffer.shrink_to(self.buffer.len() + bytes.len().max(MAX_SPARE_BYTES));
+        }
         (self.start, self.searched) = (0, self.searched - self.start);
         self.buffer.extend_from_slice(bytes);
     }
@@ -28,6 +36,11 @@ impl Splitter {
         }
         self.searched = self.buffer.len();
         None
+    }
+
+    /// The memory that it holds.
+    pub fn size(&self) -> usize {
+        self.buffer.capacity()
     }
 
     /// What has come of an event that has not ended.
@@ -53,7 +66,9 @@ pub fn name(event: &[u8]) -> Option<&str> {
 
 pub fn event(name: Option<&str>, data: &str) -> Vec<u8> {
     let name = name.map(|name| format!("event: {name}\n")).unwrap_or_default();
-    format!("{name}data: {}\n\n", data.replace('\n', "\ndata: ")).into()
+    let data: Cow<'_, str> =
+        if data.contains('\n') { data.replace('\n', "\ndata: ").into() } else { data.into() };
+    [&name, "data: ", &data, "\n\n"].concat().into()
 }
 
 /// `original` with its name and id, but other data.

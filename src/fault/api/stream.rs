@@ -8,21 +8,35 @@ use super::{Api, anthropic, chat, is_rpc_answer, responses, sse};
 const MAX_ITEMS: u64 = 1024;
 const MIN_FRAGMENT_CHARS: usize = 8;
 const MAX_FRAGMENTS: usize = 256;
+/// The reply is measured again after this many bytes of events.
+const MEASURE_EVERY_BYTES: usize = 64 << 10;
 
 pub struct Assembly {
     api: Api,
     pub reply: Value,
     /// Its last event has come.
     pub ended: bool,
+    /// The size of the reply when it was last measured, and of the events since then.
+    measured: usize,
+    unmeasured: usize,
 }
 
 impl Assembly {
     pub fn new(api: Api) -> Self {
-        Self { api, reply: json!({}), ended: false }
+        Self { api, reply: json!({}), ended: false, measured: 0, unmeasured: 0 }
+    }
+
+    /// About how much memory the reply takes, which is usually far less than its events did.
+    pub fn size(&mut self) -> usize {
+        if self.unmeasured > MEASURE_EVERY_BYTES {
+            (self.measured, self.unmeasured) = (size_of_tree(&self.reply), 0);
+        }
+        self.measured + self.unmeasured
     }
 
     pub fn absorb(&mut self, event: &[u8]) {
         let Some(data) = sse::data(event).filter(|_| !self.ended) else { return };
+        self.unmeasured += data.len();
         self.ended = data.starts_with("[DONE]");
         let Ok(event @ Value::Object(_)) = serde_json::from_str(&data) else { return };
         if !event["error"].is_null() || event["type"] == "error" {
@@ -43,6 +57,18 @@ impl Assembly {
     pub fn is_whole(&self) -> bool {
         self.ended || self.reply["choices"][0]["finish_reason"].is_string()
     }
+}
+
+fn size_of_tree(value: &Value) -> usize {
+    let inside = match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(size_of_tree).sum(),
+        Value::Object(members) => {
+            members.iter().map(|(name, it)| name.len() + size_of_tree(it)).sum()
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) => 0,
+    };
+    size_of::<Value>() + inside
 }
 
 /// The member `name` of `holder`, which is made an object if it is not one.
@@ -89,9 +115,10 @@ pub(super) fn append(whole: &mut Value, fragment: &Value) {
 }
 
 pub(super) fn fragments(text: &str) -> Vec<String> {
-    let characters: Vec<_> = text.chars().collect();
-    let size = characters.len().div_ceil(MAX_FRAGMENTS).max(MIN_FRAGMENT_CHARS);
-    characters.chunks(size).map(String::from_iter).collect()
+    let size = text.chars().count().div_ceil(MAX_FRAGMENTS).max(MIN_FRAGMENT_CHARS);
+    let starts: Vec<_> = text.char_indices().step_by(size).map(|(at, _)| at).collect();
+    let ends = starts.iter().copied().skip(1).chain([text.len()]);
+    starts.iter().zip(ends).map(|(start, end)| text[*start..end].to_owned()).collect()
 }
 
 /// `value` with these members replaced.

@@ -4,12 +4,14 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame, Incoming, SizeHint};
 use tokio::sync::mpsc;
 
+use super::buffer::Buffer;
 use super::watch::Watch;
-use crate::intercept::sidecar::MAX_BODY_BYTES;
+use crate::intercept::sidecar::Account;
 
 /// Ends a body by breaking its connection.
 #[derive(Debug, thiserror::Error)]
@@ -20,9 +22,16 @@ pub struct Broken;
 #[derive(Default)]
 pub struct Body {
     pub start: Bytes,
+    /// A chunk that was read after `start`, but could not be added to it.
+    overflow: Bytes,
     rest: Rest,
     watch: Option<Box<Watch>>,
+    /// The watch while it reads a chunk, which is sent only afterwards. If it has to wait for
+    /// memory, no more is read from the peer meanwhile.
+    watching: Option<BoxFuture<'static, (Box<Watch>, Next)>>,
 }
+
+type Next = Option<Result<Bytes, Broken>>;
 
 #[derive(Default)]
 enum Rest {
@@ -47,34 +56,33 @@ impl Body {
         (sender, Self { rest: Rest::Channel(receiver), ..Self::default() })
     }
 
-    /// Reads `peer` to its end, unless it is too large, breaks, or `patience` runs out first.
-    pub async fn hold(mut peer: Incoming, patience: impl Future<Output = ()>) -> Self {
-        let (mut chunks, mut size) = (Vec::new(), 0);
-        let mut patience = std::pin::pin!(patience);
-        let rest = loop {
-            if peer.is_end_stream() {
-                break Rest::Nothing;
-            }
-            if size + peer.size_hint().lower().min(u32::MAX.into()) as usize > MAX_BODY_BYTES {
-                break Rest::Peer(peer);
-            }
-            let frame = tokio::select! {
-                biased;
-                frame = peer.frame() => frame,
-                () = &mut patience => break Rest::Peer(peer),
-            };
-            match frame.map(|frame| frame.map(Frame::into_data)) {
-                Some(Ok(Ok(chunk))) => {
-                    size += chunk.len();
-                    chunks.push(chunk);
+    /// Reads `peer` to its end, unless it cannot be held, breaks, or `patience` runs out first.
+    pub async fn hold(
+        mut peer: Incoming,
+        account: Account,
+        patience: impl Future<Output = ()>,
+    ) -> Self {
+        let (mut start, mut overflow) = (Buffer::new(account), Bytes::new());
+        let reading = async {
+            start.reserve(peer.size_hint().lower().try_into().ok()?).await?;
+            while !peer.is_end_stream() {
+                match peer.frame().await {
+                    Some(Ok(frame)) => overflow = frame.into_data().unwrap_or_default(),
+                    Some(Err(_)) => return Some(Rest::Breaking),
+                    None => break,
                 }
-                Some(Ok(Err(_trailers))) => {}
-                Some(Err(_)) => break Rest::Breaking,
-                None => break Rest::Nothing,
+                start.push(&overflow).await?;
+                overflow = Bytes::new();
             }
+            Some(Rest::Nothing)
         };
-        let start = if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat().into() };
-        Self { start, rest, watch: None }
+        let rest = tokio::select! {
+            biased;
+            rest = reading => rest,
+            () = patience => None,
+        };
+        let rest = rest.unwrap_or(Rest::Peer(peer));
+        Self { start: start.finish(), overflow, rest, ..Self::default() }
     }
 
     /// All of it, if all has been read.
@@ -87,17 +95,19 @@ impl Body {
     }
 
     /// Shows `watch` all that is sent.
-    pub fn watched(mut self, mut watch: Watch) -> Self {
+    pub async fn watched(mut self, mut watch: Watch) -> Self {
         if self.is_end_stream() {
-            watch.end();
+            watch.end().await;
         }
         self.watch = Some(Box::new(watch));
         self
     }
 
-    fn poll_chunk(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Bytes, Broken>>> {
-        if !self.start.is_empty() {
-            return Poll::Ready(Some(Ok(std::mem::take(&mut self.start))));
+    fn poll_chunk(&mut self, context: &mut Context<'_>) -> Poll<Next> {
+        for read in [&mut self.start, &mut self.overflow] {
+            if !read.is_empty() {
+                return Poll::Ready(Some(Ok(std::mem::take(read))));
+            }
         }
         let next = match &mut self.rest {
             Rest::Nothing => None,
@@ -125,23 +135,34 @@ impl hyper::body::Body for Body {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Broken>>> {
-        let next = ready!(self.poll_chunk(context));
-        let is_last = self.is_end_stream();
-        if let Some(watch) = &mut self.watch {
-            match &next {
-                Some(Ok(chunk)) => watch.see(chunk),
-                Some(Err(Broken)) => watch.broke(),
-                None => {}
+        let next = loop {
+            if let Some(watching) = &mut self.watching {
+                let (watch, next) = ready!(watching.as_mut().poll(context));
+                (self.watch, self.watching) = (Some(watch), None);
+                break next;
             }
-            if is_last || next.is_none() {
-                watch.end();
-            }
-        }
+            let next = ready!(self.poll_chunk(context));
+            let Some(mut watch) = self.watch.take() else { break next };
+            let is_last = self.is_end_stream() || next.is_none();
+            self.watching = Some(Box::pin(async move {
+                match &next {
+                    Some(Ok(chunk)) => watch.see(chunk).await,
+                    Some(Err(Broken)) => watch.broke(),
+                    None => {}
+                }
+                if is_last {
+                    watch.end().await;
+                }
+                (watch, next)
+            }));
+        };
         Poll::Ready(next.map(|chunk| chunk.map(Frame::data)))
     }
 
     fn is_end_stream(&self) -> bool {
         self.start.is_empty()
+            && self.overflow.is_empty()
+            && self.watching.is_none()
             && match &self.rest {
                 Rest::Nothing => true,
                 Rest::Peer(peer) => peer.is_end_stream(),
@@ -155,6 +176,7 @@ impl hyper::body::Body for Body {
             Rest::Peer(peer) => peer.size_hint().exact(),
             Rest::Channel(_) | Rest::Breaking => None,
         };
-        rest.map_or_else(SizeHint::new, |rest| SizeHint::with_exact(rest + self.start.len() as u64))
+        let read = (self.start.len() + self.overflow.len()) as u64;
+        rest.map_or_else(SizeHint::new, |rest| SizeHint::with_exact(rest + read))
     }
 }

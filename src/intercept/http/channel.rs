@@ -15,11 +15,11 @@ use tokio::time::Instant;
 
 use super::body::{Body, Broken};
 use super::coding::Decoder;
+use super::events::Events;
 use super::exchange::{Route, unreachable};
-use super::tamper::{Arrival, read_events};
 use super::watch::is_event_stream;
 use crate::fault::api::{self, Api, sse};
-use crate::intercept::sidecar::{Entry, Plan};
+use crate::intercept::sidecar::{BUDGET, Entry, Plan};
 
 /// The open streams, by the path and query that each has announced.
 #[derive(Default)]
@@ -70,9 +70,9 @@ impl Route {
         tokio::spawn(async move {
             let channel =
                 Arc::new(Channel { to_client: sender.clone().into(), calls: Mutex::default() });
-            let (arrivals, events) = mpsc::channel(1);
+            let (events, reading) = Events::read(body, Decoder::IDENTITY, BUDGET.open_account(), 1);
             tokio::select! {
-                () = read_events(body, Decoder::Identity, arrivals) => {}
+                () = reading => {}
                 () = route.relay(&channel, &path, events) => {}
                 () = sender.closed() => {}
             }
@@ -81,10 +81,13 @@ impl Route {
         Response::from_parts(head, stream)
     }
 
-    async fn relay(&self, channel: &Arc<Channel>, path: &str, mut events: mpsc::Receiver<Arrival>) {
-        while let Some(arrival) = events.recv().await {
-            let mut passing = arrival.map(|(event, _)| event);
-            if let Ok(event) = &mut passing
+    async fn relay(&self, channel: &Arc<Channel>, path: &str, mut events: Events) {
+        while let Some(arrival) = events.next().await {
+            let is_fragment = arrival.as_ref().is_ok_and(|arrival| arrival.is_fragment);
+            let mut passing = arrival.map(|arrival| arrival.event);
+            if is_fragment {
+                self.sidecar.count_unread();
+            } else if let Ok(event) = &mut passing
                 && let Some(data) = sse::data(event)
             {
                 if sse::name(event) == Some("endpoint") {

@@ -21,12 +21,12 @@ use crate::fault::api::{self, Api, Request};
 use crate::fault::error::Problem;
 use crate::fault::json;
 use crate::intercept::secrets::masked;
-use crate::intercept::sidecar::{Caller, Entry, Plan, Refusal, Sidecar};
+use crate::intercept::sidecar::{
+    Account, BUDGET, Caller, Entry, FREE_BYTES, Plan, Refusal, Sidecar,
+};
 use crate::intercept::telemetry::fingerprint;
 
 const MAX_NAME_BYTES: usize = 256;
-/// A longer request is read on another thread, because all of a lane's calls would wait for it.
-const MAX_QUICK_BYTES: usize = 256 << 10;
 
 pub struct Route {
     pub sidecar: Sidecar,
@@ -53,17 +53,12 @@ impl Route {
         if !self.sidecar.has_bus() || is_mcp_session(&head) {
             return self.pass(head, Body::relay(body)).await;
         }
-        let body = Body::hold(body, std::future::pending()).await;
+        let account = BUDGET.open_account();
+        let body = Body::hold(body, account, std::future::pending()).await;
         if body.is_broken() {
             return bad_request("the request's body was cut short");
         }
-        let is_slow = body.start.len() > MAX_QUICK_BYTES
-            || head.headers.contains_key(header::CONTENT_ENCODING);
-        let begun = if is_slow {
-            self.begin_aside(&head, &body, channel.is_some()).await
-        } else {
-            self.begin(&head, body.held(), channel.is_some())
-        };
+        let begun = self.read(&head, body.held().cloned(), account, channel.is_some()).await;
         match (begun, channel) {
             (Some((entry, plan)), Some(channel)) if plan.api.is_rpc() => {
                 let request = hyper::Request::from_parts(head, body);
@@ -81,20 +76,41 @@ impl Route {
         }
     }
 
-    fn begin_aside(
+    /// Begins the call, if the request is one. `body` is absent if it could not be held.
+    async fn read(
         self: &Arc<Self>,
         head: &Parts,
-        body: &Body,
+        body: Option<Bytes>,
+        account: Account,
         on_channel: bool,
-    ) -> impl Future<Output = Option<(Entry, Plan)>> + use<> {
-        let (route, head, body) = (Arc::clone(self), head.clone(), body.held().cloned());
-        let reading = spawn_blocking(move || route.begin(&head, body.as_ref(), on_channel));
-        async { reading.await.ok()? }
+    ) -> Option<(Entry, Plan)> {
+        let readable = async {
+            let content = Decoder::new(&head.headers)?.whole(&body?, account).await?;
+            Some((account.workspace(content.len()).await?, content))
+        };
+        let Some((workspace, content)) = readable.await else {
+            self.sidecar.count_unread();
+            return self.begin(head, None, account, on_channel);
+        };
+        if content.len() <= FREE_BYTES {
+            return self.begin(head, Some(content), account, on_channel);
+        }
+        // A long request is read on another thread, because all of a lane's calls would wait for it.
+        let (route, head) = (Arc::clone(self), head.clone());
+        let reading = spawn_blocking(move || {
+            let _workspace = workspace;
+            route.begin(&head, Some(content), account, on_channel)
+        });
+        reading.await.ok()?
     }
 
-    /// `body` is absent if it was too large to hold.
-    fn begin(&self, head: &Parts, body: Option<&Bytes>, on_channel: bool) -> Option<(Entry, Plan)> {
-        let content = body.and_then(|body| Decoder::new(&head.headers)?.decode(body));
+    fn begin(
+        &self,
+        head: &Parts,
+        content: Option<Bytes>,
+        account: Account,
+        on_channel: bool,
+    ) -> Option<(Entry, Plan)> {
         let mut request = Request::read(head.uri.path(), content.as_deref())?;
         if request.api == Api::Plain {
             request.news = describe(head, content.as_deref());
@@ -102,7 +118,12 @@ impl Route {
             // Its server need not be MCP's, and may stream many answers.
             request.api = Api::Plain;
         }
-        self.sidecar.begin(&caller(&head.headers).ok()?, &request, &content.unwrap_or_default())
+        self.sidecar.begin(
+            &caller(&head.headers).ok()?,
+            &request,
+            &content.unwrap_or_default(),
+            account,
+        )
     }
 
     /// For what is no call: no fault hits it and no event tells of it.
@@ -132,20 +153,21 @@ impl Route {
                 return unreachable(&cause, plan.api, &plan.rpc_id);
             }
         };
+        let account = plan.account;
         let succeeded = head.status.is_success();
         if succeeded && plan.loses_ack() {
-            return lose_ack(head, body, entry, &plan).await;
+            return Box::pin(lose_ack(head, body, entry, &plan)).await;
         }
         let (mut head, has_content) =
             (head, wants_body && !hyper::body::Body::is_end_stream(&body));
         let body = if succeeded && has_content && plan.touches_response() {
-            tamper::respond(&mut head, body, plan, sent).await
+            Box::pin(tamper::respond(&mut head, body, plan, sent)).await
         } else {
             plan.stretch(sent, Instant::now()).await;
             Body::relay(body)
         };
-        let watch = Watch::new(entry, &head);
-        Response::from_parts(head, body.watched(watch))
+        let watch = Watch::new(entry, &head, account);
+        Response::from_parts(head, body.watched(watch).await)
     }
 }
 
@@ -156,10 +178,10 @@ async fn lose_ack(
     mut entry: Entry,
     plan: &Plan,
 ) -> Response<Body> {
-    let mut body = Body::hold(body, plan.expired()).await;
+    let mut body = Body::hold(body, plan.account, plan.expired()).await;
     let Some(refusal) = plan.lose_ack() else {
-        let watch = Watch::new(entry, &head);
-        return Response::from_parts(head, body.watched(watch));
+        let watch = Watch::new(entry, &head, plan.account);
+        return Response::from_parts(head, body.watched(watch).await);
     };
     tokio::select! {
         () = async { while let Some(Ok(_)) = body.frame().await {} } => {}

@@ -1,9 +1,11 @@
 //! The HTTP sidecar: a reverse proxy in front of a model's API, an MCP server or any other tool.
 
 mod body;
+mod buffer;
 mod channel;
 mod coding;
 mod dial;
+mod events;
 mod exchange;
 mod lane;
 mod tamper;

@@ -1,7 +1,6 @@
 //! Applies the faults that change a response or its pace.
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, ETAG};
 use hyper::http::response::Parts;
@@ -10,18 +9,16 @@ use tokio::time::Instant;
 
 use super::body::{Body, Broken};
 use super::coding::Decoder;
+use super::events::{Arrival, Events};
 use super::watch::is_event_stream;
-use crate::fault::api::sse::{self, Splitter};
+use crate::fault::api::sse;
 use crate::fault::api::{self, Api, Assembly};
 use crate::fault::error::Problem;
 use crate::fault::truncate::{Ending, first_half};
-use crate::intercept::sidecar::{MAX_BODY_BYTES, Plan};
+use crate::intercept::sidecar::{MAX_BODY_BYTES, Plan, Reservation};
 
 /// Events are read this far ahead of a slowed stream, to learn when they really came.
-const READ_AHEAD: usize = 4096;
-
-/// An event, and when it arrived.
-pub type Arrival = Result<(Bytes, Instant), Broken>;
+const READ_AHEAD_BYTES: usize = 1 << 20;
 
 /// The body to send in place of `body`, for a call that was `sent`. Changes `head` to fit.
 pub async fn respond(head: &mut Parts, body: Incoming, plan: Plan, sent: Instant) -> Body {
@@ -30,10 +27,10 @@ pub async fn respond(head: &mut Parts, body: Incoming, plan: Plan, sent: Instant
             head.headers.remove(CONTENT_LENGTH);
             head.headers.remove(CONTENT_ENCODING);
             plan.stretch(sent, Instant::now()).await;
-            let (arrivals, mut events) = mpsc::channel(READ_AHEAD);
+            let (mut events, reading) = Events::read(body, decoder, plan.account, READ_AHEAD_BYTES);
             Outlet::open(plan, |mut outlet| async move {
                 tokio::select! {
-                    () = read_events(body, decoder, arrivals) => Ok(()),
+                    () = reading => Ok(()),
                     outcome = outlet.stream(&mut events, sent) => outcome,
                 }
             })
@@ -49,19 +46,20 @@ async fn whole(
     plan: Plan,
     sent: Instant,
 ) -> Body {
-    let held = Body::hold(body, plan.expired()).await;
+    let held = Body::hold(body, plan.account, plan.expired()).await;
     plan.stretch(sent, Instant::now()).await;
-    let content = held.held().and_then(|body| decoder?.decode(body));
-    let Some(content) = content else {
+    let body = held.held().cloned();
+    let decoding = async { decoder?.whole(&body?, plan.account).await };
+    let Some(content) = plan.while_live(decoding).await else {
         plan.count_undecodable();
         return held;
     };
-    let (changed, ending) = (plan.rewrite(&content), plan.truncate());
+    let (changed, ending) = (plan.rewrite(&content).await, plan.truncate());
     let mut body = held.start;
     if changed.is_some() || ending.is_some() {
         head.headers.remove(CONTENT_ENCODING);
         head.headers.remove(ETAG);
-        body = changed.map_or(content, Bytes::from);
+        body = changed.unwrap_or(content);
     }
     let kept = if ending.is_some() { first_half(&body) } else { body.clone() };
     let breaks = ending.is_some_and(|ending| ending != Ending::Silent);
@@ -73,39 +71,6 @@ async fn whole(
         outlet.send_in_pieces(&kept).await?;
         if breaks { Err(Broken) } else { Ok(()) }
     })
-}
-
-/// Never returns: whoever takes the events decides when the stream is over.
-pub async fn read_events(
-    mut body: Incoming,
-    mut decoder: Decoder,
-    arrivals: mpsc::Sender<Arrival>,
-) {
-    let mut splitter = Splitter::default();
-    let pass = async |event: &[u8]| {
-        let _ = arrivals.send(Ok((Bytes::copy_from_slice(event), Instant::now()))).await;
-    };
-    let broke = loop {
-        let Some(frame) = body.frame().await else { break false };
-        let chunk =
-            frame.ok().and_then(|frame| decoder.decode(&frame.into_data().unwrap_or_default()));
-        let Some(chunk) = chunk else { break true };
-        splitter.push(&chunk);
-        while let Some(event) = splitter.next_event() {
-            pass(event).await;
-        }
-        if splitter.unfinished().len() > MAX_BODY_BYTES {
-            pass(std::mem::take(&mut splitter).unfinished()).await;
-        }
-    };
-    if !splitter.unfinished().is_empty() {
-        pass(splitter.unfinished()).await;
-    }
-    if broke {
-        let _ = arrivals.send(Err(Broken)).await;
-    }
-    drop(arrivals);
-    std::future::pending::<()>().await;
 }
 
 /// The way to the caller.
@@ -148,17 +113,15 @@ impl Outlet {
         Ok(())
     }
 
-    async fn stream(
-        &mut self,
-        events: &mut mpsc::Receiver<Arrival>,
-        sent: Instant,
-    ) -> Result<(), Broken> {
+    async fn stream(&mut self, events: &mut Events, sent: Instant) -> Result<(), Broken> {
         let api = self.plan.api;
-        if api.is_model() && (self.plan.rewrites() || self.plan.truncates()) {
-            let (held, ending) = self.retell(events).await;
+        let changes_content = self.plan.rewrites() || self.plan.truncates();
+        if api.is_model() && changes_content {
+            let mut reservation = self.plan.account.reservation();
+            let (held, ending) = self.retell(events, &mut reservation).await;
             for arrival in held {
-                let (event, arrived) = arrival?;
-                self.plan.stretch(sent, arrived).await;
+                let Arrival { event, at, .. } = arrival?;
+                self.plan.stretch(sent, at).await;
                 self.send(event).await?;
             }
             if let Some(ending) = ending {
@@ -166,19 +129,29 @@ impl Outlet {
             }
         }
         let mut has_answered = false;
-        while let Some(arrival) = events.recv().await {
-            let (event, arrived) = arrival?;
-            self.plan.stretch(sent, arrived).await;
+        while let Some(arrival) = events.next().await {
+            let Arrival { event, at, is_fragment } = arrival?;
+            self.plan.stretch(sent, at).await;
+            if is_fragment {
+                // It may be the answer. A model's stream has been counted already.
+                if changes_content && !api.is_model() && !has_answered {
+                    self.plan.count_undecodable();
+                }
+                has_answered = true;
+                self.send(event).await?;
+                continue;
+            }
             // An MCP server may need the client's answer to one of its other messages to go on.
             let is_answer = |data: &String| match api {
                 Api::Mcp => serde_json::from_str(data).is_ok_and(|data| api::is_rpc_answer(&data)),
                 _ => api == Api::Plain,
             };
-            let Some(data) = sse::data(&event).filter(is_answer) else {
+            if sse::data(&event).as_ref().is_none_or(|data| !is_answer(data)) {
                 self.send(event).await?;
                 continue;
-            };
-            let event = self.rewritten(event, &data, has_answered);
+            }
+            // One call is one hit, so of a tool's events only the first answer changes.
+            let event = if has_answered { event } else { self.rewritten(event).await };
             has_answered = true;
             match (self.plan.truncate(), api) {
                 (None, Api::Mcp) => self.send_in_pieces(&event).await?,
@@ -194,38 +167,60 @@ impl Outlet {
         Ok(())
     }
 
-    /// One call is one hit, so of a tool's events only the first answer changes.
-    fn rewritten(&self, event: Bytes, data: &str, has_answered: bool) -> Bytes {
-        let changed = if has_answered { None } else { self.plan.rewrite(data.as_bytes()) };
-        let Some(data) = changed else { return event };
-        sse::with_data(&event, &String::from_utf8_lossy(&data)).into()
+    async fn rewritten(&self, event: Bytes) -> Bytes {
+        if !self.plan.rewrites() {
+            return event;
+        }
+        let Some(workspace) = self.plan.workspace(event.len()).await else {
+            self.plan.count_undecodable();
+            return event;
+        };
+        let data = sse::data(&event).unwrap_or_default();
+        let Some(data) = self.plan.rewrite_in(&workspace, data.as_bytes()) else { return event };
+        workspace.attach(sse::with_data(&event, &String::from_utf8_lossy(&data)))
     }
 
     /// Holds a model's stream to its end, because JSON in it is spread over many events. Returns
-    /// the events to send for it, and how to end after them if that is early.
-    async fn retell(&self, events: &mut mpsc::Receiver<Arrival>) -> (Vec<Arrival>, Option<Ending>) {
-        let (mut assembly, mut held, mut size) = (Assembly::new(self.plan.api), Vec::new(), 0);
-        while !assembly.ended && size <= MAX_BODY_BYTES {
-            let arrival = tokio::select! {
-                arrival = events.recv() => arrival,
-                () = self.plan.expired() => None,
-            };
-            let Some(arrival) = arrival else { break };
-            if let Ok((event, _)) = &arrival {
-                assembly.absorb(event);
+    /// the events to send for it, and how to end after them if that is early. `reservation`
+    /// covers the events that it has held.
+    async fn retell(
+        &self,
+        events: &mut Events,
+        reservation: &mut Reservation,
+    ) -> (Vec<Result<Arrival, Broken>>, Option<Ending>) {
+        let (plan, mut held) = (&self.plan, Vec::new());
+        let whole = async {
+            let (mut assembly, mut size) = (Assembly::new(plan.api), 0);
+            while !assembly.ended {
+                let Some(arrival) = events.next().await else { break };
+                let read = arrival.as_ref().ok().map(|it| (it.event.clone(), it.is_fragment));
+                held.push(arrival);
+                let Some((event, is_fragment)) = read else { break };
                 size += event.len();
+                if is_fragment || size > MAX_BODY_BYTES {
+                    return None;
+                }
+                reservation
+                    .resize(size + held.len() * size_of::<Arrival>() + assembly.size())
+                    .await?;
+                let _workspace = plan.account.workspace(event.len()).await?;
+                assembly.absorb(&event);
             }
-            held.push(arrival);
-        }
-        if !assembly.is_whole() || api::failure_status(&assembly.reply).is_some() {
-            self.plan.count_undecodable();
+            if !assembly.is_whole() || api::failure_status(&assembly.reply).is_some() {
+                return None;
+            }
+            Some((plan.workspace(assembly.size()).await?, assembly.reply))
+        };
+        let Some((workspace, reply)) = plan.while_live(whole).await else {
+            plan.count_undecodable();
             return (held, None);
-        }
-        let changed = self.plan.rewrite(assembly.reply.to_string().as_bytes());
-        if let Some(retold) = changed.and_then(|reply| self.plan.api.stream(&api::parse(&reply)?.1))
-        {
-            let now = Instant::now();
-            held = retold.into_iter().map(|event| Ok((event.into(), now))).collect();
+        };
+        let changed = plan.rewrite_in(&workspace, reply.to_string().as_bytes());
+        let changed = changed.and_then(|changed| Some(api::parse(&changed)?.1));
+        if let Some(retold) = changed.and_then(|reply| plan.api.stream(&reply)) {
+            let at = Instant::now();
+            let arrival = |event| Ok(Arrival { event, at, is_fragment: false });
+            held = workspace.attach_all(retold).into_iter().map(arrival).collect();
         }
         let ending = self.plan.truncate();
         if ending.is_some() {

@@ -6,11 +6,12 @@ use hyper::http::response::Parts;
 use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::buffer::Buffer;
 use super::coding::Decoder;
 use crate::fault::api::sse::Splitter;
 use crate::fault::api::{Api, Assembly};
 use crate::intercept::secrets::masked;
-use crate::intercept::sidecar::{Entry, MAX_BODY_BYTES};
+use crate::intercept::sidecar::{Account, Entry, MAX_BODY_BYTES, Reservation};
 
 /// An event has some 250 bytes for each token, and little of that is kept.
 const MAX_STREAM_BYTES: usize = 128 << 20;
@@ -27,8 +28,9 @@ pub fn is_event_stream(headers: &HeaderMap) -> bool {
 }
 
 enum Reading {
-    Events(Splitter, Assembly),
-    Whole(Vec<u8>),
+    /// With the memory that those two hold.
+    Events(Splitter, Assembly, Reservation),
+    Whole(Buffer),
     /// With a hash of the rest.
     Start(Vec<u8>, u64),
     Unreadable,
@@ -36,6 +38,7 @@ enum Reading {
 
 pub struct Watch {
     entry: Entry,
+    account: Account,
     decoder: Option<Decoder>,
     reading: Reading,
     decoded: usize,
@@ -44,7 +47,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn new(mut entry: Entry, head: &Parts) -> Self {
+    pub fn new(mut entry: Entry, head: &Parts, account: Account) -> Self {
         let headers = &head.headers;
         if head.status.as_u16() >= 400 {
             let message = head.status.canonical_reason().unwrap_or("the upstream refused");
@@ -53,48 +56,54 @@ impl Watch {
         let reading = match entry.api {
             Api::Plain if !has_type(headers, "json") => Reading::Start(Vec::new(), 0),
             api if is_event_stream(headers) => {
-                Reading::Events(Splitter::default(), Assembly::new(api))
+                Reading::Events(Splitter::default(), Assembly::new(api), account.reservation())
             }
-            _ => Reading::Whole(Vec::new()),
+            _ => Reading::Whole(Buffer::new(account)),
         };
         let left =
             headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
-        Self { entry, decoder: Decoder::new(headers), reading, decoded: 0, left }
+        Self { entry, account, decoder: Decoder::new(headers), reading, decoded: 0, left }
     }
 
     /// The outcome is published before its last bytes go, so it precedes the agent's next call.
-    pub fn see(&mut self, chunk: &Bytes) {
+    pub async fn see(&mut self, chunk: &Bytes) {
         if self.entry.is_closed {
             return;
         }
-        if self.read(chunk).is_none() {
+        if self.read(chunk.clone()).await.is_none() {
             (self.reading, self.decoder) = (Reading::Unreadable, None);
         }
         self.left = self.left.map(|left| left.saturating_sub(chunk.len() as u64));
         if self.left == Some(0)
-            || matches!(&self.reading, Reading::Events(_, assembly) if assembly.ended)
+            || matches!(&self.reading, Reading::Events(_, assembly, _) if assembly.ended)
         {
-            self.end();
+            self.end().await;
         }
     }
 
-    fn read(&mut self, chunk: &Bytes) -> Option<()> {
-        let chunk = self.decoder.as_mut()?.decode(chunk)?;
-        self.decoded = self.decoded.saturating_add(chunk.len());
+    async fn read(&mut self, mut chunk: Bytes) -> Option<()> {
+        while !chunk.is_empty() {
+            let piece = self.decoder.as_mut()?.step(&mut chunk)?;
+            self.keep(&piece).await?;
+        }
+        Some(())
+    }
+
+    async fn keep(&mut self, piece: &[u8]) -> Option<()> {
+        self.decoded = self.decoded.saturating_add(piece.len());
         let fits = match &mut self.reading {
-            Reading::Events(splitter, assembly) => {
-                splitter.push(&chunk);
+            Reading::Events(splitter, assembly, reservation) => {
+                reservation.resize(splitter.size() + assembly.size() + piece.len()).await?;
+                splitter.push(piece);
                 while let Some(event) = splitter.next_event() {
+                    let _workspace = self.account.workspace(event.len()).await?;
                     assembly.absorb(event);
                 }
                 splitter.unfinished().len() <= MAX_BODY_BYTES && self.decoded <= MAX_STREAM_BYTES
             }
-            Reading::Whole(body) => {
-                body.extend_from_slice(&chunk);
-                body.len() <= MAX_BODY_BYTES
-            }
+            Reading::Whole(body) => body.push(piece).await.is_some(),
             Reading::Start(start, hash) => {
-                let (kept, rest) = chunk.split_at(chunk.len().min(KEPT_BYTES - start.len()));
+                let (kept, rest) = piece.split_at(piece.len().min(KEPT_BYTES - start.len()));
                 start.extend_from_slice(kept);
                 if !rest.is_empty() {
                     *hash = xxh3_64_with_seed(rest, *hash);
@@ -106,12 +115,22 @@ impl Watch {
         fits.then_some(())
     }
 
-    pub fn end(&mut self) {
+    pub async fn end(&mut self) {
         if self.entry.is_closed {
             return;
         }
-        match &mut self.reading {
-            Reading::Events(splitter, assembly) => {
+        let size = match &mut self.reading {
+            Reading::Events(splitter, assembly, _) => splitter.unfinished().len() + assembly.size(),
+            Reading::Whole(body) => body.bytes().len(),
+            Reading::Start(..) | Reading::Unreadable => 0,
+        };
+        let Some(_workspace) = self.account.workspace(size).await else {
+            self.reading = Reading::Unreadable;
+            return self.entry.answered_unreadably();
+        };
+        // Its memory is given back now, though the caller may take long over the last bytes.
+        match &mut std::mem::replace(&mut self.reading, Reading::Unreadable) {
+            Reading::Events(splitter, assembly, _) => {
                 assembly.absorb(splitter.unfinished());
                 if assembly.is_whole() {
                     self.entry.replied(&assembly.reply);
@@ -127,7 +146,8 @@ impl Watch {
                 let start = json!({"text": masked(&String::from_utf8_lossy(start)), "hash": format!("{hash:016x}")});
                 self.entry.answered(start.to_string().as_bytes());
             }
-            Reading::Whole(body) | Reading::Start(body, _) => self.entry.answered(body),
+            Reading::Whole(body) => self.entry.answered(body.bytes()),
+            Reading::Start(body, _) => self.entry.answered(body),
             Reading::Unreadable => self.entry.answered_unreadably(),
         }
     }
@@ -140,7 +160,7 @@ impl Watch {
 impl Reading {
     fn so_far(&self) -> &Value {
         match self {
-            Self::Events(_, assembly) => &assembly.reply,
+            Self::Events(_, assembly, _) => &assembly.reply,
             _ => &Value::Null,
         }
     }

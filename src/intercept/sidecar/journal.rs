@@ -1,6 +1,7 @@
 //! The events of one call. Payloads leave out what changes every time, such as ids and the
 //! history, so that the same call or answer has the same fingerprint.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use compact_str::format_compact;
@@ -102,17 +103,16 @@ impl Entry {
 
     /// The call was answered with this body.
     pub fn answered(&mut self, body: &[u8]) {
-        let reply = api::parse(body).map(|(_, reply)| reply);
-        match reply {
-            Some(reply) if self.api != Api::Plain => self.replied(&reply),
-            reply => {
-                let payload = self.telemetry().payload(body);
-                self.close(false, payload, &reply.unwrap_or_default());
-            }
+        if self.api == Api::Plain {
+            self.close(false, self.telemetry().payload(body), &api::accounting(body));
+        } else if let Some((_, reply)) = api::parse(body) {
+            self.replied(&reply);
+        } else {
+            self.close(false, self.telemetry().payload(body), &Value::Null);
         }
     }
 
-    /// The answer was too large to read, or in an unknown encoding, so its usage is missing.
+    /// The answer could not be held, or is in an unknown encoding, so its usage is missing.
     pub fn answered_unreadably(&mut self) {
         self.telemetry().count_dropped();
         self.close(false, None, &Value::Null);
@@ -127,7 +127,8 @@ impl Entry {
                 Part::Call { call, .. } => calls.push(call),
             }
         }
-        let text = texts.join("\n");
+        let text: Cow<'_, str> =
+            if let [only] = texts[..] { only.into() } else { texts.join("\n").into() };
         if let Some(status) = api::failure_status(reply) {
             let detail = self.telemetry().payload(text.as_bytes()).filter(|_| !text.is_empty());
             let problem = json!({"status": status, "message": "the answer reports an error", "detail": detail});
@@ -138,7 +139,7 @@ impl Entry {
             result if self.api == Api::Mcp && text.is_empty() => {
                 result.get("structuredContent").unwrap_or(&result["content"]).to_string()
             }
-            _ if self.api == Api::Mcp => text,
+            _ if self.api == Api::Mcp => text.into_owned(),
             result if self.api == Api::Rpc => result.to_string(),
             _ if calls.is_empty() => json::text_object(&text),
             _ => {

@@ -27,7 +27,7 @@ impl Plan {
         if let Some(refusal) = self.lose_ack() {
             return self.refusal_message(&refusal, entry);
         }
-        let answer = self.rewrite(&answer).map_or(answer, Bytes::from);
+        let answer = self.rewrite(&answer).await.unwrap_or(answer);
         match self.truncate() {
             Some(Ending::Error) => Problem::overloaded().body(self.api, &self.rpc_id).into(),
             Some(Ending::Cut | Ending::Silent) => {

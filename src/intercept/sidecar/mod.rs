@@ -1,5 +1,6 @@
 //! What the HTTP and the MCP sidecar share: the link to the control plane, and the course of a call.
 
+mod budget;
 mod journal;
 mod message;
 mod plan;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+pub(super) use budget::{Account, BUDGET, FREE_BYTES, Reservation};
 use bytes::Bytes;
 use compact_str::format_compact;
 pub(super) use journal::Entry;
@@ -164,12 +166,18 @@ impl Sidecar {
         self.0.is_some()
     }
 
+    /// A body passed that could not be read, so what is published may lack a call or its content.
+    pub(super) fn count_unread(&self) {
+        self.0.as_ref().inspect(|shared| shared.controller.telemetry.count_dropped());
+    }
+
     /// Publishes a call and rolls its dice. `None` without a bus.
     pub(super) fn begin(
         &self,
         caller: &Caller<'_>,
         request: &Request,
         body: &Bytes,
+        account: Account,
     ) -> Option<(Entry, Plan)> {
         let shared = self.0.as_ref()?;
         let agent = caller.agent.unwrap_or(&shared.agent);
@@ -178,7 +186,8 @@ impl Sidecar {
         }
         let entry = Entry::open(shared, agent, caller, request);
         let traffic = Traffic::call(request.tool.as_deref(), body).by(agent);
-        let plan = Plan::new(shared.engine.strikes(&traffic, caller.call), &entry, request, body);
+        let plan =
+            Plan::new(shared.engine.strikes(&traffic, caller.call), &entry, request, body, account);
         Some((entry, plan))
     }
 }

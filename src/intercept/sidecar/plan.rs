@@ -6,8 +6,8 @@ use bytes::Bytes;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Entry;
 use super::threads::key;
+use super::{Account, Entry, Reservation};
 use crate::fault::api::{Api, Request, ToolCall};
 use crate::fault::error::Problem;
 use crate::fault::rate_limit::Limit;
@@ -33,6 +33,7 @@ impl Refusal {
 pub struct Plan {
     pub api: Api,
     pub rpc_id: Value,
+    pub account: Account,
     effects: Effects,
     request_bytes: usize,
     /// Kept only for a fault that looks into it.
@@ -97,10 +98,12 @@ impl Plan {
         entry: &Entry,
         request: &Request,
         body: &Bytes,
+        account: Account,
     ) -> Self {
         let mut plan = Self {
             api: request.api,
             rpc_id: request.rpc_id.clone(),
+            account,
             effects: Effects::default(),
             request_bytes: body.len(),
             request: Bytes::new(),
@@ -179,8 +182,35 @@ impl Plan {
         wait_out(&ends).await;
     }
 
+    /// The outcome of `waiting`, unless the faults end first.
+    pub async fn while_live<T>(&self, waiting: impl Future<Output = Option<T>>) -> Option<T> {
+        tokio::select! {
+            biased;
+            outcome = waiting => outcome,
+            () = self.expired() => None,
+        }
+    }
+
+    /// Waits for the memory in which to rewrite a reply of this `size`, and to hold the result.
+    pub async fn workspace(&self, size: usize) -> Option<Reservation> {
+        let size = live(&self.effects.edits).fold(size, |size, (_, edit)| edit.size_after(size));
+        self.while_live(self.account.workspace(size)).await
+    }
+
     /// The reply as the faults change it, if any does.
-    pub fn rewrite(&self, reply: &[u8]) -> Option<Vec<u8>> {
+    pub async fn rewrite(&self, reply: &[u8]) -> Option<Bytes> {
+        if !self.rewrites() {
+            return None;
+        }
+        let Some(workspace) = self.workspace(reply.len()).await else {
+            strikes(&self.effects.edits).for_each(Strike::count_undecodable);
+            return None;
+        };
+        self.rewrite_in(&workspace, reply).map(|changed| workspace.attach(changed))
+    }
+
+    /// The same, for a caller that already has its [`Self::workspace`].
+    pub fn rewrite_in(&self, _workspace: &Reservation, reply: &[u8]) -> Option<Vec<u8>> {
         let asked = Asked {
             api: self.api,
             request: &self.request,
@@ -194,7 +224,7 @@ impl Plan {
         })
     }
 
-    /// The response passes as it is, because it cannot be read or is too large to hold.
+    /// The response passes as it is, because it cannot be read or cannot be held.
     pub fn count_undecodable(&self) {
         self.effects.on_response().for_each(Strike::count_undecodable);
     }

@@ -4,6 +4,7 @@ mod bus;
 mod clients;
 mod faults;
 mod forwarding;
+mod memory;
 mod stdio;
 mod telemetry;
 mod tls;

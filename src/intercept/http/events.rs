@@ -1,0 +1,128 @@
+//! Reads a stream of server-sent events a little ahead of whoever takes them.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::Instant;
+
+use super::body::Broken;
+use super::coding::Decoder;
+use crate::fault::api::sse::Splitter;
+use crate::intercept::sidecar::{Account, MAX_BODY_BYTES, Reservation};
+
+/// About what an event takes in the queue besides its own bytes.
+const EVENT_OVERHEAD_BYTES: usize = 128;
+
+pub struct Arrival {
+    pub event: Bytes,
+    pub at: Instant,
+    /// It is part of an event that could not be held whole, and must pass as it is.
+    pub is_fragment: bool,
+}
+
+type Queued = (Result<Arrival, Broken>, Option<OwnedSemaphorePermit>);
+
+pub struct Events(mpsc::UnboundedReceiver<Queued>);
+
+impl Events {
+    /// The future reads up to `ahead` bytes, or one event, before they are taken. It never returns:
+    /// whoever takes the events decides when the stream is over.
+    pub fn read(
+        body: Incoming,
+        decoder: Decoder,
+        account: Account,
+        ahead: usize,
+    ) -> (Self, impl Future<Output = ()>) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let queue = Queue { sender, space: Arc::new(Semaphore::new(ahead)), ahead };
+        let mut reader = Reader {
+            queue,
+            account,
+            splitter: Splitter::default(),
+            reservation: account.reservation(),
+            is_in_fragments: false,
+        };
+        let reading = async move {
+            let outcome = reader.read(body, decoder).await;
+            reader.pass_unfinished(reader.is_in_fragments).await;
+            if outcome.is_none() {
+                let _ = reader.queue.sender.send((Err(Broken), None));
+            }
+            drop(reader);
+            std::future::pending().await
+        };
+        (Self(receiver), reading)
+    }
+
+    /// Safe to cancel.
+    pub async fn next(&mut self) -> Option<Result<Arrival, Broken>> {
+        self.0.recv().await.map(|(arrival, _space)| arrival)
+    }
+}
+
+struct Queue {
+    sender: mpsc::UnboundedSender<Queued>,
+    space: Arc<Semaphore>,
+    ahead: usize,
+}
+
+impl Queue {
+    async fn pass(&self, event: Bytes, is_fragment: bool) {
+        let (at, size) = (Instant::now(), (event.len() + EVENT_OVERHEAD_BYTES).min(self.ahead));
+        let space = Arc::clone(&self.space).acquire_many_owned(size as u32).await.ok();
+        let _ = self.sender.send((Ok(Arrival { event, at, is_fragment }), space));
+    }
+}
+
+struct Reader {
+    queue: Queue,
+    account: Account,
+    splitter: Splitter,
+    /// For what the splitter holds.
+    reservation: Reservation,
+    /// The start of the present event has already been passed on.
+    is_in_fragments: bool,
+}
+
+impl Reader {
+    /// `None` if the stream breaks.
+    async fn read(&mut self, mut body: Incoming, mut decoder: Decoder) -> Option<()> {
+        while let Some(frame) = body.frame().await {
+            let mut chunk = frame.ok()?.into_data().unwrap_or_default();
+            while !chunk.is_empty() {
+                self.split(&decoder.step(&mut chunk)?).await;
+            }
+        }
+        Some(())
+    }
+
+    async fn split(&mut self, piece: &[u8]) {
+        if self.splitter.unfinished().len() > MAX_BODY_BYTES
+            || self.reservation.resize(self.splitter.size()).await.is_none()
+        {
+            self.is_in_fragments |= self.pass_unfinished(true).await;
+        }
+        self.splitter.push(piece);
+        while let Some(event) = self.splitter.next_event() {
+            let mut reservation = self.account.reservation();
+            // The event is here already, so it is passed on whole even if no room comes.
+            let _ = reservation.resize(event.len()).await;
+            let is_fragment = std::mem::take(&mut self.is_in_fragments);
+            self.queue.pass(reservation.attach(event.to_vec()), is_fragment).await;
+        }
+    }
+
+    /// Empties the splitter, and says whether it held anything.
+    async fn pass_unfinished(&mut self, is_fragment: bool) -> bool {
+        let unfinished = std::mem::take(&mut self.splitter).unfinished().to_vec();
+        let reservation = std::mem::replace(&mut self.reservation, self.account.reservation());
+        let has_any = !unfinished.is_empty();
+        if has_any {
+            self.queue.pass(reservation.attach(unfinished), is_fragment).await;
+        }
+        has_any
+    }
+}
