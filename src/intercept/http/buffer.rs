@@ -4,6 +4,10 @@ use bytes::Bytes;
 
 use crate::intercept::sidecar::{Account, MAX_BODY_BYTES, Reservation};
 
+/// A buffer that outgrows this goes straight to the largest size. The allocator keeps freed blocks
+/// for a while, and large ones of many sizes would add up.
+const MAX_DOUBLED_BYTES: usize = 2 << 20;
+
 pub struct Buffer {
     bytes: Vec<u8>,
     reservation: Reservation,
@@ -22,7 +26,9 @@ impl Buffer {
     pub async fn reserve(&mut self, more: usize) -> Option<()> {
         let size = self.bytes.len().checked_add(more).filter(|size| *size <= MAX_BODY_BYTES)?;
         if size > self.bytes.capacity() {
-            let capacity = size.max(2 * self.bytes.capacity()).min(MAX_BODY_BYTES);
+            let doubled = 2 * self.bytes.capacity();
+            let capacity =
+                if doubled > MAX_DOUBLED_BYTES { MAX_BODY_BYTES } else { size.max(doubled) };
             self.reservation.resize(capacity).await?;
             self.bytes.reserve_exact(capacity - self.bytes.len());
         }

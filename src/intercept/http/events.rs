@@ -52,7 +52,7 @@ impl Events {
                 let _ = reader.queue.sender.send((Err(Broken), None));
             }
             drop(reader);
-            std::future::pending().await
+            std::future::pending::<()>().await;
         };
         (Self(receiver), reading)
     }

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-const LIMIT_BYTES: usize = 32 << 20;
+const LIMIT_BYTES: usize = 24 << 20;
 /// This much of each body is not counted, so that ordinary calls take no lock and never wait.
 pub const FREE_BYTES: usize = 256 << 10;
 /// Parsing or rewriting a body makes about this many copies of it.

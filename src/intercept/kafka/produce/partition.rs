@@ -151,7 +151,7 @@ impl Partition<'_> {
                 Effect::LostAck => effects.lost_acks.extend(is_first().then_some(hits)),
                 Effect::Edit(ref edit) => effects.edits.push((edit.clone(), hits)),
                 Effect::Duplicate { copies } => effects.duplicates.push((copies, hits)),
-                // Limitations bar the first two from a Produce, and the others never apply on publish.
+                // Limitations bar the first two here, and the others never apply on publish.
                 Effect::Drop
                 | Effect::Reorder { .. }
                 | Effect::Crash
