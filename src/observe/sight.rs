@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
+use super::board::Faults;
 use super::links::Link;
 use super::look::{Look, OF_DEAD_LETTERS};
 use super::table::key_of;
 use crate::model::{
-    BlindSpot, BySubject, Cause, Event, FindingKind, Gap, Hello, Subjects, Text, Timestamp, Unread,
-    Unreadable,
+    BlindSpot, BySubject, Cause, Event, FaultKind, FindingKind, Gap, Hello, Point, Subjects, Text,
+    Timestamp, Unread, Unreadable,
 };
 
 /// With fewer readable events than this, a topic may carry anything.
@@ -34,6 +35,8 @@ struct Topic {
     is_dead_letter_queue: bool,
     /// Its unreadable messages belong to conversations that began elsewhere.
     joins_conversations: bool,
+    /// Its unreadable messages may be JSON events that something broke.
+    may_be_broken: bool,
     /// The place of its first unreadable message, and why.
     first_unreadable: Option<(String, String)>,
     spots: Vec<BlindSpot>,
@@ -64,6 +67,8 @@ pub struct Sight {
     elsewhere: Vec<BlindSpot>,
     /// The topics that are held up now, each with the time of the last event before that.
     unread: Vec<(Unread, Timestamp)>,
+    /// When each topic that was held up could last be read again.
+    released: HashMap<Text, Timestamp>,
     interceptors_topic: Option<Text>,
     /// What each interceptor had dropped when it last spoke.
     dropped: HashMap<Text, (Timestamp, u64)>,
@@ -71,7 +76,9 @@ pub struct Sight {
     mapped_by_topic: Subjects,
     pub checked: BySubject,
     /// When the first fault was armed.
-    pub faults_began: Option<Timestamp>,
+    faults_began: Option<Timestamp>,
+    /// A fault has been armed that makes messages on the bus unreadable.
+    breaks_messages: bool,
     pub checked_since_faults: BySubject,
     pub slowest_answer: Duration,
 }
@@ -111,6 +118,14 @@ impl Sight {
         }
     }
 
+    pub fn on_faults(&mut self, faults: &Faults) {
+        self.faults_began = faults.iter().map(|record| record.armed).min();
+        self.breaks_messages = faults.iter().map(|record| &record.arm.fault).any(|fault| {
+            fault.kind.parse() == Ok(FaultKind::Malformed)
+                && fault.points(FaultKind::Malformed).any(|point| point == Point::Publish)
+        });
+    }
+
     pub fn on_event(&mut self, event: &Event, link: &Link, look: Look, at: Timestamp) {
         self.checked.count(look.checked);
         if self.faults_began.is_some_and(|began| at + PAUSE >= began) {
@@ -138,12 +153,15 @@ impl Sight {
     }
 
     pub fn on_unreadable(&mut self, message: &Unreadable, is_dead_letter: bool, at: Timestamp) {
-        let Unreadable { topic, place, reason, is_salvaged } = message;
+        let Unreadable { topic, place, reason, is_salvaged, has_json } = message;
+        let breaks_messages = self.breaks_messages;
         let known = topic.as_ref().and_then(|name| self.topic(name));
         // The event that was salvaged from it will show how much is missing.
         let waits_for_its_event = *is_salvaged && known.is_some();
         if let Some(known) = known {
             known.is_dead_letter_queue = is_dead_letter;
+            known.may_be_broken |=
+                *has_json || (breaks_messages && known.first_unreadable.is_none());
             known.first_unreadable.get_or_insert_with(|| (place.clone(), reason.clone()));
         }
         if !waits_for_its_event {
@@ -179,6 +197,8 @@ impl Sight {
             self.unread.push((held, since.unwrap_or_default()));
         }
         for (Unread { topic, reason }, since) in before {
+            self.released.retain(|_, released| now <= *released + PAUSE * 2);
+            self.released.insert(topic.clone(), now);
             let spot = BlindSpot::new(Cause::ReadLate { reason }, 1);
             self.note(Some(&topic), spot.between(since, now));
         }
@@ -214,6 +234,12 @@ impl Sight {
         }
     }
 
+    /// Whether what arrives from `topic` at this time may have been held up.
+    pub fn is_read_late(&self, topic: &Text, at: Timestamp) -> bool {
+        self.unread.iter().any(|(held, _)| held.topic == *topic)
+            || self.released.get(topic).is_some_and(|released| at <= *released + PAUSE)
+    }
+
     /// Whether events of `agent`, or else of anyone, may be waiting on a topic that is held up.
     pub fn is_held_up(&self, agent: Option<&str>) -> bool {
         let mut topics = self.unread.iter().filter_map(|(held, _)| self.topics.get(&held.topic));
@@ -225,7 +251,7 @@ impl Sight {
 
     /// Every blind spot so far, oldest first.
     ///
-    /// A topic that has never been readable counts only if it is part of the work that is judged.
+    /// A topic in another format counts only if it is part of the work that is judged.
     /// `is_touched` may know that; otherwise it is part of it if its messages join conversations.
     pub fn blind_spots(&self, is_touched: impl Fn(&str) -> Option<bool>) -> Vec<BlindSpot> {
         let held_up = self.unread.iter().map(|(Unread { topic, reason }, since)| {
@@ -239,7 +265,8 @@ impl Sight {
             else {
                 return spot;
             };
-            let is_foreign = topic.readable == 0 && !topic.is_dead_letter_queue;
+            let is_foreign =
+                topic.readable == 0 && !topic.is_dead_letter_queue && !topic.may_be_broken;
             match spot.cause {
                 Cause::Unreadable { reason, kept, .. } if is_foreign => {
                     let is_in_the_way = is_touched(name).unwrap_or(topic.joins_conversations);

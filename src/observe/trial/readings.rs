@@ -124,6 +124,12 @@ impl Evidence<'_> {
             checked +=
                 accounted_for.filter(|(name, _)| agents.include(name)).map(|it| it.1).sum::<u64>();
         }
+        if checked == 0 && window == Window::Test && !self.trial.is_closed() {
+            // Its first event may be yet to come, so the warm-up says what is lacking.
+            let mut proof = self.proof(subject, agents, Window::Warmup);
+            proof.checked = 0;
+            return proof;
+        }
         let touched = reach.under_fault.iter().filter(|(name, _)| agents.include(name));
         let under_fault = match agents.0 {
             // To name an agent is to ask how it fares while the faults are on, hit or not.
@@ -323,7 +329,7 @@ impl Evidence<'_> {
         let mut excuses = Excuses::new(Subject::Conversations, &self.blind_spots);
         let end = self.trial.closed.unwrap_or(self.board.now);
         let proven =
-            || unfinished.iter().filter(|it| !it.may_have_ended && !excuses.cover(it.touched, end));
+            || unfinished.iter().filter(|it| !it.may_have_ended && !excuses.cover(it.started, end));
         let evidence = self.examples_of(proven().map(|it| it.thread));
         let at_best =
             (all - (proven().count() as u64).saturating_sub(excuses.count)) as f64 / all as f64;

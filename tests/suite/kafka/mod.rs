@@ -1,6 +1,8 @@
 //! Tests on Apache Kafka. Start it with `eval "$(scripts/kafka start)"`.
 
 mod access;
+mod backlog;
+mod hidden;
 mod sdks;
 mod tap;
 
