@@ -1,6 +1,7 @@
 //! The events of one call. Payloads leave out what changes every time, such as ids and the
 //! history, so that the same call or answer has the same fingerprint.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use compact_str::format_compact;
@@ -10,6 +11,7 @@ use super::threads::{Awaited, key};
 use super::{Caller, Refusal, Shared};
 use crate::fault::api::{self, Api, Part, Request, ToolCall, ToolResult};
 use crate::fault::json;
+use crate::fault::rate_limit::Limit;
 use crate::intercept::engine::Strike;
 use crate::intercept::telemetry::{CallEvent, Telemetry};
 use crate::model::text::shorten;
@@ -30,7 +32,7 @@ pub struct Entry {
     tool: Option<Text>,
     model: Option<Text>,
     /// The rate limits that have reserved tokens for it.
-    pub(super) reservations: Vec<(Strike, f64)>,
+    pub(super) reservations: Vec<(Strike, Limit, f64)>,
     pub is_closed: bool,
 }
 
@@ -101,17 +103,16 @@ impl Entry {
 
     /// The call was answered with this body.
     pub fn answered(&mut self, body: &[u8]) {
-        let reply = api::parse(body).map(|(_, reply)| reply);
-        match reply {
-            Some(reply) if self.api != Api::Plain => self.replied(&reply),
-            reply => {
-                let payload = self.telemetry().payload(body);
-                self.close(false, payload, &reply.unwrap_or_default());
-            }
+        if self.api == Api::Plain {
+            self.close(false, self.telemetry().payload(body), &api::accounting(body));
+        } else if let Some((_, reply)) = api::parse(body) {
+            self.replied(&reply);
+        } else {
+            self.close(false, self.telemetry().payload(body), &Value::Null);
         }
     }
 
-    /// The answer was too large to read, or in an unknown encoding, so its usage is missing.
+    /// The answer could not be held, or is in an unknown encoding, so its usage is missing.
     pub fn answered_unreadably(&mut self) {
         self.telemetry().count_dropped();
         self.close(false, None, &Value::Null);
@@ -126,7 +127,8 @@ impl Entry {
                 Part::Call { call, .. } => calls.push(call),
             }
         }
-        let text = texts.join("\n");
+        let text: Cow<'_, str> =
+            if let [only] = texts[..] { only.into() } else { texts.join("\n").into() };
         if let Some(status) = api::failure_status(reply) {
             let detail = self.telemetry().payload(text.as_bytes()).filter(|_| !text.is_empty());
             let problem = json!({"status": status, "message": "the answer reports an error", "detail": detail});
@@ -137,7 +139,7 @@ impl Entry {
             result if self.api == Api::Mcp && text.is_empty() => {
                 result.get("structuredContent").unwrap_or(&result["content"]).to_string()
             }
-            _ if self.api == Api::Mcp => text,
+            _ if self.api == Api::Mcp => text.into_owned(),
             result if self.api == Api::Rpc => result.to_string(),
             _ if calls.is_empty() => json::text_object(&text),
             _ => {
@@ -189,9 +191,8 @@ impl Entry {
         }
         let usage = api::usage(reply);
         if let Some(used) = usage.map(Usage::total) {
-            for (strike, reserved) in &self.reservations {
-                strike
-                    .with_bucket(|bucket, now| bucket.settle(strike.fault(), *reserved, used, now));
+            for (strike, limit, reserved) in &self.reservations {
+                strike.with_bucket(|bucket, now| bucket.settle(*limit, *reserved, used, now));
             }
         }
         let type_name = match (failed, self.api.is_model()) {
