@@ -302,7 +302,7 @@ impl fmt::Display for BlindSpot {
             ),
             Cause::UnseenHarm { fault, first } => {
                 let harms: Vec<_> = fault.harms().iter().map(|kind| kind.name()).collect();
-                format!("the harm of `{fault}` would show as {}, but {first}", harms.join(" or "))
+                format!("the harm of `{fault}` would show as {}, and {first}", harms.join(" or "))
             }
             Cause::Muted(kind) => {
                 format!("these agents are muted; take them out of `mute` in [detect] or [detect.{kind}]")

@@ -83,7 +83,11 @@ pub fn explain(blind_spots: &[BlindSpot]) -> Option<String> {
     let mut distinct: Vec<BlindSpot> = Vec::new();
     for (index, spot) in blind_spots.iter().enumerate().take(SPOTS_ADDED_UP) {
         // Several checks of one expectation may have met the very same blind spot.
-        if blind_spots[..index].contains(spot) {
+        let tells_it = |earlier: &BlindSpot| {
+            earlier == spot
+                || matches!(&earlier.cause, Cause::UnseenHarm { first, .. } if **first == *spot)
+        };
+        if blind_spots[..index].iter().any(tells_it) {
             continue;
         }
         let kind = std::mem::discriminant(&spot.cause);

@@ -121,7 +121,7 @@ fn with_no_expectation_a_check_must_be_able_to_see_each_fault_s_harm() {
     judged(any(|_| ()), Pass, "");
     judged(any(|order| some(Order::charge_again)(order)), Fail, "findings: 6 (duplicate_effect)");
     let blind = any(|order| order.answers[0].1.effect = None);
-    judged(blind, Inconclusive, "would show as duplicate_effect, but it needs an `effect`");
+    judged(blind, Inconclusive, "would show as duplicate_effect, and it needs an `effect`");
 }
 
 fn effect_of(agent: &str, id: String, effect: String) -> Input {
