@@ -185,6 +185,13 @@ impl<'a> Risk<'a> {
         let struck: HashSet<usize> = strikes().map(|it| it.row).collect();
         let mut deliveries = HashMap::<(&Text, u64), u64>::default();
         strikes().for_each(|it| *deliveries.entry((it.name, rows[it.row].name)).or_default() += 1);
+        // Outside any thread, only its key or its bytes can show that a message was sent again.
+        let likeness = |row: &Row| (row.stream(), row.to, row.key.unwrap_or(row.body));
+        let delivered = rows.iter().enumerate().filter(|(index, _)| !struck.contains(index));
+        let last_alike: HashMap<_, _> = delivered
+            .filter(|(_, row)| row.thread.is_none() && !struck.is_empty())
+            .map(|(index, row)| (likeness(row), index))
+            .collect();
         let is_lost = |strike: &&Strike<'_>| {
             let row = &rows[strike.row];
             let makes_up_for_it = |(index, later): (usize, &Row)| {
@@ -200,6 +207,7 @@ impl<'a> Risk<'a> {
                 && strike.hits >= deliveries[&(strike.name, row.name)]
                 && !self.ledger.has_receipt(row.name)
                 && !self.after(strike.row).any(makes_up_for_it)
+                && last_alike.get(&likeness(row)).is_none_or(|last| *last < strike.row)
         };
         let lost: Vec<_> = strikes().filter(is_lost).collect();
         self.found.dropped.extend(lost.iter().map(|strike| {

@@ -45,6 +45,8 @@ pub struct Row {
     pub thread: Option<u64>,
     /// The hash of its message's key, which ties events together where threads do not.
     pub key: Option<u64>,
+    /// The hash of its message's body.
+    pub body: u64,
     /// The keys of what sort of thing its effect is, and of the effect itself.
     pub effect: Option<(u64, u64)>,
     pub agent: Name,
@@ -150,6 +152,7 @@ impl Trace {
                 .key()
                 .filter(|key| !key.is_empty() && !event.from_interceptor)
                 .map(xxh3_64),
+            body: xxh3_64(event.message.body()),
             effect: effect_of(event),
             agent: self.intern(&event.agent),
             topic: self.intern(&event.message.topic),

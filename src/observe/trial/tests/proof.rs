@@ -30,6 +30,23 @@ fn the_hits_of_drop_prove_a_loss_at_a_sink() {
 }
 
 #[test]
+fn a_dropped_message_that_came_again_under_its_key_is_not_proven_lost() {
+    let dropped = |is_sent_again: bool| {
+        let script = none_of(FindingKind::LostEvent, move |order| {
+            let message = Message::new("orders", "").with_key(order.number.to_string());
+            let (id, agent) = (order.request.take().unwrap().id, "shop".into());
+            let request = Event { id, agent, message: message.into(), ..Event::default() };
+            let again = Event { id: Some(format!("r{}", order.number).into()), ..request.clone() };
+            order.answers = is_sent_again.then_some((50, again)).into_iter().collect();
+            order.request = Some(request);
+        });
+        script.hitting("drop", "billing", hit_names("o"))
+    };
+    judged(dropped(false), Fail, "lost_event: 30");
+    assert_eq!(dropped(true).run().checks[0].outcome, Inconclusive);
+}
+
+#[test]
 fn a_delivery_that_is_assumed_blinds_only_if_a_fault_put_it_at_risk() {
     let script = || none_of(FindingKind::LostEvent, with_mailer);
     let at_sink = script().hitting("malformed", "mailer", hit_names("p"));

@@ -165,7 +165,7 @@ impl Script {
                 Input::Event(event) => {
                     let topic = Some(event.message.topic()).filter(|it| !it.is_empty());
                     let message = Message::new(topic.unwrap_or("t"), "").with_position(0, offset);
-                    let message = Arc::new(message);
+                    let message = Arc::new(Message { key: event.message.key.clone(), ..message });
                     observer.handle_event(Event { message, ..*event }.into());
                 }
                 Input::Command(command) => observer.handle_command(command, None),
