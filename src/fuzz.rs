@@ -11,7 +11,7 @@ pub use crate::intercept::kafka::fuzz::frame as kafka;
 use crate::model::{Entry, Fault, FaultKind, Message, Point, Record, Timestamp};
 use crate::recording::{Preamble, Reader};
 use crate::report::{Format, Report};
-use crate::session::{Analysis, Pipeline, read_whole};
+use crate::session::{Analysis, Pipeline, Threads, read_whole};
 
 /// 2026-03-01T10:00:00Z, when the seeds' faults are armed.
 const NOW: Timestamp = Timestamp::from_millis(1_772_359_200_000);
@@ -42,7 +42,9 @@ pub fn envelope(data: &[u8]) {
 /// A recording or any other file, to its report.
 pub fn recording(data: &[u8]) {
     let reader = Reader::new("file", Cursor::new(data.to_vec()));
-    if let Ok(board) = reader.and_then(|mut reader| read_whole(&mut reader, &Analysis::default())) {
+    if let Ok(board) =
+        reader.and_then(|mut reader| read_whole(&mut reader, &Analysis::default(), Threads::ONE))
+    {
         Report::of(&board).render(Format::Html);
     }
 }

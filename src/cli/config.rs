@@ -13,7 +13,7 @@ use crate::decode::Mapping;
 use crate::model::Preset;
 use crate::model::text::{pasted_flaw, suggest};
 use crate::observe::{Contract, Prices, Settings};
-use crate::session::Analysis;
+use crate::session::{Analysis, Threads};
 
 const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
@@ -46,6 +46,8 @@ pub struct Config {
     /// The part of `analysis` that `--map` and `--memory` gave.
     #[serde(skip)]
     pub mapped: Analysis,
+    #[serde(skip)]
+    pub threads: Threads,
     /// Where the file is, which its relative paths start from.
     #[serde(skip)]
     pub folder: PathBuf,

@@ -98,7 +98,7 @@ pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Re
         console.presets.splice(0..0, crate::demo::presets());
     }
     let signals = StopSignals::listen()?;
-    let watching = args.observing.live_options(Vec::new(), Start::Now, config.analysis.clone());
+    let watching = args.observing.live_options(Vec::new(), Start::Now, config);
     let (demo, live) =
         start(args.fleet, fastrand::u64(..), &args.services, watching, connection, config).await?;
     let exit =

@@ -32,6 +32,8 @@ use clap::{Parser, Subcommand};
 use config::Config;
 use connection::ConnectionArgs;
 
+use crate::session::Threads;
+
 /// Chaos engineering for event-driven multi-agent LLM systems.
 #[derive(Parser)]
 #[command(name = "faultdeck", version, after_help = AFTER_HELP)]
@@ -55,6 +57,9 @@ struct Cli {
     /// How much the observer may remember, such as 1GiB [default: 256MiB]
     #[arg(long, global = true, value_name = "SIZE", value_parser = memory_size, help_heading = "Events")]
     memory: Option<String>,
+    /// How many threads read and check events; the result is the same [default: the cores, up to 4]
+    #[arg(long, global = true, value_name = "COUNT", help_heading = "Events")]
+    threads: Option<Threads>,
 }
 
 const AFTER_HELP: &str = "Start with `faultdeck demo`, then `faultdeck watch --bus HOST:9092`.
@@ -128,8 +133,9 @@ fn memory_size(text: &str) -> Result<String, String> {
     text.parse::<crate::observe::Memory>().map(|_| text.to_owned())
 }
 
-fn dispatch(Cli { command, connection, config, map, memory }: Cli) -> Result<Exit> {
+fn dispatch(Cli { command, connection, config, map, memory, threads }: Cli) -> Result<Exit> {
     let mut config = Config::load(config.as_deref())?;
+    config.threads = threads.unwrap_or_default();
     map.iter().try_for_each(|flag| config.analysis.map(flag).and(config.mapped.map(flag)))?;
     if let Some(size) = &memory {
         config.analysis.limit_memory(size);

@@ -15,7 +15,7 @@ use crate::bus::Start;
 use crate::console::Options;
 use crate::model::time::parse_duration;
 use crate::recording::Writer;
-use crate::session::{Analysis, LiveOptions, Operator, Session, Snapshot, StopSignals};
+use crate::session::{LiveOptions, Operator, Session, Snapshot, StopSignals};
 
 const NOTABLE_BACKLOG: u64 = 1000;
 
@@ -50,18 +50,14 @@ impl ObservingArgs {
         (!self.headless).then(|| self.console.options(config, "use --headless")).transpose()
     }
 
-    pub fn live_options(
-        &self,
-        topics: Vec<String>,
-        from: Start,
-        analysis: Analysis,
-    ) -> LiveOptions {
+    pub fn live_options(&self, topics: Vec<String>, from: Start, config: &Config) -> LiveOptions {
         LiveOptions {
             topics,
             record: self.record.clone(),
             redact: self.redact.clone(),
             look_back: !self.headless,
-            analysis,
+            analysis: config.analysis.clone(),
+            threads: config.threads,
             ..LiveOptions::control_only(from)
         }
     }

@@ -29,7 +29,7 @@ fn parse_speed(text: &str) -> Result<f64, String> {
 }
 
 pub async fn run(args: Args, config: &Config) -> Result<Exit> {
-    let session = Session::replay(&args.file, &config.analysis, args.speed)?;
+    let session = Session::replay(&args.file, &config.analysis, config.threads, args.speed)?;
     let mut options =
         args.console.options(config, "`faultdeck report` prints a file's findings")?;
     options.file = args.file.file_name().map(|name| name.to_string_lossy().into_owned());

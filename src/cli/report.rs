@@ -129,7 +129,7 @@ pub fn run(args: &Args, config: &Config) -> Result<Exit> {
     args.report.output.check(&[Some(&args.file)])?;
     let is_experiment = reader.preamble().is_some_and(|preamble| preamble.experiment);
     let analysis = if is_experiment { &config.mapped } else { &config.analysis };
-    let board = read_whole(&mut reader, analysis)?;
+    let board = read_whole(&mut reader, analysis, config.threads)?;
     reader.warning().inspect(|warning| output::warn(warning));
     args.report.print(&board, false, true)
 }

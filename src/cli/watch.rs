@@ -33,7 +33,7 @@ pub struct Args {
 pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Result<Exit> {
     let console = args.observing.check(config)?;
     let link = Link::connect(connection.resolve(config)?)?;
-    let options = args.observing.live_options(args.topic, args.from, config.analysis.clone());
+    let options = args.observing.live_options(args.topic, args.from, config);
     let live = Session::live(&link, options)?;
     let operator = (!args.read_only).then(|| Operator::new(&link));
     args.observing.observe(live, operator, StopSignals::listen()?, console).await

@@ -98,7 +98,18 @@ impl<'a> Draft<'a> {
             model: self.model,
             payload,
             message: Arc::clone(message),
-            ..Event::default()
+            // `..Event::default()` would allocate a message only to drop it.
+            siblings: 0,
+            from_interceptor: false,
+            is_salvaged: false,
+            lineage: None,
+            arrival: 0,
+            time: None,
+            seen: Timestamp::default(),
+            answers: None,
+            answers_unaddressed: false,
+            latency: None,
+            cost: None,
         }
     }
 }

@@ -148,6 +148,7 @@ impl fmt::Display for Path {
     }
 }
 
+#[derive(Clone)]
 pub struct Rule {
     pub role: Role,
     pub paths: Vec<Path>,
@@ -155,6 +156,7 @@ pub struct Rule {
     was_tried: bool,
 }
 
+#[derive(Clone)]
 enum Topics {
     All,
     One(String),
@@ -162,7 +164,7 @@ enum Topics {
 }
 
 /// A mapping, ready for use. The first rule for a role that fits the topic decides.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Rules(Vec<(Topics, Vec<Rule>)>);
 
 impl Rules {
@@ -200,6 +202,15 @@ impl Rules {
             rule.was_tried |= is_first;
             is_first.then_some(rule)
         })
+    }
+
+    /// Takes over what a copy has tried and matched.
+    pub fn absorb(&mut self, copy: &Self) {
+        let own = self.0.iter_mut().flat_map(|(_, rules)| rules);
+        for (rule, copy) in own.zip(copy.0.iter().flat_map(|(_, rules)| rules)) {
+            rule.has_matched |= copy.has_matched;
+            rule.was_tried |= copy.was_tried;
+        }
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -34,7 +34,6 @@ pub use notes::{FieldSurvey, Survey, TopicSurvey};
 use profile::Profile;
 pub use role::Role;
 pub use spans::FORMAT as SPANS_FORMAT;
-use spans::Totalled;
 
 use crate::model::text::grouped;
 use crate::model::{Event, Message};
@@ -43,15 +42,16 @@ use crate::model::{Event, Message};
 const MAX_DEPTH: usize = 100;
 const MAX_BATCH: usize = 100_000;
 
+/// What it makes of a message never depends on those before, so copies can share the work.
+#[derive(Clone)]
 pub struct Decoder {
     rules: Rules,
     notes: Notes,
-    totalled: Totalled,
 }
 
 impl Decoder {
     pub fn new(mapping: &Mapping) -> Self {
-        Self { rules: Rules::new(mapping), notes: Notes::default(), totalled: Totalled::default() }
+        Self { rules: Rules::new(mapping), notes: Notes::default() }
     }
 
     /// Adds the events in `message` to `events`, and says why if any of it is unreadable. It can
@@ -62,7 +62,7 @@ impl Decoder {
         events: &mut Vec<Event>,
     ) -> Result<(), String> {
         let reading = Reading { message, rules: &mut self.rules, notes: &mut self.notes };
-        Unpacking { reading, totalled: &mut self.totalled, start: events.len(), events }.run()
+        Unpacking { reading, start: events.len(), events }.run()
     }
 
     /// For what interceptors publish, to which the user's mapping does not apply.
@@ -75,6 +75,12 @@ impl Decoder {
         let result = self.decode(message, events);
         self.rules = rules;
         result
+    }
+
+    /// Takes over the warnings of a copy that has decoded the next stretch of the input.
+    pub fn absorb(&mut self, later: Self) {
+        self.rules.absorb(&later.rules);
+        self.notes.absorb(later.notes);
     }
 
     /// Mapped paths that have never matched, and values that could not be used.
@@ -91,7 +97,6 @@ impl Decoder {
 /// Takes one message apart into the objects that are its events.
 struct Unpacking<'r> {
     reading: Reading<'r>,
-    totalled: &'r mut Totalled,
     events: &'r mut Vec<Event>,
     /// Where this message's events begin.
     start: usize,
@@ -210,7 +215,7 @@ impl Unpacking<'_> {
     fn object(&mut self, body: &Bytes, object: &str, members: &[Member<'_>]) -> Result<(), String> {
         if let Some(spans) = spans::find(members) {
             self.check_room(spans.len())?;
-            spans::read(&spans, &mut self.reading, self.totalled, self.events);
+            spans::read(&spans, &mut self.reading, self.events);
         } else {
             self.events.push(self.reading.object(body, object, members));
         }

@@ -87,13 +87,14 @@ fn example(role: Role, raw: Raw<'_>) -> String {
     shorten(&words.join(" "), EXAMPLE_CHARS).into_owned()
 }
 
+#[derive(Clone)]
 struct Misfits {
     events: u64,
     place: String,
     example: String,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Notes {
     /// Kept only on request, since it is slow.
     pub survey: Option<Survey>,
@@ -119,6 +120,14 @@ impl Notes {
     pub fn misfit(&mut self, message: &Message, role: Role, raw: Raw<'_>) {
         let first = || Misfits { events: 0, place: message.place(), example: example(role, raw) };
         self.misfits.entry(role).or_insert_with(first).events += 1;
+    }
+
+    pub fn absorb(&mut self, later: Self) {
+        self.nameless += later.nameless;
+        for (role, misfits) in later.misfits {
+            let events = misfits.events;
+            self.misfits.entry(role).or_insert(Misfits { events: 0, ..misfits }).events += events;
+        }
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

@@ -1,11 +1,10 @@
 //! OpenTelemetry spans, with the `gen_ai` attributes: batches in OTLP JSON, and single spans as
 //! the Python SDK prints them.
 
-use std::collections::HashSet;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Role;
@@ -15,11 +14,10 @@ use super::json::{self, Member};
 use super::mapping::Path;
 use super::search::Rank;
 use super::value::{self, Raw};
-use crate::model::{Event, EventKind};
+use crate::model::{Event, EventKind, Lineage};
 
 pub const FORMAT: &str = "OpenTelemetry spans";
 const MAX_ANCESTORS: usize = 64;
-const MAX_REMEMBERED_SPANS: usize = 100_000;
 
 /// Fields and attributes of the span itself, likeliest first.
 const OWN: [(Role, &[&str]); 8] = [
@@ -168,48 +166,23 @@ fn attributes<'a>(owner: &[Member<'a>]) -> Vec<Member<'a>> {
     pairs.into_iter().filter_map(attribute).collect()
 }
 
-/// The spans below which tokens have been counted. A parent ends, and so is exported, after its
-/// children: often in a later batch.
-#[derive(Default)]
-pub struct Totalled {
-    recent: HashSet<u64>,
-    older: HashSet<u64>,
-}
-
-impl Totalled {
-    fn insert(&mut self, span: u64) {
-        if self.recent.len() == MAX_REMEMBERED_SPANS {
-            self.older = std::mem::take(&mut self.recent);
-        }
-        self.recent.insert(span);
-    }
-
-    fn contains(&self, span: &Span<'_>) -> bool {
-        span.id.is_some_and(|id| self.recent.contains(&id) || self.older.contains(&id))
-    }
-}
-
 /// Adds an event for each span, earliest first.
-pub fn read(
-    spans: &[Span<'_>],
-    reading: &mut Reading<'_>,
-    totalled: &mut Totalled,
-    events: &mut Vec<Event>,
-) {
+pub fn read(spans: &[Span<'_>], reading: &mut Reading<'_>, events: &mut Vec<Event>) {
     let by_id: HashMap<u64, &Span<'_>> =
         spans.iter().filter_map(|span| Some((span.id?, span))).collect();
     let lineage = |span| {
         let parent = |child: &&Span<'_>| by_id.get(&child.parent?).copied();
         std::iter::successors(Some(span), parent).take(MAX_ANCESTORS).collect::<Vec<_>>()
     };
-    for span in spans {
-        if span.has_usage() || totalled.contains(span) {
-            lineage(span).iter().filter_map(|span| span.parent).for_each(|id| totalled.insert(id));
-        }
-    }
+    let ancestors = |span| lineage(span).into_iter().filter_map(|span| span.parent);
+    // Their tokens are the sum of those below them. Across batches, the observer sees to that.
+    let totals: HashSet<_> = spans.iter().filter(|it| it.has_usage()).flat_map(ancestors).collect();
     let start = events.len();
     for span in spans {
-        events.push(event(&lineage(span), reading, totalled.contains(span)));
+        let (id, has_usage) = (span.id, span.has_usage());
+        let event = event(&lineage(span), reading, id.is_some_and(|id| totals.contains(&id)));
+        let lineage = Lineage { id, ancestors: ancestors(span).collect(), has_usage };
+        events.push(Event { lineage: Some(lineage.into()), ..event });
     }
     events[start..].sort_by_key(|event| event.ts);
 }

@@ -41,6 +41,9 @@ pub struct Event {
     pub from_interceptor: bool,
     /// Its message's body is unreadable, so it was made from the key and the headers.
     pub is_salvaged: bool,
+    /// Only a span has one, until the observer has used it.
+    #[serde(skip)]
+    pub lineage: Option<Box<Lineage>>,
 
     // The observer fills in the rest, before detectors see the event.
     /// Its place in the order of arrival, from 0.
@@ -58,6 +61,16 @@ pub struct Event {
     pub latency: Option<Duration>,
     /// The price of `usage`, if the price table knows the model.
     pub cost: Option<f64>,
+}
+
+/// Where a span stands in its trace, by keys that stand for spans.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lineage {
+    pub id: Option<u64>,
+    /// As far up as its own batch shows them.
+    pub ancestors: Vec<u64>,
+    /// It reported tokens, whether or not they are the sum of others'.
+    pub has_usage: bool,
 }
 
 impl Event {

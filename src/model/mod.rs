@@ -7,6 +7,7 @@ mod event;
 mod experiment;
 mod fault;
 mod finding;
+mod finding_kind;
 mod message;
 mod preset;
 mod subject;
@@ -20,10 +21,11 @@ pub use control::{
     Answer, Arm, Command, Disarm, FaultStatus, Hello, HitSample, Limitation, Namespace, Receipt,
     Status,
 };
-pub use event::{Event, EventKind, Usage};
+pub use event::{Event, EventKind, Lineage, Usage};
 pub use experiment::{Expectation, Limit, Measure, Phase, Plan, ProbeResult, Slot, Step};
 pub use fault::{Condition, Fault};
-pub use finding::{Finding, FindingKind};
+pub use finding::Finding;
+pub use finding_kind::FindingKind;
 pub use message::{
     CommandEnd, Entry, Gap, Header, MAX_MESSAGE_BYTES, Message, Position, Record, Unread,
     Unreadable,

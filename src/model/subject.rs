@@ -37,7 +37,7 @@ impl Subject {
     /// What the events lack if none of them could be examined for it, and how to supply that.
     pub fn needs(self) -> &'static str {
         match self {
-            Self::Finding(kind) => needs_of(kind),
+            Self::Finding(kind) => kind.needs(),
             Self::Latency => {
                 "no answer could be timed; link the events with `--map conversation=PATH` or `--map parent_id=PATH`"
             }
@@ -56,44 +56,6 @@ impl Subject {
 }
 
 const NEEDS_USAGE: &str = "it needs token counts in `usage`; name their fields with `--map input_tokens=PATH` and `--map output_tokens=PATH`";
-
-fn needs_of(kind: FindingKind) -> &'static str {
-    match kind {
-        FindingKind::Loop => {
-            "it needs conversations of several turns that have a `payload`; link the events with `--map conversation=PATH`, or send the calls through an interceptor"
-        }
-        FindingKind::DuplicateKey => {
-            "it needs an `idempotency_key` or an `id`; name the field with `--map id=PATH`"
-        }
-        FindingKind::DuplicateEffect => {
-            "it needs an `effect`; on the topic that reports the work, name a field that stays the same when it is repeated, such as the order's number, with `--map TOPIC:effect=PATH`"
-        }
-        FindingKind::TokenSpike => {
-            "it needs token counts in `usage`, and enough calls to learn a baseline; watch for longer, or set `budget_per_call` in [detect.token_spike]"
-        }
-        FindingKind::RateLimitCascade => {
-            "it needs events for calls and their errors; send the calls through an interceptor, or name the field with `--map type=PATH`"
-        }
-        FindingKind::SchemaDrift => {
-            "it needs enough events with a JSON `payload` to learn their shape; watch for longer, or set `schemas` or `min_events` in [detect.schema_drift]"
-        }
-        FindingKind::OutOfOrder => {
-            "it needs a `seq` with a `conversation`, or a `parent_id` within one partition; name the field with `--map seq=PATH`"
-        }
-        FindingKind::LostEvent => {
-            "it needs timed events whose recipients are seen to answer them; name the fields with `--map to=PATH` and `--map conversation=PATH`, or expect `completed` with `completed_by`"
-        }
-        FindingKind::Stall => {
-            "it needs timed events whose recipients are seen to answer them, or an interceptor's calls; name the fields with `--map to=PATH` and `--map conversation=PATH`"
-        }
-        FindingKind::DeadLetter => {
-            "it needs traffic; check `--topic`, or under `wrap` that the command takes its base URL from the environment"
-        }
-        FindingKind::SagaIncomplete => {
-            "it needs a `conversation`, times, and an `effect` that can be undone; use `--map effect=PATH`, and set `compensations` in [detect.saga_incomplete]"
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Subjects(u32);

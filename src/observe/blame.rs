@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::board::{FaultRecord, Faults};
-use crate::model::{FaultKind, Finding, FindingKind, Text};
+use crate::model::{Finding, Text};
 
 /// Retries and backlogs can start trouble for this long after their cause has ended.
 const AFTERMATH: Duration = Duration::from_secs(10);
@@ -22,7 +22,7 @@ pub fn probable_cause(finding: &Finding, faults: &Faults) -> Option<Text> {
             && (finding.began() <= record.end() + AFTERMATH || hit_evidence(record))
     };
     let plausible = |record: &&FaultRecord| {
-        record.arm.fault.kind.parse().is_ok_and(|kind| can_cause(kind, finding.kind))
+        record.arm.fault.kind.parse().is_ok_and(|kind| finding.kind.is_caused_by(kind))
     };
     let candidates = faults.iter().filter(in_effect).filter(plausible);
     let best = candidates.max_by_key(|record| {
@@ -32,48 +32,10 @@ pub fn probable_cause(finding: &Finding, faults: &Faults) -> Option<Text> {
     best.map(|record| record.arm.id.clone())
 }
 
-fn can_cause(fault: FaultKind, finding: FindingKind) -> bool {
-    use FaultKind as Fault;
-    let changes_content = fault.changes_content();
-    let misleads = matches!(fault, Fault::BadToolCall | Fault::RepeatToolCall);
-    let provokes_retries = matches!(
-        fault,
-        Fault::Latency
-            | Fault::Error
-            | Fault::LostAck
-            | Fault::RateLimit
-            | Fault::Hang
-            | Fault::Truncate
-            | Fault::SlowStream
-    );
-    match finding {
-        FindingKind::Loop => {
-            let fails = provokes_retries && !matches!(fault, Fault::Latency | Fault::SlowStream);
-            changes_content || misleads || fails
-        }
-        FindingKind::DuplicateKey | FindingKind::DuplicateEffect => {
-            provokes_retries
-                || matches!(fault, Fault::Duplicate | Fault::Crash | Fault::RepeatToolCall)
-        }
-        // Whatever spends more, a loop included, can use up a rate limit.
-        FindingKind::TokenSpike | FindingKind::RateLimitCascade => {
-            !matches!(fault, Fault::Drop | Fault::Reorder)
-        }
-        FindingKind::SchemaDrift => {
-            changes_content || matches!(fault, Fault::BadToolCall | Fault::Truncate)
-        }
-        FindingKind::OutOfOrder => matches!(fault, Fault::Reorder | Fault::Latency),
-        FindingKind::LostEvent
-        | FindingKind::Stall
-        | FindingKind::DeadLetter
-        | FindingKind::SagaIncomplete => fault.can_lose_work(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Arm, Command, Event, Fault, Status, Timestamp};
+    use crate::model::{Arm, Command, Event, Fault, FindingKind, Status, Timestamp};
 
     fn at(seconds: i64) -> Timestamp {
         Timestamp::from_millis(seconds * 1000)

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::detect::Detector;
 use super::look::OF_LINKS;
 use super::proof::{Excuses, Proof, explain};
-use super::{Change, Context, Observer};
+use super::{Change, Observer};
 use crate::model::text::grouped;
 use crate::model::{BlindSpot, Cause, Check, Example, FindingKind, Subject, Timestamp, Verdict};
 
@@ -19,16 +20,17 @@ impl Observer {
         if let Some(since) = self.behind_since {
             return self.sight.on_early_end("the tap had not caught up", since);
         }
-        let now = self.board.now;
-        let Self { detectors, board, settings, links, sight, tally, .. } = self;
-        for detector in detectors {
-            let mut context = Context::new(board, settings, links, sight, tally, now);
-            context.longest_wait = LEAST_PATIENCE.max(sight.slowest_answer.saturating_mul(2));
+        let patience = LEAST_PATIENCE.max(self.sight.slowest_answer.saturating_mul(2));
+        let (detectors, records, mut context) = self.detecting(self.board.now);
+        context.longest_wait = patience;
+        let rehearse = |(kind, detector): &mut (_, Box<dyn Detector>)| {
             context.rehearsed = Some(0);
-            detector.on_tick(&mut context);
-            if let Some(count @ 1..) = context.rehearsed {
-                sight.note(None, BlindSpot::new(Cause::Undecided(detector.kind()), count));
-            }
+            detector.on_tick(records, &mut context);
+            let count = context.rehearsed.filter(|count| *count > 0)?;
+            Some(BlindSpot::new(Cause::Undecided(*kind), count))
+        };
+        for spot in detectors.iter_mut().filter_map(rehearse).collect::<Vec<_>>() {
+            self.sight.note(None, spot);
         }
     }
 
@@ -37,12 +39,15 @@ impl Observer {
         let of_threads = OF_LINKS | Subject::Conversations;
         let of_parents = of_threads | FindingKind::Loop | FindingKind::SagaIncomplete;
         let of_links = [of_parents, of_threads].into_iter().zip(self.links.missed());
-        let of_detectors = self.detectors.iter().map(|it| (it.kind().into(), it.missed()));
+        let of_detectors = self.detectors.iter().map(|(kind, it)| ((*kind).into(), it.missed()));
         self.missed.resize(self.detectors.len() + self.links.missed().len(), 0);
         for ((subjects, missed), noted) in of_links.chain(of_detectors).zip(&mut self.missed) {
             if missed > *noted {
                 self.sight.on_eviction(subjects, missed - std::mem::replace(noted, missed), now);
             }
+        }
+        if let (subjects, count @ 1..) = self.conversations.take_missed() {
+            self.sight.on_eviction(subjects, count, now);
         }
     }
 

@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use super::blame::probable_cause;
 use super::board::{Baseline, Change, Journaled};
+use super::conversations::Conversations;
+use super::detect::Detectors;
+use super::exhibits::Exhibits;
 use super::links::{Link, Links};
 use super::tally::{Account, Tally};
-use super::{Settings, Sight};
-use crate::model::{Event, Finding, FindingKind, Text, Timestamp};
-
-const EXHIBIT_BUDGET_BYTES: usize = 128 << 10;
+use super::{Observer, Settings, Sight};
+use crate::model::{Finding, FindingKind, Text, Timestamp};
 
 /// Names a finding whose episode may go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,7 @@ pub struct Context<'a> {
     links: &'a Links,
     sight: &'a Sight,
     tally: &'a mut Tally,
+    exhibits: &'a Exhibits,
     /// Of the event in hand.
     pub link: Link,
     /// The `seen` time of the event in hand; on a tick, the time up to which all has been seen.
@@ -37,17 +39,50 @@ pub struct Context<'a> {
     pub rehearsed: Option<u64>,
 }
 
-impl<'a> Context<'a> {
-    pub fn new(
-        board: &'a mut Journaled,
-        settings: &'a Settings,
-        links: &'a Links,
-        sight: &'a Sight,
-        tally: &'a mut Tally,
+impl Observer {
+    /// Lends out the detectors, with what they need.
+    pub(super) fn detecting(
+        &mut self,
         now: Timestamp,
-    ) -> Self {
-        let (link, longest_wait) = (Link::default(), Duration::MAX);
-        Self { board, settings, links, sight, tally, link, now, longest_wait, rehearsed: None }
+    ) -> (&mut Detectors, &mut Conversations, Context<'_>) {
+        let Self {
+            detectors, conversations, board, settings, links, sight, tally, exhibits, ..
+        } = self;
+        let (link, longest_wait, rehearsed) = (Link::default(), Duration::MAX, None);
+        let context = Context {
+            board,
+            settings,
+            links,
+            sight,
+            tally,
+            exhibits,
+            link,
+            now,
+            longest_wait,
+            rehearsed,
+        };
+        (detectors, conversations, context)
+    }
+
+    /// No timeout is taken to be longer than `longest_wait`.
+    pub(super) fn run_timeouts(&mut self, now: Timestamp, longest_wait: Duration) {
+        let (detectors, records, mut context) = self.detecting(now);
+        context.longest_wait = longest_wait;
+        for (_, detector) in detectors {
+            detector.on_tick(records, &mut context);
+        }
+    }
+}
+
+impl Context<'_> {
+    /// The event in hand is the one of this number that the detectors see.
+    pub fn ordinal(&self) -> u64 {
+        self.board.events
+    }
+
+    /// On a tick, the timeouts that are due by this time have run out. If it is absent, any may have.
+    pub fn due_by(&self) -> Option<Timestamp> {
+        (self.longest_wait == Duration::MAX).then_some(self.now)
     }
 
     /// When the event in hand happened, for rates. A wild time cannot take it into the future.
@@ -97,7 +132,7 @@ impl<'a> Context<'a> {
         finding.last_seen = self.at();
         let surplus = finding.evidence.len().saturating_sub(Finding::MAX_EVIDENCE);
         finding.evidence.drain(..surplus);
-        finding.exhibits = self.exhibits(&finding);
+        finding.exhibits = self.exhibits.find(&finding.evidence, &self.board.recent);
         finding.onset = finding.onset.or(finding.exhibits.first().map(|event| event.seen));
         finding.fault = probable_cause(&finding, &self.board.faults);
         let account = Some(self.tally.raise(&finding));
@@ -110,17 +145,17 @@ impl<'a> Context<'a> {
     pub fn extend(&mut self, episode: Episode, change: impl FnOnce(&mut Finding)) {
         let Some(account) = episode.account.filter(|_| self.rehearsed.is_none()) else { return };
         self.tally.extend(account);
-        let Some(finding) = self.board.findings.get(episode.kind, episode.number) else { return };
-        let mut finding = Finding::clone(finding);
-        finding.occurrences += 1;
-        finding.last_seen = finding.last_seen.max(self.at());
-        change(&mut finding);
-        finding.evidence.dedup();
-        finding.evidence.truncate(Finding::MAX_EVIDENCE);
-        if finding.fault.is_none() {
-            finding.fault = probable_cause(&finding, &self.board.faults);
-        }
-        self.board.apply(Change::Finding(Arc::new(finding)));
+        let at = self.at();
+        self.board.amend(episode.kind, episode.number, |finding, faults| {
+            finding.occurrences += 1;
+            finding.last_seen = finding.last_seen.max(at);
+            change(finding);
+            finding.evidence.dedup();
+            finding.evidence.truncate(Finding::MAX_EVIDENCE);
+            if finding.fault.is_none() {
+                finding.fault = probable_cause(finding, faults);
+            }
+        });
     }
 
     pub fn stands(&self, episode: Episode) -> bool {
@@ -136,26 +171,9 @@ impl<'a> Context<'a> {
         if finding.occurrences <= 1 {
             return self.board.apply(Change::Withdrawal { kind, number });
         }
-        let mut finding = Finding::clone(finding);
-        finding.occurrences -= 1;
-        change(&mut finding);
-        self.board.apply(Change::Finding(Arc::new(finding)));
-    }
-
-    fn exhibits(&self, finding: &Finding) -> Vec<Arc<Event>> {
-        let mut bytes = 0;
-        let newest_first = self.board.recent.iter().rev();
-        let mut exhibits: Vec<_> = newest_first
-            .filter(|event| finding.evidence.iter().any(|name| event.is_named(name)))
-            .take(finding.evidence.len())
-            .take_while(|event| {
-                let fits = bytes < EXHIBIT_BUDGET_BYTES;
-                bytes += event.size();
-                fits
-            })
-            .cloned()
-            .collect();
-        exhibits.reverse();
-        exhibits
+        self.board.amend(kind, number, |finding, _| {
+            finding.occurrences -= 1;
+            change(finding);
+        });
     }
 }

@@ -2,15 +2,12 @@
 
 use std::time::Duration;
 
-use xxhash_rust::xxh3::xxh3_64;
-
-use super::Memory;
-use super::table::{Table, heap_of, key_of};
+use super::conversations::{self, Conversations, Stake};
+use super::digest::Keys;
+use super::memory::{Memory, Share};
+use super::table::{Table, heap_of};
 use crate::model::{Event, EventKind, Text, Timestamp};
 
-const BY_ID_BYTES: usize = 12 << 20;
-const BY_CONVERSATION_BYTES: usize = 4 << 20;
-const ROUTES_BYTES: usize = 1 << 20;
 /// With each answer, the slowest so far counts for one part in this many less.
 const FADING: u32 = 50;
 
@@ -22,8 +19,7 @@ pub struct Link {
     pub thread: Option<u64>,
     /// The key of its topic and partition, within which order is kept.
     pub partition: u64,
-    /// A hash of its payload, and one of that with its sender, type and conversation.
-    pub payload: u64,
+    /// A hash of its payload, sender, type and conversation.
     pub content: u64,
     /// The very same event was seen before, here or on another topic.
     pub is_copy: bool,
@@ -55,6 +51,7 @@ struct Prompt {
     address: Option<(u64, u64)>,
 }
 
+#[derive(Clone)]
 struct Named {
     prompt: Prompt,
     as_parent: Parent,
@@ -62,7 +59,7 @@ struct Named {
 }
 
 #[derive(Default)]
-struct Conversation {
+pub struct Part {
     latest: Option<Prompt>,
     /// A bit for each agent that has spoken.
     speakers: u128,
@@ -70,9 +67,18 @@ struct Conversation {
     start: Option<u64>,
 }
 
+impl conversations::Part for Part {
+    fn heap(&self, _: usize) -> usize {
+        self.latest.as_ref().map_or(0, |latest| heap_of(&latest.agent))
+    }
+
+    fn stake(&self) -> Stake {
+        Stake::history_if(self.latest.is_some())
+    }
+}
+
 pub struct Links {
     by_id: Table<Named>,
-    conversations: Table<Conversation>,
     /// The slowest recent answer, by recipient and type.
     routes: Table<Duration>,
     /// Some chain has ended in an event with no recipient, so an addressed one ends none.
@@ -89,13 +95,11 @@ fn speaker_bit(agent: u64) -> u128 {
 impl Links {
     pub fn new(memory: Memory) -> Self {
         Self {
-            by_id: Table::new(memory.scale(BY_ID_BYTES), |named: &Named| {
+            by_id: Table::new(memory.share(Share::Ids), |named: &Named| {
                 heap_of(&named.prompt.agent)
             })
             .keeping_evicted_keys(),
-            conversations: Table::new(memory.scale(BY_CONVERSATION_BYTES), |_| 0)
-                .keeping_evicted_keys(),
-            routes: Table::new(memory.scale(ROUTES_BYTES), |_| 0),
+            routes: Table::new(memory.share(Share::Names), |_| 0),
             marks_endings: false,
             unbroken_since: 0,
             next_arrival: 0,
@@ -108,61 +112,61 @@ impl Links {
     }
 
     pub fn evicted(&self) -> u64 {
-        self.by_id.evicted() + self.conversations.evicted() + self.routes.evicted()
+        self.by_id.evicted() + self.routes.evicted()
     }
 
-    /// How often a parent, and how often a conversation's latest turn, may have been evicted.
+    /// How often a parent, and how often a route, may have been evicted.
     pub fn missed(&self) -> [u64; 2] {
-        [self.by_id.missed(), self.conversations.missed() + self.routes.evicted()]
+        [self.by_id.missed(), self.routes.evicted()]
     }
 
     pub fn on_gap(&mut self) {
         self.unbroken_since = self.next_arrival;
     }
 
-    pub fn annotate(&mut self, event: &mut Event, is_dead_letter: bool) -> Link {
+    pub fn annotate(
+        &mut self,
+        event: &mut Event,
+        keys: &Keys,
+        is_dead_letter: bool,
+        records: &mut Conversations,
+    ) -> Link {
         self.next_arrival = self.next_arrival.max(event.arrival + 1);
-        let (sender, type_key) =
-            (key_of(&[&event.agent]), key_of(&[event.type_name.as_deref().unwrap_or_default()]));
-        let to = event.to.as_ref().map(|to| key_of(&[to]));
+        let Keys {
+            agent: sender, type_name: type_key, to, conversation, parent: parent_key, ..
+        } = *keys;
         let address = to.map(|to| (to, to ^ type_key.rotate_left(1)));
         let this = Prompt { agent: event.agent.clone(), time: event.time, address };
-        let conversation = event.conversation.as_ref().map(|name| key_of(&[name]));
-        let parent_key = event.parent_id.as_ref().map(|id| key_of(&[id]));
-        if let Some(key) =
-            parent_key.filter(|key| self.by_id.evicted() > 0 && self.by_id.get(*key).is_none())
-        {
+        let parent = parent_key.and_then(|key| self.by_id.get(key)).cloned();
+        if let (Some(key), None) = (parent_key, &parent) {
             self.by_id.note_absence(key);
         }
-        let parent = parent_key.and_then(|key| self.by_id.get(key));
-        let payload = xxh3_64(&event.payload);
+        let (by_parent, parent) = parent.map(|it| (it.prompt, it.as_parent)).unzip();
         let mut link = Link {
-            thread: conversation.or(parent.map(|parent| parent.as_parent.thread)).or(parent_key),
-            partition: key_of(&[&event.message.topic, &event.message.position.partition]),
-            payload,
-            content: payload ^ sender ^ type_key.rotate_left(1) ^ conversation.unwrap_or(0),
+            thread: conversation.or(parent.map(|parent| parent.thread)).or(parent_key),
+            partition: keys.partition,
+            content: keys.payload ^ sender ^ type_key.rotate_left(1) ^ conversation.unwrap_or(0),
             is_span: event.latency.is_some(),
             is_dead_letter,
-            parent: parent.map(|parent| parent.as_parent),
+            parent,
             ..Link::default()
         };
-        let by_parent = parent.map(|parent| parent.prompt.clone());
-        self.remember(event, &this, &mut link);
+        self.remember(event, keys, &this, &mut link);
 
         // Model and tool calls that an interceptor reports are not turns of the conversation.
         let (mut by_turn, mut speakers) = (None, 0);
         if let Some(thread) = link.thread.filter(|_| !event.from_interceptor) {
-            let start = event.parent_id.is_none().then_some(event.arrival);
-            let fresh = || Conversation { start, ..Conversation::default() };
+            let conversation = &mut records.entry(thread).links;
+            by_turn = conversation.latest.replace(this);
+            link.opens = by_turn.is_none();
+            if link.opens {
+                conversation.start = event.parent_id.is_none().then_some(event.arrival);
+            }
+            conversation.speakers |= speaker_bit(sender);
+            speakers = conversation.speakers;
             let oldest = self.by_id.oldest().filter(|_| self.by_id.evicted() > 0);
             let horizon = self.unbroken_since.max(oldest.map_or(0, |it| it.as_parent.arrival));
-            self.conversations.update(thread, fresh, |conversation| {
-                by_turn = conversation.latest.replace(this);
-                link.opens = by_turn.is_none();
-                conversation.speakers |= speaker_bit(sender);
-                speakers = conversation.speakers;
-                link.seen_from_start = conversation.start.is_some_and(|start| start >= horizon);
-            });
+            link.seen_from_start = conversation.start.is_some_and(|start| start >= horizon);
         }
         if let Some(prompt) = if parent_key.is_some() { by_parent } else { by_turn } {
             self.answer(event, sender, prompt, &link);
@@ -176,9 +180,8 @@ impl Links {
         link
     }
 
-    fn remember(&mut self, event: &Event, prompt: &Prompt, link: &mut Link) {
-        let Some(id) = &event.id else { return };
-        let key = key_of(&[id]);
+    fn remember(&mut self, event: &Event, keys: &Keys, prompt: &Prompt, link: &mut Link) {
+        let Some(key) = keys.id else { return };
         let thread = *link.thread.get_or_insert(key);
         let as_parent =
             Parent { kind: event.kind, arrival: event.arrival, partition: link.partition, thread };

@@ -1,19 +1,62 @@
-//! How much the observer may remember.
+//! How much the observer may remember, and how that is shared out.
 
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, de};
 
-/// The budgets of the tables are written for this much in all.
 const USUAL_BYTES: u64 = 256 << 20;
 const LEAST_BYTES: u64 = 1 << 20;
 const MOST_BYTES: u64 = 1 << 40;
+
+/// What memory is spent on. The rest is left for the board and for the batches on their way in.
+#[derive(Clone, Copy)]
+pub enum Share {
+    Conversations,
+    /// The keys of the conversations that were evicted.
+    Forgotten,
+    Sequencer,
+    /// Events by id, for those that name them as a parent.
+    Ids,
+    /// Idempotency keys.
+    Keys,
+    Effects,
+    PayloadShapes,
+    Receipts,
+    Baselines,
+    /// Each table that has an entry for an agent, a topic or the like.
+    Names,
+    /// Each of the two tables of an experiment's ledger.
+    Ledger,
+}
+
+impl Share {
+    /// Of the usual 256.
+    fn mebibytes(self) -> usize {
+        match self {
+            Self::Conversations => 92,
+            Self::Sequencer => 48,
+            Self::Keys => 20,
+            Self::Ledger => 16,
+            Self::Ids => 12,
+            Self::Forgotten => 9,
+            Self::Effects => 8,
+            Self::PayloadShapes => 6,
+            Self::Receipts | Self::Baselines => 3,
+            Self::Names => 1,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Memory(pub(super) u64);
 
 impl Memory {
-    /// A budget that is `usual` by default, scaled to this much memory.
+    /// In bytes.
+    pub fn share(self, share: Share) -> usize {
+        self.scale(share.mebibytes() << 20)
+    }
+
+    /// A limit that is `usual` by default, scaled to this much memory.
     pub fn scale(self, usual: usize) -> usize {
         let scaled = usual as u128 * u128::from(self.0) / u128::from(USUAL_BYTES);
         usize::try_from(scaled).unwrap_or(usize::MAX).max(1)

@@ -7,10 +7,15 @@ mod blame;
 pub mod board;
 mod conclusion;
 mod context;
+mod conversations;
 mod detect;
+mod digest;
+mod exhibits;
 mod links;
 mod look;
 mod memory;
+mod name;
+mod prefetch;
 mod prices;
 mod proof;
 mod rules;
@@ -28,13 +33,17 @@ use std::time::Duration;
 use axis::Axis;
 pub use board::{Board, Change};
 use board::{DetectorState, Journaled};
-use context::Context;
-use detect::Detector;
+use conversations::Conversations;
+use detect::Detectors;
 use detect::dead_letter::Queues;
 pub use detect::schema_drift::Contract;
+use digest::Digest;
+pub use digest::Digested;
+use exhibits::Exhibits;
 use links::{Link, Links};
 use look::Look;
 pub use memory::Memory;
+use prefetch::prefetch;
 use prices::Pricer;
 pub use prices::Prices;
 #[cfg(test)]
@@ -43,7 +52,7 @@ use sequencer::Sequencer;
 pub use settings::Settings;
 use sight::Sight;
 use tally::Tally;
-use token_source::TokenSources;
+use token_source::{TokenSources, Totalled};
 use trial::Trial;
 
 use crate::model::{
@@ -61,7 +70,10 @@ pub struct Observer {
     links: Links,
     dead_letter_queues: Queues,
     token_sources: TokenSources,
-    detectors: Vec<Box<dyn Detector>>,
+    totalled: Totalled,
+    conversations: Conversations,
+    exhibits: Exhibits,
+    detectors: Detectors,
     sight: Sight,
     tally: Tally,
     /// How often the links and each detector had missed something evicted, when last asked.
@@ -83,12 +95,15 @@ impl Observer {
     pub fn new(settings: &Settings, since: Option<Timestamp>) -> Self {
         Self {
             settings: settings.clone(),
-            pricer: Pricer::new(Prices::default()),
-            sequencer: Sequencer::new(settings.lateness),
+            pricer: Pricer::new(Prices::default(), settings.memory),
+            sequencer: Sequencer::new(settings.lateness, settings.memory),
             axis: Axis::default(),
             links: Links::new(settings.memory),
             dead_letter_queues: Queues::new(settings.dead_letter.clone(), settings.memory),
-            token_sources: TokenSources::new(),
+            token_sources: TokenSources::new(settings.memory),
+            totalled: Totalled::default(),
+            conversations: Conversations::new(settings.memory),
+            exhibits: Exhibits::new(),
             detectors: detect::all(settings),
             sight: Sight::default(),
             tally: Tally::default(),
@@ -105,7 +120,7 @@ impl Observer {
 
     #[must_use]
     pub fn with_prices(self, prices: Prices) -> Self {
-        Self { pricer: Pricer::new(prices), ..self }
+        Self { pricer: Pricer::new(prices, self.settings.memory), ..self }
     }
 
     /// The user has said on which topics the fields of these subjects are.
@@ -139,13 +154,22 @@ impl Observer {
         }
     }
 
-    pub fn handle_event(&mut self, mut event: Arc<Event>) {
+    pub fn handle_event(&mut self, mut digested: Box<Digested>) {
         if self.is_closed() {
             return;
         }
-        let is_late = self.is_from_backlog(&event, self.axis.now());
-        Arc::make_mut(&mut event).seen = self.axis.on_arrival(&event, self.arrived, is_late);
-        self.sequencer.push(event, self.arrived);
+        let event = Arc::make_mut(&mut digested.event);
+        let is_late = self.is_from_backlog(event, self.axis.now());
+        event.seen = self.axis.on_arrival(event, self.arrived, is_late);
+        self.sequencer.push(digested, self.arrived);
+    }
+
+    /// For the events of one message, if any of them is a span.
+    pub fn handle_spans(&mut self, mut batch: Vec<Digested>) {
+        self.totalled.filter(&mut batch);
+        for span in batch {
+            self.handle_event(span.into());
+        }
     }
 
     pub fn handle_tick(&mut self, behind: bool) {
@@ -176,7 +200,7 @@ impl Observer {
             self.sight.on_hello(hello, self.dated(sent), self.since);
         }
         if let Status::Receipt(receipt) = &status {
-            self.detectors.iter_mut().for_each(|detector| detector.on_receipt(receipt));
+            self.detectors.iter_mut().for_each(|(_, detector)| detector.on_receipt(receipt));
         } else {
             self.apply_now(Some(Change::Status { at: self.dated(sent), status }));
         }
@@ -261,8 +285,8 @@ impl Observer {
 
     fn forget_absences(&mut self, subjects: Subjects) {
         self.links.on_gap();
-        let affected = self.detectors.iter_mut().filter(|it| subjects.contains(it.kind()));
-        affected.for_each(|detector| detector.on_gap());
+        let affected = self.detectors.iter_mut().filter(|(kind, _)| subjects.contains(*kind));
+        affected.for_each(|(_, detector)| detector.on_gap(&mut self.conversations));
     }
 
     /// Control history from before the tap started keeps its own time.
@@ -283,7 +307,26 @@ impl Observer {
         }
     }
 
-    fn observe(&mut self, mut shared: Arc<Event>, arrived: Option<Timestamp>) {
+    /// Each step needs what the one before has fetched, so they work at different distances.
+    fn prefetch_upcoming(&self) {
+        let conversation = |it: &Digested| it.digest.keys.conversation;
+        if let Some(far) = self.sequencer.upcoming(5) {
+            prefetch(far);
+        }
+        if let Some(nearer) = self.sequencer.upcoming(3) {
+            prefetch(&*nearer.event);
+            nearer.digest.outline.as_ref().inspect(|outline| prefetch(&outline.0[..]));
+            conversation(nearer).inspect(|key| self.conversations.prefetch_record(*key));
+        }
+        if let Some(near) = self.sequencer.upcoming(1) {
+            prefetch(&*near.event.message);
+            conversation(near).inspect(|key| self.conversations.prefetch_parts(*key));
+        }
+    }
+
+    fn observe(&mut self, digested: Box<Digested>, arrived: Option<Timestamp>) {
+        self.prefetch_upcoming();
+        let Digested { event: mut shared, mut digest } = *digested;
         let event = Arc::make_mut(&mut shared);
         if arrived.is_none() {
             let before = self.axis.now();
@@ -296,32 +339,33 @@ impl Observer {
             self.check(self.axis.now(), event.time.is_some());
         }
         let lacks_usage = event.tokens() == 0;
-        self.token_sources.filter(event);
-        event.cost = event.cost.or_else(|| self.pricer.cost(event));
-        let is_dead_letter = self.dead_letter_queues.hold(event);
-        let link = self.links.annotate(event, is_dead_letter);
+        self.token_sources.filter(event, digest.keys.agent);
+        event.cost = event.cost.or_else(|| self.pricer.cost(event, digest.keys.model));
+        let is_dead_letter = self.dead_letter_queues.hold(event, &digest);
+        let link =
+            self.links.annotate(event, &digest.keys, is_dead_letter, &mut self.conversations);
         let event = shared;
         self.apply_now(Some(Change::Event(Arc::clone(&event))));
-        let mut look = self.detect(&event, link);
+        self.exhibits.add(digest.keys.name);
+        let mut look = self.detect(&event, &mut digest, link);
+        self.conversations.end_event(digest.name.heap());
         // A sender's wrong clock must not move an event into another phase.
         let at = arrived.filter(|at| !self.is_from_backlog(&event, *at)).unwrap_or(event.seen);
         if let Some(trial) = &mut self.trial {
             trial.on_event(&event, &link, &mut look, lacks_usage, at);
         }
-        self.sight.on_event(&event, &link, look, at);
+        self.sight.on_event(&event, digest.keys.agent, &link, look, at);
     }
 
-    fn detect(&mut self, event: &Event, link: Link) -> Look {
-        let Self { detectors, board, settings, links, sight, tally, .. } = self;
-        let mut context = Context::new(board, settings, links, sight, tally, event.seen);
+    fn detect(&mut self, event: &Event, digest: &mut Digest, link: Link) -> Look {
+        let (detectors, records, mut context) = self.detecting(event.seen);
         context.link = link;
         let mut look = Look::default();
         look.add_measures(event, &link);
-        for detector in detectors {
-            let (kind, used) = (detector.kind(), detector.on_event(event, &mut context));
-            look.add(kind, used);
-            if look.checked.contains(kind) && settings.mutes(kind, &event.agent) {
-                look.checked = look.checked - kind;
+        for (kind, detector) in detectors {
+            look.add(*kind, detector.on_event(event, digest, records, &mut context));
+            if look.checked.contains(*kind) && context.mutes(*kind, &event.agent) {
+                look.checked = look.checked - *kind;
             }
         }
         if event.is_salvaged { look.without_body(event, &link) } else { look }
@@ -333,9 +377,7 @@ impl Observer {
         }
         self.next_check = now + CHECK_INTERVAL;
         if run_timeouts {
-            let Self { board, settings, links, sight, tally, .. } = self;
-            let mut context = Context::new(board, settings, links, sight, tally, now);
-            self.detectors.iter_mut().for_each(|detector| detector.on_tick(&mut context));
+            self.run_timeouts(now, Duration::MAX);
         }
         self.report_detectors();
     }
@@ -344,20 +386,24 @@ impl Observer {
         let states: Vec<_> = self
             .detectors
             .iter()
-            .map(|detector| DetectorState {
-                kind: detector.kind(),
+            .map(|(kind, detector)| DetectorState {
+                kind: *kind,
                 lacks: detector.lacks(&self.board.coverage).map(Into::into),
-                has_checked: self.sight.checked.of(Subject::Finding(detector.kind())) > 0,
+                has_checked: self.sight.checked.of(Subject::Finding(*kind)) > 0,
                 evicted: detector.evicted(),
-                window: detector.window(&self.board),
+                window: detector.window((self.board.coverage.time > 0).then_some(self.board.now)),
             })
             .collect();
         if states != self.board.detectors {
             self.board.apply(Change::Detectors(states));
         }
-        let evicted = self.links.evicted() + self.trial.as_ref().map_or(0, Trial::evicted);
-        if evicted != self.board.evicted_elsewhere {
-            self.board.apply(Change::Evicted(evicted));
+        let of_trial = self.trial.as_ref().map_or(0, Trial::evicted);
+        let evicted = self.links.evicted() + self.conversations.evicted() + of_trial;
+        let unchecked = self.conversations.unchecked();
+        if (evicted, unchecked)
+            != (self.board.evicted_elsewhere, self.board.unchecked_conversations)
+        {
+            self.board.apply(Change::Evicted(evicted, unchecked));
         }
         self.note_evictions(self.axis.now());
     }

@@ -2,12 +2,12 @@
 
 use serde::Deserialize;
 
+use super::memory::{Memory, Share};
 use super::rules::{Between, ByGlob};
-use super::table::{Table, key_of};
+use super::table::Table;
 use crate::model::Event;
 
 const BUILT_IN: &str = include_str!("prices.toml");
-const BUDGET_BYTES: usize = 128 << 10;
 
 /// Dollars per million tokens.
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -29,18 +29,19 @@ pub struct Pricer {
 }
 
 impl Pricer {
-    pub fn new(own: Prices) -> Self {
+    pub fn new(own: Prices, memory: Memory) -> Self {
         let built_in = toml::from_str(BUILT_IN).expect("the built-in prices are valid");
-        Self { own, built_in, by_model: Table::new(BUDGET_BYTES, |_| 0) }
+        Self { own, built_in, by_model: Table::new(memory.share(Share::Names), |_| 0) }
     }
 
-    pub fn cost(&mut self, event: &Event) -> Option<f64> {
+    /// `key` is that of the event's model.
+    pub fn cost(&mut self, event: &Event, key: u64) -> Option<f64> {
         let usage = event.usage?;
         // `"*"` then prices the events that name no model, too.
         let model = event.model.as_deref().unwrap_or_default();
         let (own, built_in) = (&self.own.0, &self.built_in.0);
         let look_up = || own.get_named(model).or(built_in.get(model)).or(own.get(model)).copied();
-        let price = self.by_model.update(key_of(&[model]), look_up, |price| *price)?;
+        let price = self.by_model.update(key, look_up, |price| *price)?;
         let (input, output) = (usage.input_tokens as f64, usage.output_tokens as f64);
         Some((input * price.input.0 + output * price.output.0) / 1e6)
     }
@@ -54,7 +55,7 @@ mod tests {
     fn cost(own: &str, model: &str) -> Option<f64> {
         let usage = Some(Usage { input_tokens: 2_000_000, output_tokens: 1_000_000 });
         let event = Event { model: Some(model.into()), usage, ..Event::default() };
-        Pricer::new(toml::from_str(own).unwrap()).cost(&event)
+        Pricer::new(toml::from_str(own).unwrap(), Memory::default()).cost(&event, 0)
     }
 
     #[test]

@@ -10,21 +10,19 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::table::key_of;
-use crate::model::{Event, Timestamp};
+use super::Digested;
+use super::memory::{Memory, Share};
+use crate::model::Timestamp;
 
 /// A backlog comes one partition's batch after another, so it needs a longer wait.
 const BACKLOG_LATENESS: Duration = Duration::from_secs(2);
-/// A file has no arrival times: there, this budget alone bounds the wait.
-const BUDGET_BYTES: usize = 48 << 20;
 
 /// Time first; then the broker's time and the arrival, for senders whose clocks are coarse.
 type Rank = (Timestamp, Option<Timestamp>, u64);
 
 struct Held {
-    event: Option<Arc<Event>>,
+    event: Option<Box<Digested>>,
     arrived: Option<Timestamp>,
-    conversation: Option<u64>,
     stale: bool,
     bytes: usize,
 }
@@ -37,49 +35,77 @@ pub struct Sequencer {
     /// Most events come in order, and need no heap.
     in_order: VecDeque<Rank>,
     out_of_order: BinaryHeap<Reverse<Rank>>,
-    /// The latest rank and the number of held events of each conversation.
-    conversations: HashMap<u64, (Timestamp, usize)>,
+    /// The time and the arrival of each conversation's latest event, which may have left. It is
+    /// kept only once an event has come without a time.
+    conversations: Option<HashMap<u64, (Timestamp, u64)>>,
     previous_time: Timestamp,
     bytes: usize,
+    /// A file has no arrival times: there, this alone bounds the wait.
+    budget: usize,
 }
 
 impl Sequencer {
-    pub fn new(lateness: Duration) -> Self {
+    pub fn new(lateness: Duration, memory: Memory) -> Self {
         Self {
             lateness,
             held: VecDeque::new(),
             first_arrival: 0,
             in_order: VecDeque::new(),
             out_of_order: BinaryHeap::new(),
-            conversations: HashMap::default(),
+            conversations: None,
             previous_time: Timestamp::default(),
             bytes: 0,
+            budget: memory.share(Share::Sequencer),
         }
     }
 
-    pub fn push(&mut self, mut shared: Arc<Event>, arrived: Option<Timestamp>) {
-        let event = Arc::make_mut(&mut shared);
+    pub fn push(&mut self, mut digested: Box<Digested>, arrived: Option<Timestamp>) {
+        let conversation = digested.digest.keys.conversation;
+        let outline = digested.digest.outline.as_ref().map_or(0, |outline| outline.heap());
+        let event = Arc::make_mut(&mut digested.event);
         event.arrival = self.first_arrival + self.held.len() as u64;
         event.time = event.ts.or(event.message.time).or(arrived);
         let mut time = event.time.unwrap_or(self.previous_time);
-        let conversation = event.conversation.as_ref().map(|name| key_of(&[name]));
-        if let Some(key) = conversation {
-            let entry = self.conversations.entry(key).or_insert((time, 0));
+        if let Some(key) =
+            conversation.filter(|_| event.time.is_none() || self.conversations.is_some())
+        {
+            let first_held = self.first_arrival;
+            let latest = self.latest_by_conversation().entry(key).or_insert((time, 0));
             // An event without a time keeps its place behind its conversation's previous one.
-            time = event.time.unwrap_or(entry.0);
-            *entry = (time, entry.1 + 1);
+            time = event.time.unwrap_or(if latest.1 >= first_held { latest.0 } else { time });
+            *latest = (time, event.arrival);
         }
         self.previous_time = time;
         let rank = (time, event.message.time, event.arrival);
         let stale = arrived.is_some_and(|arrived| arrived.since(time) > BACKLOG_LATENESS);
-        let bytes = event.size();
+        let bytes = event.size().max(outline);
         self.bytes += bytes;
         if self.in_order.back().is_none_or(|last| *last < rank) {
             self.in_order.push_back(rank);
         } else {
             self.out_of_order.push(Reverse(rank));
         }
-        self.held.push_back(Held { event: Some(shared), conversation, arrived, stale, bytes });
+        self.held.push_back(Held { event: Some(digested), arrived, stale, bytes });
+    }
+
+    fn latest_by_conversation(&mut self) -> &mut HashMap<u64, (Timestamp, u64)> {
+        let latest = self.conversations.get_or_insert_with(|| {
+            let held = self.held.iter().filter_map(|held| held.event.as_deref());
+            let timed = |it: &Digested| {
+                Some((it.digest.keys.conversation?, (it.event.time?, it.event.arrival)))
+            };
+            held.filter_map(timed).collect()
+        });
+        if latest.len() > 2 * self.held.len() + 1000 {
+            latest.retain(|_, (_, arrival)| *arrival >= self.first_arrival);
+        }
+        latest
+    }
+
+    /// The event that will probably leave after this many others.
+    pub fn upcoming(&self, ahead: usize) -> Option<&Digested> {
+        let (_, _, arrival) = self.in_order.get(ahead)?;
+        self.held.get((arrival - self.first_arrival) as usize)?.event.as_deref()
     }
 
     /// The next event whose wait is over, and when it arrived.
@@ -87,34 +113,26 @@ impl Sequencer {
         &mut self,
         now: Option<Timestamp>,
         behind: bool,
-    ) -> Option<(Arc<Event>, Option<Timestamp>)> {
+    ) -> Option<(Box<Digested>, Option<Timestamp>)> {
         let oldest = self.held.front()?;
         let wait = if behind || oldest.stale { BACKLOG_LATENESS } else { Duration::ZERO };
         let due =
             oldest.arrived.zip(now).is_some_and(|(at, now)| now >= at + wait.max(self.lateness));
-        if due || self.bytes > BUDGET_BYTES { self.pop_early() } else { None }
+        if due || self.bytes > self.budget { self.pop_early() } else { None }
     }
 
     /// The earliest event, whether or not its wait is over.
-    pub fn pop_early(&mut self) -> Option<(Arc<Event>, Option<Timestamp>)> {
+    pub fn pop_early(&mut self) -> Option<(Box<Digested>, Option<Timestamp>)> {
         let other = self.out_of_order.peek();
         let next = self.in_order.pop_front_if(|rank| other.is_none_or(|other| *rank < other.0));
         let rank = next.or_else(|| Some(self.out_of_order.pop()?.0))?;
         let held = self.held.get_mut((rank.2 - self.first_arrival) as usize)?;
-        let (event, conversation, arrived) = (held.event.take()?, held.conversation, held.arrived);
+        let (event, arrived) = (held.event.take()?, held.arrived);
         // An emptied slot stays charged until it leaves the queue. Otherwise an event from the
         // far future would sit at the front for ever while slots pile up behind it.
         while let Some(slot) = self.held.pop_front_if(|slot| slot.event.is_none()) {
             self.bytes -= slot.bytes;
             self.first_arrival += 1;
-        }
-        if let Some(key) = conversation
-            && let Some(entry) = self.conversations.get_mut(&key)
-        {
-            entry.1 -= 1;
-            if entry.1 == 0 {
-                self.conversations.remove(&key);
-            }
         }
         Some((event, arrived))
     }
@@ -128,25 +146,27 @@ impl Sequencer {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Event;
 
-    fn event(id: &str, conversation: &str, millis: Option<i64>) -> Arc<Event> {
-        Arc::new(Event {
+    fn event(id: &str, conversation: &str, millis: Option<i64>) -> Box<Digested> {
+        Digested::new(Event {
             id: Some(id.into()),
             conversation: Some(conversation.into()),
             ts: millis.map(Timestamp::from_millis),
             ..Event::default()
         })
+        .into()
     }
 
     fn due(sequencer: &mut Sequencer, millis: i64, behind: bool) -> String {
         std::iter::from_fn(|| sequencer.pop(Some(Timestamp::from_millis(millis)), behind))
-            .map(|(event, _)| event.name().to_string())
+            .map(|(it, _)| it.event.name().to_string())
             .collect()
     }
 
     #[test]
     fn a_late_event_within_the_lateness_takes_its_place() {
-        let mut sequencer = Sequencer::new(Duration::from_millis(50));
+        let mut sequencer = Sequencer::new(Duration::from_millis(50), Memory::default());
         sequencer.push(event("b", "c", Some(1010)), Some(Timestamp::from_millis(1020)));
         assert_eq!(due(&mut sequencer, 1060, false), "");
         sequencer.push(event("a", "c", Some(1000)), Some(Timestamp::from_millis(1060)));
@@ -156,23 +176,23 @@ mod tests {
 
     #[test]
     fn an_event_from_the_far_future_leaves_on_time() {
-        let mut sequencer = Sequencer::new(Duration::from_millis(50));
+        let mut sequencer = Sequencer::new(Duration::from_millis(50), Memory::default());
         sequencer.push(event("z", "c", Some(9_000_000)), Some(Timestamp::from_millis(1000)));
         assert_eq!(due(&mut sequencer, 1050, false), "z");
     }
 
     #[test]
     fn events_without_times_keep_their_place_in_their_conversation() {
-        let mut sequencer = Sequencer::new(Duration::ZERO);
+        let mut sequencer = Sequencer::new(Duration::ZERO, Memory::default());
         for (id, conversation, millis) in
             [("a", "c", Some(500)), ("x", "d", Some(100)), ("b", "c", None), ("c", "c", Some(600))]
         {
             sequencer.push(event(id, conversation, millis), None);
         }
         let order: String = std::iter::from_fn(|| sequencer.pop_early())
-            .map(|(e, _)| e.name().to_string())
+            .map(|(it, _)| it.event.name().to_string())
             .collect();
         assert_eq!(order, "xabc");
-        assert!(sequencer.conversations.is_empty() && sequencer.bytes == 0);
+        assert_eq!(sequencer.bytes, 0);
     }
 }

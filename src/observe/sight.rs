@@ -126,7 +126,7 @@ impl Sight {
         });
     }
 
-    pub fn on_event(&mut self, event: &Event, link: &Link, look: Look, at: Timestamp) {
+    pub fn on_event(&mut self, event: &Event, sender: u64, link: &Link, look: Look, at: Timestamp) {
         self.checked.count(look.checked);
         if self.faults_began.is_some_and(|began| at + PAUSE >= began) {
             self.checked_since_faults.count(look.checked);
@@ -139,7 +139,7 @@ impl Sight {
         let Some(topic) = self.topic(name) else { return };
         topic.latest = topic.latest.max(at);
         if topic.senders.len() < MAX_SENDERS_PER_TOPIC {
-            topic.senders.insert(key_of(&[&event.agent]));
+            topic.senders.insert(sender);
         }
         if event.is_salvaged {
             topic.joins_conversations |= link.thread.is_some() && !link.opens;

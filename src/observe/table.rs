@@ -157,14 +157,6 @@ impl<V> Table<V> {
         self.close_holes();
     }
 
-    /// Changes the entry for `key` where it stands, and drops it unless `keep` accepts it.
-    pub fn retain_one(&mut self, key: u64, keep: impl FnOnce(&mut V) -> bool) {
-        if let Some(place) = self.place_of(key) {
-            self.retain_at(place, keep);
-            self.close_holes();
-        }
-    }
-
     pub fn clear(&mut self) {
         (self.queue, self.index, self.bytes) = Default::default();
     }

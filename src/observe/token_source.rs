@@ -1,9 +1,16 @@
-//! Counts each agent's tokens from one source: its own events or an interceptor's, never both.
+//! Counts each token once: from an agent's own events or an interceptor's, and from a span or the
+//! spans below it, but never from both.
 
-use super::table::{Table, key_of};
+use std::sync::Arc;
+
+use foldhash::HashSet;
+
+use super::Digested;
+use super::memory::{Memory, Share};
+use super::table::Table;
 use crate::model::Event;
 
-const BUDGET_BYTES: usize = 1 << 20;
+const MAX_REMEMBERED_SPANS: usize = 100_000;
 /// After this many reports from the other source alone, the chosen one is taken to be gone.
 const SWITCH_AFTER: u32 = 50;
 
@@ -15,17 +22,17 @@ struct Source {
 pub struct TokenSources(Table<Source>);
 
 impl TokenSources {
-    pub fn new() -> Self {
-        Self(Table::new(BUDGET_BYTES, |_| 0))
+    pub fn new(memory: Memory) -> Self {
+        Self(Table::new(memory.share(Share::Names), |_| 0))
     }
 
     /// Removes `event`'s usage unless it comes from the source that its agent first showed.
-    pub fn filter(&mut self, event: &mut Event) {
+    pub fn filter(&mut self, event: &mut Event, agent: u64) {
         if event.tokens() == 0 {
             return;
         }
         let this = || Source { is_interceptor: event.from_interceptor, ignored_in_a_row: 0 };
-        let counts = self.0.update(key_of(&[&event.agent]), this, |source| {
+        let counts = self.0.update(agent, this, |source| {
             let counts = source.is_interceptor == event.from_interceptor
                 || source.ignored_in_a_row == SWITCH_AFTER;
             if counts {
@@ -37,6 +44,37 @@ impl TokenSources {
         });
         if !counts {
             event.usage = None;
+        }
+    }
+}
+
+/// The spans below which tokens have been counted. A parent ends, and so is exported, after its
+/// children: often in a later batch.
+#[derive(Default)]
+pub struct Totalled {
+    recent: HashSet<u64>,
+    older: HashSet<u64>,
+}
+
+impl Totalled {
+    fn contains(&self, span: Option<u64>) -> bool {
+        span.is_some_and(|id| self.recent.contains(&id) || self.older.contains(&id))
+    }
+
+    /// Removes the usage of those spans of one batch whose tokens are the sum of others'.
+    pub fn filter(&mut self, batch: &mut [Digested]) {
+        for lineage in batch.iter().filter_map(|span| span.event.lineage.as_deref()) {
+            if lineage.has_usage || self.contains(lineage.id) {
+                if self.recent.len() >= MAX_REMEMBERED_SPANS {
+                    self.older = std::mem::take(&mut self.recent);
+                }
+                self.recent.extend(&lineage.ancestors);
+            }
+        }
+        for event in batch.iter_mut().map(|span| Arc::make_mut(&mut span.event)) {
+            if event.lineage.take().is_some_and(|lineage| self.contains(lineage.id)) {
+                event.usage = None;
+            }
         }
     }
 }

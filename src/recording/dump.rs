@@ -18,18 +18,19 @@ use crate::model::{Entry, Header, Message, Position, Text, Timestamp};
 static OFFSET: LazyLock<memmem::Finder<'static>> =
     LazyLock::new(|| memmem::Finder::new("\"offset\""));
 
-pub fn entry(piece: &Piece<'_>) -> Entry {
-    let Some(text) = piece.text else { return Entry::oversized(piece.place().into()) };
-    Entry::Message(consumed(text).unwrap_or_else(|| Message {
-        position: Position { offset: piece.place(), ..Position::default() },
-        body: Some(Bytes::copy_from_slice(text)),
+pub fn entry(piece: Piece) -> Entry {
+    let offset = piece.place();
+    let Some(text) = piece.text else { return Entry::oversized(offset.into()) };
+    Entry::Message(consumed(&text).unwrap_or_else(|| Message {
+        position: Position { offset, ..Position::default() },
+        body: Some(text),
         ..Message::default()
     }))
 }
 
 /// The events of an export such as `{"events": […]}`, on the lines on which they stood.
-pub fn unwrapped(piece: &Piece<'_>) -> Option<Vec<u8>> {
-    let text = std::str::from_utf8(piece.text?).ok()?;
+pub fn unwrapped(piece: &Piece) -> Option<Vec<u8>> {
+    let text = std::str::from_utf8(piece.text.as_ref()?).ok()?;
     let array = batch_in(text)?;
     let before = &text[..array.as_ptr().addr() - text.as_ptr().addr()];
     let newlines = piece.line as usize - 1 + before.matches('\n').count();

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use bytes::Bytes;
 use memchr::memmem;
 
 use super::dump;
@@ -15,17 +16,19 @@ use crate::model::{Entry, MAX_MESSAGE_BYTES, Record};
 
 /// JSON can spell one byte with six.
 const MAX_LINE_BYTES: usize = 7 * MAX_MESSAGE_BYTES;
+/// Small enough to stay in the cache while it is parsed.
+const CHUNK_BYTES: usize = 128 << 10;
 
 pub struct Reader {
     name: String,
     preamble: Option<Preamble>,
     pieces: Splitter,
     /// Read already, to tell what kind of file this is.
-    first: Option<Record>,
+    first: Option<Piece>,
     /// The events that the first piece wrapped.
     unwrapped: Option<Splitter>,
-    /// The last line was a recording's closing one.
-    is_closed: bool,
+    /// A recording's latest line, which closes it if it is whole.
+    last: Option<Piece>,
     warnings: Vec<String>,
 }
 
@@ -49,8 +52,8 @@ impl Reader {
         let mut unwrapped = None;
         if let Some(piece) = pieces.next_piece()? {
             preamble = read_preamble(&piece)?;
-            if let Some(record) = excerpt(&piece) {
-                (preamble, first) = (Some(Preamble::default()), Some(record));
+            if is_excerpt(&piece) {
+                (preamble, first) = (Some(Preamble::default()), Some(piece));
                 warnings.push(format!(
                     "{name} lacks a recording's first line, with its namespace and settings"
                 ));
@@ -58,7 +61,7 @@ impl Reader {
                 let input = Input::new(io::Cursor::new(events))?;
                 unwrapped = Some(Splitter::new(input, MAX_MESSAGE_BYTES));
             } else if preamble.is_none() {
-                first = Some(Record { at: None, entry: dump::entry(&piece) });
+                first = Some(piece);
             }
         } else if pieces.is_cut() {
             bail!("it was cut short before its first record");
@@ -66,15 +69,7 @@ impl Reader {
         if preamble.is_some() {
             pieces.max_bytes = MAX_LINE_BYTES;
         }
-        Ok(Self {
-            name: name.to_owned(),
-            preamble,
-            pieces,
-            first,
-            unwrapped,
-            is_closed: false,
-            warnings,
-        })
+        Ok(Self { name: name.to_owned(), preamble, pieces, first, unwrapped, last: None, warnings })
     }
 
     pub fn name(&self) -> &str {
@@ -101,50 +96,87 @@ impl Reader {
 
     /// Once it has been read to its end: whether that came in the middle of something.
     pub fn is_cut(&self) -> bool {
-        if self.preamble.is_some() { !self.is_closed } else { self.pieces.is_cut() }
+        if self.preamble.is_none() {
+            return self.pieces.is_cut();
+        }
+        !self.last.as_ref().and_then(line_of).is_some_and(|line| line.end)
     }
 
     pub fn next_record(&mut self) -> Result<Option<Record>> {
+        while let Some(piece) = self.next_piece()? {
+            if let Some(record) = record_of(piece, self.preamble.is_some()) {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The next stretch of the file, which is split but not yet parsed.
+    pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
+        let (mut pieces, mut bytes) = (Vec::new(), 0);
+        while bytes < CHUNK_BYTES
+            && let Some(piece) = self.next_piece()?
+        {
+            bytes += size_of::<Record>() + piece.text.as_ref().map_or(0, Bytes::len);
+            pieces.push(piece);
+        }
+        Ok((bytes > 0).then_some(Chunk { pieces, is_recording: self.preamble.is_some() }))
+    }
+
+    fn next_piece(&mut self) -> Result<Option<Piece>> {
         if self.first.is_some() {
             return Ok(self.first.take());
         }
         if let Some(pieces) = &mut self.unwrapped {
             match pieces.next_piece()? {
-                Some(piece) => return Ok(Some(Record { at: None, entry: dump::entry(&piece) })),
+                Some(piece) => return Ok(Some(piece)),
                 None => self.unwrapped = None,
             }
         }
-        let record = if self.preamble.is_some() {
-            self.next_recorded()
-        } else {
-            let piece = self.pieces.next_piece();
-            piece.map(|piece| Some(Record { at: None, entry: dump::entry(&piece?) }))
-        };
-        record.with_context(|| format!("cannot read {}", self.name))
-    }
-
-    fn next_recorded(&mut self) -> io::Result<Option<Record>> {
-        while let Some(piece) = self.pieces.next_piece()? {
-            let parsed = serde_json::from_slice::<Line>(piece.text.unwrap_or_default());
-            self.is_closed = parsed.as_ref().is_ok_and(|parsed| parsed.end);
-            match parsed.map(Line::into_record) {
-                Ok(Some(record)) => return Ok(Some(record)),
-                // The closing line, or a kind of line that a later release added.
-                Ok(None) => {}
-                Err(_) if piece.is_cut => break,
-                Err(_) => {
-                    let (place, reason) = (piece.place().into(), "a damaged record".to_owned());
-                    return Ok(Some(Record { at: None, entry: Entry::Skipped { place, reason } }));
-                }
-            }
+        let piece =
+            self.pieces.next_piece().with_context(|| format!("cannot read {}", self.name))?;
+        if self.preamble.is_some() && piece.is_some() {
+            self.last.clone_from(&piece);
         }
-        Ok(None)
+        Ok(piece)
+    }
+}
+
+/// Parsing is left to whichever thread takes it.
+pub struct Chunk {
+    pieces: Vec<Piece>,
+    is_recording: bool,
+}
+
+impl Chunk {
+    pub fn records(self) -> impl Iterator<Item = Record> {
+        self.pieces.into_iter().filter_map(move |piece| record_of(piece, self.is_recording))
+    }
+}
+
+fn line_of(piece: &Piece) -> Option<Line> {
+    serde_json::from_slice(piece.text.as_ref()?).ok()
+}
+
+/// Nothing for a recording's closing line, a kind of line that a later release added, or a last
+/// line that was cut short.
+fn record_of(piece: Piece, is_recording: bool) -> Option<Record> {
+    if !is_recording {
+        return Some(Record { at: None, entry: dump::entry(piece) });
+    }
+    match line_of(&piece) {
+        Some(line) => line.into_record(),
+        None if piece.is_cut => None,
+        None => {
+            let (place, reason) = (piece.place().into(), "a damaged record".to_owned());
+            Some(Record { at: None, entry: Entry::Skipped { place, reason } })
+        }
     }
 }
 
 /// `None` if `piece` does not begin a recording.
-fn read_preamble(piece: &Piece<'_>) -> Result<Option<Preamble>> {
-    let text = piece.text.unwrap_or_default();
+fn read_preamble(piece: &Piece) -> Result<Option<Preamble>> {
+    let text = piece.text.as_deref().unwrap_or_default();
     if piece.is_cut && (text.starts_with(MAGIC) || (text.len() > 2 && MAGIC.starts_with(text))) {
         return Ok(Some(Preamble::default()));
     }
@@ -164,11 +196,14 @@ fn read_preamble(piece: &Piece<'_>) -> Result<Option<Preamble>> {
 }
 
 /// A line from the middle of a recording, as `grep` or `tail` leaves it.
-fn excerpt(piece: &Piece<'_>) -> Option<Record> {
-    let record = serde_json::from_slice::<Line>(piece.text?).ok()?.into_record()?;
-    (record.at.is_some()
-        && !matches!(record.entry, Entry::Bookmark { .. } | Entry::Command(_) | Entry::Unread(_)))
-    .then_some(record)
+fn is_excerpt(piece: &Piece) -> bool {
+    line_of(piece).and_then(Line::into_record).is_some_and(|record| {
+        record.at.is_some()
+            && !matches!(
+                record.entry,
+                Entry::Bookmark { .. } | Entry::Command(_) | Entry::Unread(_)
+            )
+    })
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@
 use std::io::{self, Read};
 use std::sync::LazyLock;
 
+use bytes::Bytes;
 use compact_str::{ToCompactString, format_compact};
 use memchr::{memchr, memchr3, memmem};
 
@@ -18,9 +19,10 @@ const LOOK_AHEAD_BYTES: usize = 4096;
 /// What joining two files leaves, if the first has no final newline.
 static JOINT: LazyLock<memmem::Finder<'static>> = LazyLock::new(|| memmem::Finder::new("}{"));
 
-pub struct Piece<'a> {
+#[derive(Clone)]
+pub struct Piece {
     /// `None` if it was too long.
-    pub text: Option<&'a [u8]>,
+    pub text: Option<Bytes>,
     /// The input ended before it did.
     pub is_cut: bool,
     pub line: u64,
@@ -28,7 +30,7 @@ pub struct Piece<'a> {
     item: u64,
 }
 
-impl Piece<'_> {
+impl Piece {
     pub fn place(&self) -> Text {
         if self.item > 1 {
             return format_compact!("line {}, item {}", self.line, self.item);
@@ -81,7 +83,7 @@ impl Splitter {
         self.input.is_cut || self.open_arrays > 0
     }
 
-    pub fn next_piece(&mut self) -> io::Result<Option<Piece<'_>>> {
+    pub fn next_piece(&mut self) -> io::Result<Option<Piece>> {
         let Some(first) = self.skip_to_piece()? else { return Ok(None) };
         self.items_on_line += 1;
         self.is_oversized = false;
@@ -100,7 +102,7 @@ impl Splitter {
         let text = self.buffer[self.start..][..length].trim_ascii_end();
         self.start += length;
         let fits = !self.is_oversized && text.len() <= self.max_bytes;
-        Ok(Some(Piece { text: fits.then_some(text), is_cut, line, item }))
+        Ok(Some(Piece { text: fits.then(|| Bytes::copy_from_slice(text)), is_cut, line, item }))
     }
 
     /// Passes over what may stand between values, and returns the first byte of the next.
@@ -273,7 +275,7 @@ mod tests {
         let pieces = |input| {
             let (mut splitter, mut found) = (Splitter::new(input, 60), Vec::new());
             while let Some(piece) = splitter.next_piece().unwrap() {
-                let text = String::from_utf8_lossy(piece.text.unwrap_or(b"too long"));
+                let text = String::from_utf8_lossy(piece.text.as_deref().unwrap_or(b"too long"));
                 found.push(format!("{}: {text}", piece.place()));
             }
             found

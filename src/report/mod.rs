@@ -65,6 +65,7 @@ pub struct Report {
     gap_count: u64,
     gaps: Vec<crate::model::Gap>,
     evicted: u64,
+    unchecked_conversations: u64,
     detectors: Vec<DetectorRow>,
     /// For the page's charts and exhibits.
     #[serde(skip)]
@@ -178,6 +179,7 @@ impl Report {
             gap_count: board.gap_count,
             gaps: board.gaps.iter().map(|(_, gap)| gap.clone()).collect(),
             evicted: board.evicted(),
+            unchecked_conversations: board.unchecked_conversations,
             detectors: detectors.collect(),
             board: board.clone(),
             shows_bodies: true,

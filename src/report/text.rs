@@ -223,6 +223,10 @@ pub fn caveats(report: &Report) -> Vec<String> {
             "Evicted to stay within memory: {count}; what lay further back went unchecked"
         ));
     }
+    if report.unchecked_conversations > 0 {
+        let count = counted(report.unchecked_conversations, "conversation");
+        lines.push(format!("Not checked: {count} did not fit in memory; raise `--memory`"));
+    }
     lines.extend(report.detectors.iter().filter_map(|row| {
         let window = row.window?;
         let time =

@@ -1,11 +1,14 @@
-//! Runs one tap on its own thread and hands over what it reads in batches, decoded.
+//! Runs one tap and hands over what it reads in batches, digested.
 
 use std::sync::mpsc::SyncSender;
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use anyhow::anyhow;
+
 use super::interpreter::{Interpreter, Meaning};
+use super::workers::{Threads, in_order};
 use crate::bus::{Health, Tap};
+use crate::decode::Decoder;
 use crate::model::{Entry, Record};
 use crate::recording::mask_credentials;
 
@@ -19,20 +22,23 @@ pub struct Batch {
     pub entries: Vec<Entry>,
     /// Of those entries, with no time of arrival yet.
     pub meanings: Vec<Meaning>,
+    /// The copy that read them, with its warnings.
+    pub decoder: Decoder,
     /// As of the last of these entries.
     pub health: Health,
 }
 
 /// Ends when the receiver is gone. A full channel holds the tap up, and then it lags and says so.
-pub fn run<T: From<Batch>>(
+pub fn run<T: From<Batch> + Send>(
     feed: usize,
     mut tap: Box<dyn Tap>,
-    interpreter: &Mutex<Interpreter>,
+    interpreter: &Interpreter,
+    threads: Threads,
     batches: &SyncSender<T>,
 ) {
     let mut health = Health { behind: true, ..Health::default() };
     let mut measured: Option<Instant> = None;
-    loop {
+    let polls = std::iter::repeat_with(move || {
         let mut entries = Vec::new();
         let (mut timeout, mut bytes) =
             (if health.behind && health.connected { BUSY_POLL } else { IDLE_POLL }, 0);
@@ -51,14 +57,13 @@ pub fn run<T: From<Batch>>(
         if entries.is_empty() || measured.is_none_or(|at| at.elapsed() >= HEALTH_INTERVAL) {
             (health, measured) = (tap.health(), Some(Instant::now()));
         }
-        let mut meanings = Vec::with_capacity(2 * entries.len());
-        let mut interpreter = interpreter.lock().unwrap_or_else(PoisonError::into_inner);
-        for entry in entries.iter().cloned() {
-            interpreter.read(Record { at: None, entry }, |meaning| meanings.push(meaning));
-        }
-        drop(interpreter);
-        if batches.send(Batch { feed, entries, meanings, health: health.clone() }.into()).is_err() {
-            return;
-        }
-    }
+        Ok((entries, health.clone()))
+    });
+    let digest = |(entries, health): (Vec<Entry>, Health)| {
+        let records = entries.iter().map(|entry| Record { at: None, entry: entry.clone() });
+        let (meanings, decoder) = interpreter.read_all(records);
+        Batch { feed, entries, meanings, decoder, health }
+    };
+    let send = |batch: Batch| batches.send(batch.into()).map_err(|_| anyhow!("the session ended"));
+    let _ = in_order(threads, polls, digest, send);
 }

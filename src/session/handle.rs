@@ -33,7 +33,7 @@ pub struct Snapshot {
 }
 
 pub(super) enum Input {
-    Batch(Batch),
+    Batch(Box<Batch>),
     /// There is a request to look at.
     Wake,
     Stop,
@@ -41,7 +41,7 @@ pub(super) enum Input {
 
 impl From<Batch> for Input {
     fn from(batch: Batch) -> Self {
-        Self::Batch(batch)
+        Self::Batch(batch.into())
     }
 }
 

@@ -1,5 +1,5 @@
 //! The first half of the pipeline: what each record means. It shares nothing with the observer,
-//! so the two can run on different threads.
+//! and nothing between records, so any number of threads can run it.
 
 use std::sync::Arc;
 
@@ -8,13 +8,16 @@ use crate::decode::Decoder;
 use crate::model::{
     Command, Entry, Event, Message, Namespace, Record, Status, Timestamp, Unreadable,
 };
+use crate::observe::Digested;
 
 /// Each record gives an `Arrival`, and then any number of the others.
 pub enum Meaning {
     Arrival(Option<Timestamp>),
-    Event(Arc<Event>),
+    Event(Box<Digested>),
+    /// The events of a message that has spans.
+    Spans(Vec<Digested>),
     /// With the broker's time for it.
-    Command(Command, Option<Timestamp>),
+    Command(Box<Command>, Option<Timestamp>),
     Status(Box<Status>, Option<Timestamp>),
     Unreadable(Box<Unreadable>),
     /// A message on one of faultdeck's own topics that is no command and no status.
@@ -23,6 +26,7 @@ pub enum Meaning {
     Other(Box<Entry>),
 }
 
+#[derive(Clone)]
 pub struct Interpreter {
     pub decoder: Decoder,
     control_topic: String,
@@ -42,17 +46,29 @@ impl Interpreter {
         }
     }
 
+    /// What the records mean, and the copy of the decoder that read them, with its warnings.
+    pub fn read_all(&self, records: impl Iterator<Item = Record>) -> (Vec<Meaning>, Decoder) {
+        let mut copy = self.clone();
+        let mut meanings = Vec::with_capacity(2 * records.size_hint().1.unwrap_or(0));
+        records.for_each(|record| copy.read(record, |meaning| meanings.push(meaning)));
+        (meanings, copy.decoder)
+    }
+
     pub fn read(&mut self, record: Record, mut take: impl FnMut(Meaning)) {
         take(Meaning::Arrival(record.at));
         let Entry::Message(message) = record.entry else {
             return take(Meaning::Other(Box::new(record.entry)));
         };
         let message = Arc::new(message);
-        let mut is_salvaged = false;
-        let read = self.read_message(&message, &mut |meaning| {
-            is_salvaged |= matches!(&meaning, Meaning::Event(event) if event.is_salvaged);
-            take(meaning);
-        });
+        let read = self.read_message(&message, &mut take);
+        let is_salvaged = self.decoded.iter().any(|event| event.is_salvaged);
+        let has_spans = self.decoded.iter().any(|event| event.lineage.is_some());
+        let events = self.decoded.drain(..).map(Digested::new);
+        if has_spans {
+            take(Meaning::Spans(events.collect()));
+        } else {
+            events.map(|event| Meaning::Event(event.into())).for_each(&mut take);
+        }
         if let Err(reason) = read {
             let (topic, place) = (Some(message.topic.clone()), message.place());
             let is_own = message.topic == self.control_topic || message.topic == self.status_topic;
@@ -63,6 +79,7 @@ impl Interpreter {
         }
     }
 
+    /// Leaves its events in `decoded`.
     fn read_message(
         &mut self,
         message: &Arc<Message>,
@@ -70,7 +87,7 @@ impl Interpreter {
     ) -> Result<(), String> {
         if message.topic == self.control_topic {
             if let Some(command) = wire::decode_command(message.body())? {
-                take(Meaning::Command(command, message.time));
+                take(Meaning::Command(Box::new(command), message.time));
             }
         } else if message.topic == self.status_topic {
             if let Some(status) = wire::decode_status(message.body())? {
@@ -83,10 +100,7 @@ impl Interpreter {
             } else {
                 self.decoder.decode(message, &mut self.decoded)
             };
-            for mut event in self.decoded.drain(..) {
-                event.from_interceptor = from_interceptor;
-                take(Meaning::Event(Arc::new(event)));
-            }
+            self.decoded.iter_mut().for_each(|event| event.from_interceptor = from_interceptor);
             decoded?;
         }
         Ok(())

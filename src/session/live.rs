@@ -1,7 +1,7 @@
 //! A session on a live bus: taps in, recording and snapshots out.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,13 +10,15 @@ use tokio::sync::watch;
 
 use super::feed::{self, Batch};
 use super::handle::{Input, Mailbox};
-use super::interpreter::{Interpreter, Meaning};
+use super::interpreter::Meaning;
 use super::pipeline::observe;
 use super::player::Player;
 use super::recorder::Recorder;
 use super::tape::Tape;
+use super::workers::Threads;
 use super::{Analysis, Link, Notice, Pipeline, Request, Session, Snapshot, Transport, wall_clock};
 use crate::bus::{Health, Start, Tap, TapPlan};
+use crate::decode::Decoder;
 use crate::model::text::counted;
 use crate::model::{Entry, Plan, Record, Step, Text, Timestamp, Unread};
 use crate::observe::{Board, Observer};
@@ -41,6 +43,7 @@ pub struct LiveOptions {
     /// Keep the last minutes in memory, to look back on and to save.
     pub look_back: bool,
     pub analysis: Analysis,
+    pub threads: Threads,
     pub simulated: bool,
     /// Warn of any interceptor whose id does not end with this.
     pub own_interceptors: Option<Text>,
@@ -56,6 +59,7 @@ impl LiveOptions {
             redact: Vec::new(),
             look_back: false,
             analysis: Analysis::default(),
+            threads: Threads::ONE,
             simulated: false,
             own_interceptors: None,
             experiment: None,
@@ -77,7 +81,6 @@ impl Session {
             settings: options.analysis.0.clone(),
         };
         let Pipeline { interpreter, mut observer } = Pipeline::new(&preamble, &options.analysis)?;
-        let interpreter = Arc::new(Mutex::new(interpreter));
         let taps = open_taps(link, &options)?;
         let mut recorder = Recorder::new(preamble.clone(), options.look_back);
         options.record.map(|path| recorder.start_whole(&path)).transpose()?;
@@ -87,7 +90,7 @@ impl Session {
         });
         let mut worker = Worker {
             observer,
-            interpreter: Arc::clone(&interpreter),
+            decoder: interpreter.decoder.clone(),
             recorder,
             player,
             health: vec![Health { connected: true, behind: true, ..Health::default() }; taps.len()],
@@ -103,10 +106,12 @@ impl Session {
             worker.run(&mailbox, publisher)
         })?;
         for (index, tap) in taps.into_iter().enumerate() {
-            let (batches, interpreter) = (session.inputs.clone(), Arc::clone(&interpreter));
+            let (batches, interpreter) = (session.inputs.clone(), interpreter.clone());
+            // The observer has a thread of its own, and control needs no more than one.
+            let threads = if index == 0 { Threads::ONE } else { options.threads.less_one() };
             thread::Builder::new()
                 .name("faultdeck-tap".into())
-                .spawn(move || feed::run(index, tap, &interpreter, &batches))?;
+                .spawn(move || feed::run(index, tap, &interpreter, threads, &batches))?;
         }
         Ok(session)
     }
@@ -136,8 +141,8 @@ fn open_taps(link: &Link, options: &LiveOptions) -> Result<Vec<Box<dyn Tap>>> {
 
 struct Worker {
     observer: Observer,
-    /// The taps use it. Here it only gives its warnings at the end.
-    interpreter: Arc<Mutex<Interpreter>>,
+    /// It only gathers the warnings of the taps' decoders.
+    decoder: Decoder,
     recorder: Recorder,
     player: Option<Player>,
     health: Vec<Health>,
@@ -159,7 +164,9 @@ impl Worker {
             let pace = if changed || self.observer.is_holding() { BUSY_TICK } else { IDLE_TICK };
             let was_behind = self.behind();
             match mailbox.inputs.recv_timeout(pace.saturating_sub(ticked.elapsed())) {
-                Ok(Input::Batch(Batch { feed, entries, meanings, health })) => {
+                Ok(Input::Batch(batch)) => {
+                    let Batch { feed, entries, meanings, decoder, health } = *batch;
+                    self.decoder.absorb(decoder);
                     changed |= !entries.is_empty() || health != self.health[feed];
                     self.take(entries, meanings)?;
                     let is_news = health.unread != self.health[feed].unread;
@@ -193,14 +200,13 @@ impl Worker {
         self.player = None;
         let warning = self.recorder.stop().ok().flatten();
         let last = self.snapshot();
-        let interpreter = self.interpreter.lock().unwrap_or_else(PoisonError::into_inner);
         let unread = (last.health.behind && last.health.lag > 0)
             .then(|| format!("it ended with {} unread", counted(last.health.lag, "message")));
         Ok(Snapshot {
             warning: warning
                 .into_iter()
                 .chain(unread)
-                .chain(interpreter.decoder.warnings())
+                .chain(self.decoder.warnings())
                 .reduce(|a, b| format!("{a}; {b}")),
             ..last
         })

@@ -20,6 +20,7 @@ mod tape;
 #[cfg(test)]
 mod tests;
 mod transport;
+mod workers;
 
 pub use analysis::Analysis;
 pub use forecast::Forecast;
@@ -31,6 +32,7 @@ pub use pipeline::{Pipeline, read_whole};
 pub use sample::{sample_bus, sample_file};
 pub use signals::StopSignals;
 pub use transport::{Landmark, Notice, Request, Transport};
+pub use workers::Threads;
 
 use crate::model::Timestamp;
 

@@ -1,18 +1,14 @@
 //! The one path from records to the board, for live buses and files alike.
 
-use std::sync::mpsc::{self, SyncSender};
-
 use anyhow::{Result, bail};
 
 use super::Analysis;
 use super::interpreter::{Interpreter, Meaning};
+use super::workers::{Threads, in_order};
 use crate::decode::{Decoder, Mapping, Role};
 use crate::model::{Entry, FindingKind, Record, Subjects, Unreadable};
 use crate::observe::{Board, Observer};
 use crate::recording::{Preamble, Reader};
-
-const BATCH_BYTES: usize = 512 << 10;
-const BATCHES_AHEAD: usize = 2;
 
 pub struct Pipeline {
     pub interpreter: Interpreter,
@@ -48,7 +44,8 @@ pub(super) fn observe(observer: &mut Observer, meaning: Meaning) {
     match meaning {
         Meaning::Arrival(at) => observer.handle_arrival(at),
         Meaning::Event(event) => observer.handle_event(event),
-        Meaning::Command(command, sent) => observer.handle_command(command, sent),
+        Meaning::Spans(batch) => observer.handle_spans(batch),
+        Meaning::Command(command, sent) => observer.handle_command(*command, sent),
         Meaning::Status(status, sent) => observer.handle_status(*status, sent),
         Meaning::Unreadable(message) => observer.handle_unreadable(*message),
         Meaning::Garbled(message) => observer.count_unreadable(*message),
@@ -67,52 +64,37 @@ pub(super) fn observe(observer: &mut Observer, meaning: Meaning) {
     }
 }
 
-/// Ends early if nobody takes the batches any more.
-fn read_ahead(
-    reader: &mut Reader,
-    mut interpreter: Interpreter,
-    batches: &SyncSender<Vec<Meaning>>,
-) -> Result<()> {
-    let (mut batch, mut bytes) = (Vec::new(), 0);
-    while let Some(record) = reader.next_record()? {
-        bytes += record.size();
-        interpreter.read(record, |meaning| batch.push(meaning));
-        if bytes >= BATCH_BYTES {
-            let next = Vec::with_capacity(batch.len());
-            if batches.send(std::mem::replace(&mut batch, next)).is_err() {
-                return Ok(());
-            }
-            bytes = 0;
-        }
-    }
-    let _ = batches.send(batch);
-    reader.add_warnings(interpreter.decoder.warnings());
-    Ok(())
-}
-
 /// The board at the end of a file.
-pub fn read_whole(reader: &mut Reader, analysis: &Analysis) -> Result<Board> {
+pub fn read_whole(reader: &mut Reader, analysis: &Analysis, threads: Threads) -> Result<Board> {
     let pipeline = Pipeline::new(&reader.preamble().cloned().unwrap_or_default(), analysis)?;
-    read_through(reader, pipeline, |_| Ok(()))
+    read_through(reader, pipeline, threads, |_| Ok(()))
 }
 
-/// Reads and decodes on a second thread. Calls `after` between records, and at the end.
+/// Calls `after` between records, and at the end.
 pub(super) fn read_through(
     reader: &mut Reader,
     Pipeline { interpreter, mut observer }: Pipeline,
-    mut after: impl FnMut(&mut Observer) -> Result<()>,
+    threads: Threads,
+    mut after: impl FnMut(&mut Observer) -> Result<()> + Send,
 ) -> Result<Board> {
-    std::thread::scope(|scope| {
-        let ((sender, batches), reader) = (mpsc::sync_channel(BATCHES_AHEAD), &mut *reader);
-        let reading = scope.spawn(move || read_ahead(reader, interpreter, &sender));
-        for meaning in batches.into_iter().flatten() {
-            if matches!(meaning, Meaning::Arrival(_)) {
-                after(&mut observer)?;
+    let mut decoder = interpreter.decoder.clone();
+    let chunks = std::iter::from_fn(|| reader.next_chunk().transpose());
+    in_order(
+        threads,
+        chunks,
+        |chunk| interpreter.read_all(chunk.records()),
+        |(meanings, copy)| {
+            decoder.absorb(copy);
+            for meaning in meanings {
+                if matches!(meaning, Meaning::Arrival(_)) {
+                    after(&mut observer)?;
+                }
+                observe(&mut observer, meaning);
             }
-            observe(&mut observer, meaning);
-        }
-        reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })?;
+            Ok(())
+        },
+    )?;
+    reader.add_warnings(decoder.warnings());
     if reader.is_cut() {
         observer.handle_early_end("the file was cut short");
     }

@@ -14,7 +14,7 @@ use super::handle::{Input, Mailbox};
 use super::pipeline::read_through;
 use super::player::Player;
 use super::tape::Tape;
-use super::{Analysis, Notice, Pipeline, Request, Session, Snapshot, Transport};
+use super::{Analysis, Notice, Pipeline, Request, Session, Snapshot, Threads, Transport};
 use crate::bus::Health;
 use crate::recording::Reader;
 
@@ -40,7 +40,7 @@ struct Stopped;
 
 impl Session {
     /// Returns at once; snapshots show the indexing, and then the file plays from its start.
-    pub fn replay(path: &Path, analysis: &Analysis, speed: f64) -> Result<Self> {
+    pub fn replay(path: &Path, analysis: &Analysis, threads: Threads, speed: f64) -> Result<Self> {
         let (read, name) = (Arc::new(AtomicU64::new(0)), path.display().to_string());
         let (mut reader, size) = if path == Path::new("-") {
             (Reader::open(path)?, 0)
@@ -51,15 +51,15 @@ impl Session {
         };
         let preamble = reader.preamble().cloned().unwrap_or_default();
         let pipeline = Pipeline::new(&preamble, analysis)?;
-        Self::spawn(preamble, indexing(0.0), move |mailbox, publisher| {
-            let mut published = Instant::now();
-            let indexed = index(&mut reader, pipeline, || {
+        Self::spawn(preamble, indexing(0.0), move |mut mailbox, publisher| {
+            let (mut published, inputs) = (Instant::now(), &mut mailbox.inputs);
+            let indexed = index(&mut reader, pipeline, threads, move || {
                 if published.elapsed() >= FRAME {
                     let share = read.load(Ordering::Relaxed) as f64 / size.max(1) as f64;
                     publisher.send_replace(Arc::new(indexing(share.min(1.0))));
                     published = Instant::now();
                 }
-                match mailbox.inputs.try_recv() {
+                match inputs.try_recv() {
                     Ok(Input::Stop) | Err(mpsc::TryRecvError::Disconnected) => Err(Stopped.into()),
                     _ => Ok(()),
                 }
@@ -87,11 +87,12 @@ fn at_rest() -> Health {
 pub(super) fn index(
     reader: &mut Reader,
     mut pipeline: Pipeline,
-    mut look_up: impl FnMut() -> Result<()>,
+    threads: Threads,
+    mut look_up: impl FnMut() -> Result<()> + Send,
 ) -> Result<Tape> {
     pipeline.observer.take_changes();
     let (mut tape, mut records) = (Tape::on_disk(pipeline.observer.board())?, 0u64);
-    read_through(reader, pipeline, |observer| {
+    read_through(reader, pipeline, threads, |observer| {
         tape.append(observer.take_changes(), observer.board())?;
         records += 1;
         if records.is_multiple_of(RECORDS_PER_LOOK_UP) { look_up() } else { Ok(()) }

@@ -116,7 +116,8 @@ fn playing_and_skipping_pass_over_a_long_silence_in_a_dump() {
     let dump = "{\"id\":\"a\",\"ts\":\"2026-01-01T00:00:00Z\"}\n{\"id\":\"b\",\"ts\":\"2026-01-01T00:30:00Z\"}\n";
     let mut reader = Reader::new("dump", Cursor::new(dump)).unwrap();
     let pipeline = Pipeline::new(&Preamble::default(), &Analysis::default()).unwrap();
-    let mut player = Player::new(replay::index(&mut reader, pipeline, || Ok(())).unwrap());
+    let mut player =
+        Player::new(replay::index(&mut reader, pipeline, Threads::ONE, || Ok(())).unwrap());
     assert_eq!(after(&mut player, &Request::SeekFraction(0.0)).events, 1);
     player.play(Duration::from_secs(2)).unwrap();
     assert_eq!(player.board().unwrap().events, 2);
@@ -152,7 +153,9 @@ fn a_recording_made_after_the_fact_knows_the_fault_that_was_armed_before_it() {
     assert!(recorder.save_recent(&recent).unwrap().starts_with("Saved the last 15s"));
     assert!(recorder.save_recent(&midway).unwrap_err().to_string().contains("already exists"));
     for (path, events) in [(midway, 1), (recent, 2)] {
-        let board = read_whole(&mut Reader::open(&path).unwrap(), &Analysis::default()).unwrap();
+        let board =
+            read_whole(&mut Reader::open(&path).unwrap(), &Analysis::default(), Threads::ONE)
+                .unwrap();
         assert_eq!((board.events, board.faults.get("f1").unwrap().armed), (events, at(650_000)));
     }
 }

@@ -108,6 +108,7 @@ pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Re
         redact: args.redact.clone(),
         look_back: shows_console,
         analysis: config.mapped.over(&analysis.over(&config.analysis.0).0),
+        threads: config.threads,
         experiment: Some(Arc::new(experiment.plan.clone())),
         ..LiveOptions::control_only(Start::Now)
     };

@@ -110,7 +110,7 @@ pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Re
     let link = Link::connect(bus)?;
     let operator = Operator::new(&link);
     operator.prepare().await?;
-    let watching = args.observing.live_options(topics, Start::Now, config.analysis.clone());
+    let watching = args.observing.live_options(topics, Start::Now, config);
     let live = Session::live(&link, watching)?;
 
     let agent = args.agent.clone().unwrap_or_else(|| agent_of(&args.command));

@@ -125,10 +125,9 @@ fn spans_inherit_their_agent_and_a_parent_s_total_is_not_counted_again() {
     assert_eq!(events[1].kind, EventKind::LlmResult);
     assert_eq!(events[1].latency, Some(Duration::from_secs(8)));
 
-    let mut decoder = decoder("");
-    let [child, parent] = [&child, &parent].map(|span| read_with(&mut decoder, batch(&[span])));
+    let child = read(batch(&[&child]));
     assert_eq!((&child["agent"], &child["tokens"]), (&json!("service"), &json!([3, 0])));
-    assert!(child["parent_id"].is_null() && parent["tokens"].is_null());
+    assert!(child["parent_id"].is_null());
 }
 
 #[test]

@@ -61,6 +61,12 @@ impl Findings {
         self.last_number + 1
     }
 
+    pub(super) fn get_mut(&mut self, kind: FindingKind, number: u64) -> Option<&mut Arc<Finding>> {
+        let list = self.by_kind.get_mut(&kind)?;
+        let index = list.kept.binary_search_by_key(&number, |finding| finding.number).ok()?;
+        Arc::make_mut(list).kept.get_mut(index)
+    }
+
     pub(super) fn withdraw(&mut self, kind: FindingKind, number: u64) {
         let Some(list) = self.by_kind.get_mut(&kind).map(Arc::make_mut) else { return };
         if let Ok(index) = list.kept.binary_search_by_key(&number, |kept| kept.number) {

@@ -59,8 +59,8 @@ pub enum Change {
     Experiment(Arc<Standing>),
     Conclusion(Arc<Vec<Check>>),
     CommandEnd(CommandEnd),
-    /// How much was evicted outside the detectors.
-    Evicted(u64),
+    /// How much was evicted outside the detectors, and how many conversations that left unchecked.
+    Evicted(u64, u64),
     Baseline {
         agent: Text,
         baseline: Baseline,
@@ -128,8 +128,10 @@ pub struct Board {
     /// Once the input has ended, a check for each kind of finding: that there is none.
     pub conclusion: Arc<Vec<Check>>,
     pub command: Option<CommandEnd>,
-    /// Links and deliveries that were let go.
+    /// Conversations, links and deliveries that were let go.
     pub evicted_elsewhere: u64,
+    /// Those that were evicted while there was more of them to check.
+    pub unchecked_conversations: u64,
 }
 
 impl Board {
@@ -164,7 +166,9 @@ impl Board {
             Change::Experiment(standing) => self.experiment = Some(Arc::clone(standing)),
             Change::Conclusion(checks) => self.conclusion = Arc::clone(checks),
             Change::CommandEnd(end) => self.command = Some(end.clone()),
-            Change::Evicted(count) => self.evicted_elsewhere = *count,
+            Change::Evicted(count, unchecked) => {
+                (self.evicted_elsewhere, self.unchecked_conversations) = (*count, *unchecked);
+            }
             Change::Baseline { agent, baseline } => {
                 if self.agents.contains_key(agent) {
                     Arc::make_mut(&mut self.baselines).insert(agent.clone(), *baseline);
@@ -241,6 +245,20 @@ impl Journaled {
         self.board.apply(&change);
         if let Some(journal) = &mut self.journal {
             journal.push(change);
+        }
+    }
+
+    /// Does what a [`Change::Finding`] with the changed finding would, without copying it first.
+    pub fn amend(
+        &mut self,
+        kind: FindingKind,
+        number: u64,
+        change: impl FnOnce(&mut Finding, &Faults),
+    ) {
+        let Some(finding) = self.board.findings.get_mut(kind, number) else { return };
+        change(Arc::make_mut(finding), &self.board.faults);
+        if let Some(journal) = &mut self.journal {
+            journal.push(Change::Finding(Arc::clone(finding)));
         }
     }
 

@@ -5,15 +5,19 @@ use serde_json::Value;
 use super::Detector;
 use crate::model::text::{counted, shorten};
 use crate::model::{Event, EventKind, Finding, FindingKind, Text, Timestamp};
-use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
+use crate::observe::conversations::Conversations;
+use crate::observe::digest::Digest;
 use crate::observe::look::Use;
+use crate::observe::memory::{Memory, Share};
 use crate::observe::rules::{AtLeast, Globs, Rules, Span, rule};
 use crate::observe::table::{Table, key_of};
 
-const BUDGET_BYTES: usize = 1 << 20;
 const QUEUE_WORDS: [&str; 5] = ["dlq", "dlt", "dlx", "deadletter", "deadletters"];
+
+/// It keeps nothing in a conversation's record.
+pub type Part = ();
 
 rule! {
     min_letters: AtLeast<1> = AtLeast(1),
@@ -45,19 +49,23 @@ pub struct Queues {
 
 impl Queues {
     pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
-        Self { rules, by_topic: Table::new(memory.scale(BUDGET_BYTES), |_| 0) }
+        Self { rules, by_topic: Table::new(memory.share(Share::Names), |_| 0) }
     }
 
     pub fn include(&mut self, topic: &str) -> bool {
+        self.include_keyed(topic, key_of(&[topic]))
+    }
+
+    fn include_keyed(&mut self, topic: &str, key: u64) -> bool {
         let usual = || has_word(topic, &QUEUE_WORDS) || topic.contains("DeadLetter");
-        self.by_topic.update(key_of(&[topic]), usual, |is_queue| *is_queue)
+        self.by_topic.update(key, usual, |is_queue| *is_queue)
             || self.rules.usual.topics.matches(topic)
     }
 
-    pub fn hold(&mut self, event: &Event) -> bool {
+    pub fn hold(&mut self, event: &Event, digest: &Digest) -> bool {
         let topic = &event.message.topic;
         event.kind == EventKind::DeadLetter
-            || self.include(topic)
+            || self.include_keyed(topic, digest.keys.topic)
             || self.rules.of(&event.agent).topics.matches(topic)
     }
 }
@@ -77,7 +85,7 @@ pub struct DeadLetter {
 
 impl DeadLetter {
     pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
-        Self { rules, piles: Table::new(memory.scale(BUDGET_BYTES), |pile| pile.names.len() * 64) }
+        Self { rules, piles: Table::new(memory.share(Share::Names), |pile| pile.names.len() * 64) }
     }
 }
 
@@ -89,11 +97,13 @@ fn reason_of(event: &Event) -> Option<String> {
 }
 
 impl Detector for DeadLetter {
-    fn kind(&self) -> FindingKind {
-        FindingKind::DeadLetter
-    }
-
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
+    fn on_event(
+        &mut self,
+        event: &Event,
+        _: &mut Digest,
+        _: &mut Conversations,
+        context: &mut Context<'_>,
+    ) -> Use {
         if !context.link.is_dead_letter {
             return Use::Ignored;
         }

@@ -2,14 +2,17 @@
 
 use super::Detector;
 use crate::model::{Event, Finding, FindingKind, Text, Timestamp, text::shorten};
-use crate::observe::Memory;
-use crate::observe::board::{Board, Coverage, Window};
+use crate::observe::board::{Coverage, Window};
 use crate::observe::context::{Context, Episode};
+use crate::observe::conversations::Conversations;
+use crate::observe::digest::Digest;
 use crate::observe::look::Use;
+use crate::observe::memory::{Memory, Share};
 use crate::observe::rules::{Globs, Rules, rule};
-use crate::observe::table::{Table, heap_of, key_of};
+use crate::observe::table::{Table, heap_of};
 
-const BUDGET_BYTES: usize = 8 << 20;
+/// It keeps nothing in a conversation's record.
+pub type Part = ();
 
 rule! {
     /// Effects that may happen more than once.
@@ -42,24 +45,27 @@ impl DuplicateEffect {
     pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
         Self {
             rules,
-            effects: Table::new(memory.scale(BUDGET_BYTES), Reports::heap).keeping_evicted_keys(),
+            effects: Table::new(memory.share(Share::Effects), Reports::heap).keeping_evicted_keys(),
         }
     }
 }
 
 impl Detector for DuplicateEffect {
-    fn kind(&self) -> FindingKind {
-        FindingKind::DuplicateEffect
-    }
-
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
-        let Some(effect) = event.effect.as_ref().filter(|effect| !effect.is_empty()) else {
+    fn on_event(
+        &mut self,
+        event: &Event,
+        digest: &mut Digest,
+        _: &mut Conversations,
+        context: &mut Context<'_>,
+    ) -> Use {
+        let effect = event.effect.as_ref().filter(|effect| !effect.is_empty());
+        let Some((effect, key)) = effect.zip(digest.keys.effect) else {
             return Use::Ignored;
         };
         if self.rules.of(&event.agent).repeatable.matches(effect) {
             return Use::Ignored;
         }
-        self.effects.update(key_of(&[effect]), Reports::default, |reports| {
+        self.effects.update(key, Reports::default, |reports| {
             reports.seen = context.at();
             if event.kind.is_failure() {
                 // It did not happen, so it may be tried again.
@@ -111,7 +117,7 @@ impl Detector for DuplicateEffect {
         self.effects.missed()
     }
 
-    fn window(&self, board: &Board) -> Option<Window> {
-        super::window_of(&self.effects, board, |entry| entry.seen)
+    fn window(&self, now: Option<Timestamp>) -> Option<Window> {
+        super::window_of(&self.effects, now, |entry| entry.seen)
     }
 }

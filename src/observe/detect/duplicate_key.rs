@@ -3,15 +3,19 @@
 use super::Detector;
 use super::dead_letter::has_word;
 use crate::model::{Event, Finding, FindingKind, Text, Timestamp, text::shorten};
-use crate::observe::Memory;
-use crate::observe::board::{Board, Coverage, Window};
+use crate::observe::board::{Coverage, Window};
 use crate::observe::context::{Context, Episode};
+use crate::observe::conversations::Conversations;
+use crate::observe::digest::Digest;
 use crate::observe::look::Use;
+use crate::observe::memory::{Memory, Share};
 use crate::observe::rules::{Globs, Rules, rule};
 use crate::observe::table::{Table, heap_of, key_of};
 
-const BUDGET_BYTES: usize = 20 << 20;
 const RETRY_WORDS: [&str; 2] = ["retry", "retries"];
+
+/// It keeps nothing in a conversation's record.
+pub type Part = ();
 
 rule! {
     /// Topics on which a key may recur, such as compacted ones.
@@ -43,12 +47,17 @@ impl DuplicateKey {
         let heap = |original: &Original| {
             heap_of(&original.name) + original.repeat.as_ref().map_or(0, |_| size_of::<Repeat>())
         };
-        Self { rules, seen: Table::new(memory.scale(BUDGET_BYTES), heap).keeping_evicted_keys() }
+        Self { rules, seen: Table::new(memory.share(Share::Keys), heap).keeping_evicted_keys() }
     }
 }
 
+fn key_in(event: &Event) -> Option<&Text> {
+    event.idempotency_key.as_ref().or(event.id.as_ref())
+}
+
 /// Many systems put one key on every step of an order, so a repeat is the same step again.
-fn step_of(event: &Event, key: &str) -> u64 {
+pub fn step_of(event: &Event) -> Option<u64> {
+    let key = key_in(event)?.as_str();
     let parts = [&event.type_name, &event.tool, &event.state, &event.conversation, &event.to];
     let [type_name, tool, state, conversation, to] =
         parts.map(|part| part.as_deref().unwrap_or_default());
@@ -56,29 +65,31 @@ fn step_of(event: &Event, key: &str) -> u64 {
     let topic = [event.message.topic.as_str(), to].into_iter().find(|name| !name.is_empty());
     let topic = topic.unwrap_or(&event.agent);
     if event.idempotency_key.is_some() {
-        key_of(&[topic, key, type_name, tool, state])
+        Some(key_of(&[topic, key, type_name, tool, state]))
     } else {
         // An id may be a counter of its conversation or its sender.
         let is_number = key.bytes().all(|byte| byte.is_ascii_digit());
         let sender = if is_number { event.agent.as_str() } else { "" };
-        key_of(&[topic, key, type_name, tool, state, conversation, sender])
+        Some(key_of(&[topic, key, type_name, tool, state, conversation, sender]))
     }
 }
 
 impl Detector for DuplicateKey {
-    fn kind(&self) -> FindingKind {
-        FindingKind::DuplicateKey
-    }
-
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
-        let Some(key) = event.idempotency_key.as_ref().or(event.id.as_ref()) else {
+    fn on_event(
+        &mut self,
+        event: &Event,
+        digest: &mut Digest,
+        _: &mut Conversations,
+        context: &mut Context<'_>,
+    ) -> Use {
+        let Some((key, step)) = key_in(event).zip(digest.keys.step) else {
             return Use::Ignored;
         };
         let (message, rules) = (&event.message, &self.rules);
-        let position = key_of(&[&message.position.partition, &message.position.offset]);
-        let (payload, seen) = (context.link.payload, context.at());
-        let first = || Original { name: event.name(), position, payload, seen, repeat: None };
-        self.seen.update(step_of(event, key), first, |original| {
+        let (position, payload, seen) = (digest.keys.position, digest.keys.payload, context.at());
+        let name = || event.id.clone().unwrap_or_else(|| digest.name.text());
+        let first = || Original { name: name(), position, payload, seen, repeat: None };
+        self.seen.update(step, first, |original| {
             original.seen = seen;
             if original.position == position
                 || original.repeat.as_ref().is_some_and(|repeat| repeat.position == position)
@@ -129,7 +140,7 @@ impl Detector for DuplicateKey {
         self.seen.missed()
     }
 
-    fn window(&self, board: &Board) -> Option<Window> {
-        super::window_of(&self.seen, board, |entry| entry.seen)
+    fn window(&self, now: Option<Timestamp>) -> Option<Window> {
+        super::window_of(&self.seen, now, |entry| entry.seen)
     }
 }

@@ -5,15 +5,15 @@
 
 use super::Detector;
 use crate::model::{Event, Finding, FindingKind, Text, Timestamp};
-use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
+use crate::observe::conversations::{self, ByKey, Conversations, Stake};
+use crate::observe::digest::Digest;
 use crate::observe::look::Use;
+use crate::observe::memory::{Memory, Share};
+use crate::observe::name::Name;
 use crate::observe::rules::{Rules, rule};
-use crate::observe::table::{Table, heap_of, key_of};
-
-const STREAMS_BYTES: usize = 6 << 20;
-const SMALL_TABLE_BYTES: usize = 1 << 20;
+use crate::observe::table::{Table, heap_of};
 
 rule! {
     /// Whether an event before its parent counts.
@@ -22,7 +22,7 @@ rule! {
 
 /// One sender's events of one conversation in one partition, and the highest of them.
 struct Stream {
-    name: Text,
+    name: Name,
     highest: u64,
     lowest: u64,
     /// Bit `n` stands for `highest - n`.
@@ -32,18 +32,18 @@ struct Stream {
 }
 
 impl Stream {
-    fn new(event: &Event, seq: u64) -> Self {
-        let (name, arrival, ts) = (event.name(), event.arrival, event.ts);
+    fn new(event: &Event, name: &Name, seq: u64) -> Self {
+        let (name, arrival, ts) = (name.clone(), event.arrival, event.ts);
         Self { name, highest: seq, lowest: seq, seen: 1, arrival, ts }
     }
 
     /// Returns the name and `seq` of the event with which this one has changed places.
-    fn follow(&mut self, event: &Event, seq: u64) -> Option<(Text, u64)> {
+    fn follow(&mut self, event: &Event, name: &Name, seq: u64) -> Option<(Name, u64)> {
         let by_arrival = !event.message.position.partition.is_empty();
         let distance = u32::try_from(seq.abs_diff(self.highest)).unwrap_or(u32::MAX);
         if seq > self.highest {
             let seen = self.seen.unbounded_shl(distance) | 1;
-            let next = Self { lowest: self.lowest, seen, ..Self::new(event, seq) };
+            let next = Self { lowest: self.lowest, seen, ..Self::new(event, name, seq) };
             let old = std::mem::replace(self, next);
             return (by_arrival && event.arrival < old.arrival).then_some((old.name, old.highest));
         }
@@ -61,7 +61,7 @@ impl Stream {
         }
         // A number used before, or one far back: the sender has started again.
         if !sent_earlier {
-            *self = Self::new(event, seq);
+            *self = Self::new(event, name, seq);
         }
         None
     }
@@ -73,42 +73,63 @@ struct Orphan {
     arrival: u64,
 }
 
+#[derive(Default)]
+pub struct Part {
+    streams: ByKey<Stream>,
+    episode: Option<Episode>,
+}
+
+impl conversations::Part for Part {
+    fn heap(&self, per_name: usize) -> usize {
+        self.streams.heap(per_name)
+    }
+
+    fn stake(&self) -> Stake {
+        Stake::history_if(!self.streams.is_empty())
+    }
+
+    fn prefetch(&self) {
+        self.streams.prefetch();
+    }
+}
+
 pub struct OutOfOrder {
     rules: Rules<Rule>,
-    streams: Table<Stream>,
     /// By partition and parent.
     orphans: Table<Orphan>,
-    /// By conversation.
-    episodes: Table<Episode>,
+    dropped: u64,
 }
 
 impl OutOfOrder {
     pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
-        Self {
-            rules,
-            streams: Table::new(memory.scale(STREAMS_BYTES), |stream: &Stream| {
-                heap_of(&stream.name)
-            })
-            .keeping_evicted_keys(),
-            orphans: Table::new(memory.scale(SMALL_TABLE_BYTES), |orphan| heap_of(&orphan.name)),
-            episodes: Table::new(memory.scale(SMALL_TABLE_BYTES), |_| 0),
-        }
+        let orphans = Table::new(memory.share(Share::Names), |it: &Orphan| heap_of(&it.name));
+        Self { rules, orphans, dropped: 0 }
     }
 
-    fn by_seq(&mut self, event: &Event, partition: u64) -> Option<(Text, String)> {
-        let (seq, conversation) = (event.seq?, event.conversation.as_ref()?);
+    fn by_seq(
+        &mut self,
+        event: &Event,
+        digest: &Digest,
+        records: &mut Conversations,
+    ) -> Option<(Text, String)> {
+        let (seq, keys, name) = (event.seq?, &digest.keys, &digest.name);
+        let streams = &mut records.entry(keys.conversation?).out_of_order.streams;
         // Where a file names no partitions, each recipient may well have had its own.
-        let unnamed = event.message.position.partition.is_empty();
-        let to = event.to.as_deref().filter(|_| unnamed).unwrap_or_default();
-        let key = partition ^ key_of(&[&event.agent, conversation, to]);
-        let (other, its_seq) =
-            self.streams.update(key, || Stream::new(event, seq), |it| it.follow(event, seq))?;
+        let to = keys.to.filter(|_| event.message.position.partition.is_empty());
+        let key = keys.partition ^ keys.agent.rotate_left(1) ^ to.unwrap_or(0).rotate_left(2);
+        let stream = streams.entry(key, || Stream::new(event, name, seq), &mut self.dropped);
+        let (other, its_seq) = stream.follow(event, name, seq)?;
         let (early, late) = (seq.max(its_seq), seq.min(its_seq));
-        Some((other, format!("{}'s seq {late} came after its seq {early}", event.agent)))
+        Some((other.text(), format!("{}'s seq {late} came after its seq {early}", event.agent)))
     }
 
-    fn by_cause(&mut self, event: &Event, context: &Context<'_>) -> Option<(Text, String)> {
-        let link = &context.link;
+    fn by_cause(
+        &mut self,
+        event: &Event,
+        digest: &Digest,
+        context: &Context<'_>,
+    ) -> Option<(Text, String)> {
+        let (link, keys) = (&context.link, &digest.keys);
         // A span is reported when it ends, which is after its children do.
         if link.is_span
             || event.message.position.partition.is_empty()
@@ -123,30 +144,32 @@ impl OutOfOrder {
             {
                 return Some((id.clone(), summary(&event.name(), id)));
             }
-            (Some(id), None) => {
+            (Some(_), None) => {
                 let orphan = Orphan { name: event.name(), arrival: event.arrival };
-                self.orphans.insert(link.partition ^ key_of(&[id]), orphan);
+                self.orphans.insert(link.partition ^ keys.parent?, orphan);
             }
             _ => {}
         }
         let id = event.id.as_ref().filter(|_| !self.orphans.is_empty())?;
-        let orphan = self.orphans.remove(link.partition ^ key_of(&[id]))?;
+        let orphan = self.orphans.remove(link.partition ^ keys.id?)?;
         (orphan.arrival < event.arrival).then(|| (orphan.name.clone(), summary(&orphan.name, id)))
     }
 }
 
 impl Detector for OutOfOrder {
-    fn kind(&self) -> FindingKind {
-        FindingKind::OutOfOrder
-    }
-
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
+    fn on_event(
+        &mut self,
+        event: &Event,
+        digest: &mut Digest,
+        records: &mut Conversations,
+        context: &mut Context<'_>,
+    ) -> Use {
         let link = context.link;
         if link.is_copy || link.is_dead_letter {
             return Use::Ignored;
         }
         let (by_seq, by_cause) =
-            (self.by_seq(event, link.partition), self.by_cause(event, context));
+            (self.by_seq(event, digest, records), self.by_cause(event, digest, context));
         let Some((other, summary)) = by_seq.or(by_cause) else {
             let is_counted = event.seq.is_some() && event.conversation.is_some();
             let follows_parent = link.parent.is_some_and(|it| it.partition == link.partition)
@@ -158,14 +181,15 @@ impl Detector for OutOfOrder {
                 Use::Ignored
             };
         };
-        let thread = link.thread.unwrap_or(link.partition);
-        if let Some(episode) = self.episodes.get(thread) {
+        let episode =
+            &mut records.entry(link.thread.unwrap_or(link.partition)).out_of_order.episode;
+        if let Some(episode) = episode {
             context.extend(*episode, |finding| finding.evidence.push(event.name()));
             return Use::Checked;
         }
         let mut finding = Finding::new(FindingKind::OutOfOrder, event, summary);
         finding.evidence.insert(0, other);
-        self.episodes.insert(thread, context.raise(finding));
+        *episode = Some(context.raise(finding));
         Use::Checked
     }
 
@@ -175,10 +199,10 @@ impl Detector for OutOfOrder {
     }
 
     fn evicted(&self) -> u64 {
-        self.streams.evicted() + self.orphans.evicted() + self.episodes.evicted()
+        self.dropped + self.orphans.evicted()
     }
 
     fn missed(&self) -> u64 {
-        self.streams.missed() + self.orphans.evicted()
+        self.evicted()
     }
 }

@@ -2,18 +2,19 @@
 
 use std::collections::VecDeque;
 
-use super::failure::{Transient, transient};
+use super::failure::Transient;
 use super::{Detector, listed};
 use crate::model::time::brief;
 use crate::model::{Event, Finding, FindingKind, Text, Timestamp};
-use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
+use crate::observe::conversations::{self, ByKey, Conversations, Stake};
+use crate::observe::digest::Digest;
 use crate::observe::look::Use;
+use crate::observe::memory::{Memory, Share};
 use crate::observe::rules::{AtLeast, Rules, Span, rule};
 use crate::observe::table::{Table, key_of};
 
-const BUDGET_BYTES: usize = 2 << 20;
 const MAX_SIGNS: usize = 256;
 const MAX_AGENTS_NAMED: usize = 12;
 
@@ -33,6 +34,20 @@ enum Attempt {
     Failed,
 }
 
+/// The latest attempt of each agent that has one.
+#[derive(Default)]
+pub struct Part(ByKey<Option<Attempt>>);
+
+impl conversations::Part for Part {
+    fn heap(&self, _: usize) -> usize {
+        self.0.heap(0)
+    }
+
+    fn stake(&self) -> Stake {
+        Stake::history_if(!self.0.is_empty())
+    }
+}
+
 struct Sign {
     at: Timestamp,
     agent: Text,
@@ -50,19 +65,44 @@ struct Cascade {
 
 pub struct RateLimitCascade {
     rules: Rules<Rule>,
+    /// By agent, for calls outside any conversation.
     attempts: Table<Option<Attempt>>,
+    dropped: u64,
     signs: VecDeque<Sign>,
     cascade: Option<Cascade>,
 }
 
 impl RateLimitCascade {
     pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
-        let attempts = Table::new(memory.scale(BUDGET_BYTES), |_| 0).keeping_evicted_keys();
-        Self { rules, attempts, signs: VecDeque::new(), cascade: None }
+        let attempts = Table::new(memory.share(Share::Names), |_| 0).keeping_evicted_keys();
+        Self { rules, attempts, dropped: 0, signs: VecDeque::new(), cascade: None }
     }
 
-    fn read(&mut self, event: &Event, context: &Context<'_>) -> Option<Sign> {
-        let failure = transient(event);
+    /// Returns the attempt that `this` follows. A success is no attempt.
+    fn replace_attempt(
+        &mut self,
+        agent: u64,
+        record: Option<&mut Part>,
+        this: Option<Attempt>,
+    ) -> Option<Attempt> {
+        match (record, this) {
+            (Some(Part(attempts)), Some(this)) => {
+                attempts.entry(agent, || None, &mut self.dropped).replace(this)
+            }
+            (Some(Part(attempts)), None) => attempts.remove(agent).flatten(),
+            (None, Some(this)) => self.attempts.update(agent, || None, |last| last.replace(this)),
+            (None, None) => self.attempts.remove(agent).flatten(),
+        }
+    }
+
+    fn read(
+        &mut self,
+        event: &Event,
+        digest: &Digest,
+        records: &mut Conversations,
+        context: &Context<'_>,
+    ) -> Option<Sign> {
+        let failure = digest.failure;
         if failure.is_none() && !event.kind.is_call() && !event.kind.is_result() {
             return None;
         }
@@ -70,29 +110,28 @@ impl RateLimitCascade {
         let answers_call = context.link.parent.is_some_and(|parent| parent.kind.is_call());
         let caller = event.answers.as_ref().filter(|_| answers_call && !event.kind.is_call());
         let agent = caller.unwrap_or(&event.agent);
-        let key = key_of(&[agent, event.conversation.as_deref().unwrap_or_default()]);
-        let is_retry = if event.kind.is_call() {
-            let this = Attempt::Open(context.link.content);
-            let before = self.attempts.update(key, || None, |last| last.replace(this));
-            before == Some(Attempt::Failed) || (before == Some(this) && !event.payload.is_empty())
-        } else if failure.is_some() {
+        let key = caller.map_or(digest.keys.agent, |caller| key_of(&[caller]));
+        let record = digest.keys.conversation.map(|it| &mut records.entry(it).rate_limit_cascade);
+        let open = event.kind.is_call().then_some(Attempt::Open(context.link.content));
+        let this = open.or(failure.map(|_| Attempt::Failed));
+        let is_retry = match (self.replace_attempt(key, record, this), this) {
             // Where calls are not published, one failure after another shows the retry.
-            self.attempts.update(key, || None, |last| last.replace(Attempt::Failed))
-                == Some(Attempt::Failed)
-        } else {
-            self.attempts.remove(key);
-            false
+            (Some(Attempt::Failed), Some(_)) => true,
+            (before, Some(Attempt::Open(_))) => before == this && !event.payload.is_empty(),
+            _ => false,
         };
         let is_rejection = failure == Some(Transient::Throttled);
-        ((is_retry || is_rejection) && !context.mutes(self.kind(), agent)).then(|| Sign {
-            at: context.at(),
-            agent: agent.clone(),
-            name: event.name(),
-            is_retry,
-            is_rejection,
-            tokens: event.tokens(),
-            cost: event.cost.unwrap_or(0.0),
-        })
+        ((is_retry || is_rejection) && !context.mutes(FindingKind::RateLimitCascade, agent)).then(
+            || Sign {
+                at: context.at(),
+                agent: agent.clone(),
+                name: event.name(),
+                is_retry,
+                is_rejection,
+                tokens: event.tokens(),
+                cost: event.cost.unwrap_or(0.0),
+            },
+        )
     }
 
     /// The agent that retried most; of equals, the one that began.
@@ -164,15 +203,17 @@ impl RateLimitCascade {
 }
 
 impl Detector for RateLimitCascade {
-    fn kind(&self) -> FindingKind {
-        FindingKind::RateLimitCascade
-    }
-
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
+    fn on_event(
+        &mut self,
+        event: &Event,
+        digest: &mut Digest,
+        records: &mut Conversations,
+        context: &mut Context<'_>,
+    ) -> Use {
         if context.link.is_copy {
             return Use::Ignored;
         }
-        match self.read(event, context) {
+        match self.read(event, digest, records, context) {
             Some(sign) => self.follow(sign, event, context),
             None if event.kind.is_call() || event.kind.is_result() => {}
             None if event.kind.is_failure() => return Use::Noted,
@@ -186,10 +227,10 @@ impl Detector for RateLimitCascade {
     }
 
     fn evicted(&self) -> u64 {
-        self.attempts.evicted()
+        self.attempts.evicted() + self.dropped
     }
 
     fn missed(&self) -> u64 {
-        self.attempts.missed()
+        self.attempts.missed() + self.dropped
     }
 }

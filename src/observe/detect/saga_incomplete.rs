@@ -3,19 +3,20 @@
 //! A saga is a conversation, and its steps are effects such as `charge:order-17`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::{Detector, listed};
 use crate::model::time::brief;
-use crate::model::{Event, FindingKind, Text, Timestamp};
-use crate::observe::Memory;
+use crate::model::{Event, Finding, FindingKind, Text, Timestamp};
 use crate::observe::board::Coverage;
 use crate::observe::context::Context;
+use crate::observe::conversations::{self, Agenda, Conversations, Listing, Stake};
+use crate::observe::digest::Digest;
 use crate::observe::look::Use;
+use crate::observe::memory::Memory;
 use crate::observe::rules::{Globs, Rules, Span, rule};
-use crate::observe::table::{Table, heap_of};
+use crate::observe::table::heap_of;
 
-const SAGAS_BYTES: usize = 4 << 20;
-const FAILURES_BYTES: usize = 1 << 20;
 const MAX_STEPS: usize = 64;
 const COMPENSATIONS: [(&str, &str); 5] = [
     ("charge", "refund"),
@@ -44,79 +45,117 @@ struct Step {
 }
 
 struct Failure {
-    thread: u64,
     agent: Text,
     name: Text,
     conversation: Option<Text>,
     at: Timestamp,
 }
 
+#[derive(Default)]
+struct Saga {
+    /// The steps that stand.
+    steps: Vec<Step>,
+    /// It has had a step, whether or not that still stands.
+    has_begun: bool,
+    failure: Option<Failure>,
+    listing: Listing,
+    /// How many gaps the tap had had when it began.
+    gaps: u64,
+}
+
+/// Absent in a conversation that has had no effect.
+#[derive(Default)]
+pub struct Part(Option<Box<Saga>>);
+
+impl conversations::Part for Part {
+    fn heap(&self, per_name: usize) -> usize {
+        let Some(saga) = &self.0 else { return 0 };
+        let texts = saga.steps.iter().map(|step| heap_of(&step.effect) + heap_of(&step.name));
+        size_of::<Saga>()
+            + per_name
+            + saga.steps.capacity() * size_of::<Step>()
+            + texts.sum::<usize>()
+    }
+
+    fn stake(&self) -> Stake {
+        match &self.0 {
+            Some(saga) if saga.failure.is_some() && !saga.steps.is_empty() => Stake::OpenQuestion,
+            saga => Stake::history_if(saga.is_some()),
+        }
+    }
+}
+
 pub struct SagaIncomplete {
     rules: Rules<Rule>,
-    /// The steps of each conversation that stand.
-    sagas: Table<Vec<Step>>,
-    failures: Table<Failure>,
+    failures: Agenda,
+    gaps: u64,
 }
 
 fn split(effect: &str) -> (&str, &str) {
     effect.split_once(':').unwrap_or((effect, ""))
 }
 
-impl SagaIncomplete {
-    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
-        let heap = |steps: &Vec<Step>| {
-            let texts = steps.iter().map(|step| heap_of(&step.effect) + heap_of(&step.name));
-            steps.capacity() * size_of::<Step>() + texts.sum::<usize>()
-        };
-        Self {
-            rules,
-            sagas: Table::new(memory.scale(SAGAS_BYTES), heap).keeping_evicted_keys(),
-            failures: Table::new(memory.scale(FAILURES_BYTES), |failure| heap_of(&failure.name)),
+impl Saga {
+    /// Returns whether `effect` undid a step. `undo` is what would undo it in turn.
+    fn apply(&mut self, event: &Event, effect: &Text, undo: Option<&Text>) -> bool {
+        self.has_begun |= undo.is_some();
+        let ((verb, subject), steps) = (split(effect), &mut self.steps);
+        let exact = |step: &Step| step.undo == verb && split(&step.effect).1 == subject;
+        // A refund often has a number of its own.
+        let any = || steps.iter().position(|step| step.undo == verb);
+        if let Some(index) = steps.iter().position(exact).or_else(any) {
+            steps.remove(index);
+            return true;
+        }
+        if let Some(undo) = undo
+            && steps.len() < MAX_STEPS
+            && steps.iter().all(|step| step.effect != *effect)
+        {
+            let (agent, name) = (event.agent.clone(), event.name());
+            steps.reserve_exact(1);
+            steps.push(Step { effect: effect.clone(), undo: undo.clone(), agent, name });
+        }
+        false
+    }
+}
+
+fn finding_of(failure: Failure, steps: Vec<Step>, timeout: Duration) -> Finding {
+    let effects: Vec<_> = steps.iter().map(|step| step.effect.clone()).collect();
+    let (agent, effects, limit) = (failure.agent, listed(&effects), brief(timeout));
+    let summary = format!("{agent} failed, and nothing undid {effects} within {limit}");
+    let mut agents = vec![agent];
+    for step in &steps {
+        if !agents.contains(&step.agent) {
+            agents.push(step.agent.clone());
         }
     }
+    let names = steps.into_iter().map(|step| step.name).chain([failure.name.clone()]).collect();
+    let finding = super::overdue(FindingKind::SagaIncomplete, failure.at, agents, names, summary);
+    Finding { event: failure.name, conversation: failure.conversation, ..finding }
+}
 
-    /// Returns whether `effect` undid a step.
-    fn apply(&mut self, thread: u64, event: &Event, effect: &Text) -> bool {
-        let (verb, subject) = split(effect);
-        let undo = self.rules.of(&event.agent).compensations.get(verb);
-        if undo.is_none() && self.sagas.get(thread).is_none() {
-            return false;
-        }
-        self.sagas.update(thread, Vec::new, |steps| {
-            let exact = |step: &Step| step.undo == verb && split(&step.effect).1 == subject;
-            // A refund often has a number of its own.
-            let any = || steps.iter().position(|step| step.undo == verb);
-            if let Some(index) = steps.iter().position(exact).or_else(any) {
-                steps.remove(index);
-                return true;
-            }
-            if let Some(undo) = undo
-                && steps.len() < MAX_STEPS
-                && steps.iter().all(|step| step.effect != *effect)
-            {
-                let (agent, name) = (event.agent.clone(), event.name());
-                steps.reserve_exact(1);
-                steps.push(Step { effect: effect.clone(), undo: undo.clone(), agent, name });
-            }
-            false
-        })
+impl SagaIncomplete {
+    pub fn new(rules: Rules<Rule>, _: Memory) -> Self {
+        let failures = Agenda::new(|record| Some(&mut record.saga_incomplete.0.as_mut()?.listing));
+        Self { rules, failures, gaps: 0 }
     }
 }
 
 impl Detector for SagaIncomplete {
-    fn kind(&self) -> FindingKind {
-        FindingKind::SagaIncomplete
-    }
-
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
+    fn on_event(
+        &mut self,
+        event: &Event,
+        _: &mut Digest,
+        records: &mut Conversations,
+        context: &mut Context<'_>,
+    ) -> Use {
         let link = context.link;
         let Some(thread) = link.thread.filter(|_| event.time.is_some()) else {
             return Use::Ignored;
         };
-        let has_steps = self.sagas.get(thread).is_some();
-        if !has_steps {
-            self.sagas.note_absence(thread);
-        }
+        let Part(saga) = &mut records.entry(thread).saga_incomplete;
+        saga.take_if(|saga| saga.gaps != self.gaps);
+        let has_steps = saga.as_ref().is_some_and(|saga| saga.has_begun);
         if (link.is_copy && !link.is_dead_letter) || (event.effect.is_none() && !has_steps) {
             return Use::Ignored;
         }
@@ -131,69 +170,56 @@ impl Detector for SagaIncomplete {
         let effect = event.effect.as_ref().filter(|_| !event.kind.is_failure());
         let says_own_failure = event.type_name.as_ref().is_some_and(|t| rule.failed.matches(t));
         let effect = effect.filter(|effect| !failed || (is_undo(effect) && !says_own_failure));
-        let undid = effect.is_some_and(|effect| self.apply(thread, event, effect));
-        let failure = self.failures.get(thread);
-        let retried = effect.is_some() && failure.is_some_and(|f| f.agent == event.agent);
-        if failed && failure.is_none() {
+        let saga = saga.get_or_insert_with(|| Saga { gaps: self.gaps, ..Saga::default() }.into());
+        let undid = effect.is_some_and(|effect| {
+            saga.apply(event, effect, rule.compensations.get(split(effect).0))
+        });
+        let retried =
+            effect.is_some() && saga.failure.as_ref().is_some_and(|f| f.agent == event.agent);
+        let has_begun = saga.has_begun;
+        if failed && saga.failure.is_none() {
             let (agent, conversation) = (event.agent.clone(), event.conversation.clone());
             let (name, at) = (event.name(), context.clock());
-            self.failures.insert(thread, Failure { thread, agent, name, conversation, at });
+            saga.failure = Some(Failure { agent, name, conversation, at });
+            saga.listing.order = context.ordinal();
+            self.failures.add(thread, &mut saga.listing, at + rule.timeout.0);
+            self.failures.tidy(records);
         } else if !failed && !undid && (completed || retried) {
-            self.failures.remove(thread);
+            saga.failure = None;
         }
-        Use::checked_if(has_steps || self.sagas.get(thread).is_some())
+        Use::checked_if(has_begun)
     }
 
-    fn on_tick(&mut self, context: &mut Context<'_>) {
-        let (rules, sagas) = (&self.rules, &mut self.sagas);
-        self.failures.retain(|failure| {
-            let timeout = rules.of(&failure.agent).timeout.0.min(context.longest_wait);
-            if context.now.since(failure.at) < timeout || context.is_held_up(None) {
-                return true;
+    fn on_tick(&mut self, records: &mut Conversations, context: &mut Context<'_>) {
+        for thread in self.failures.take_due(context.due_by(), records) {
+            let Some(Part(slot)) = records.get(thread).map(|it| &mut it.saga_incomplete) else {
+                continue;
+            };
+            let Some(Saga { failure: Some(failure), listing, .. }) = slot.as_deref_mut() else {
+                continue;
+            };
+            let timeout = self.rules.of(&failure.agent).timeout.0;
+            let limit = timeout.min(context.longest_wait);
+            if context.now.since(failure.at) < limit || context.is_held_up(None) {
+                self.failures.add(thread, listing, failure.at + timeout);
+            } else if let Some(Saga { failure: Some(failure), steps, .. }) =
+                slot.take().map(|it| *it)
+                && !steps.is_empty()
+            {
+                context.raise(finding_of(failure, steps, limit));
             }
-            let steps = sagas.remove(failure.thread).unwrap_or_default();
-            if steps.is_empty() {
-                return false;
-            }
-            let effects: Vec<_> = steps.iter().map(|step| step.effect.clone()).collect();
-            let (agent, effects, limit) = (&failure.agent, listed(&effects), brief(timeout));
-            let summary = format!("{agent} failed, and nothing undid {effects} within {limit}");
-            let mut agents = vec![agent.clone()];
-            for step in &steps {
-                if !agents.contains(&step.agent) {
-                    agents.push(step.agent.clone());
-                }
-            }
-            let names = steps.into_iter().map(|step| step.name).chain([failure.name.clone()]);
-            let mut finding = super::overdue(
-                FindingKind::SagaIncomplete,
-                failure.at,
-                agents,
-                names.collect(),
-                summary,
-            );
-            finding.event.clone_from(&failure.name);
-            finding.conversation.clone_from(&failure.conversation);
-            context.raise(finding);
-            false
-        });
+        }
     }
 
-    fn on_gap(&mut self) {
-        self.sagas.clear();
-        self.failures.clear();
+    fn on_gap(&mut self, records: &mut Conversations) {
+        self.gaps += 1;
+        for thread in self.failures.take_due(None, records) {
+            records.get(thread).into_iter().for_each(|it| it.saga_incomplete.0 = None);
+        }
     }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
         (seen.effect == 0 || seen.time == 0 || seen.conversation + seen.parent_id == 0)
             .then_some("an `effect`, a `conversation` and times")
-    }
-
-    fn evicted(&self) -> u64 {
-        self.sagas.evicted() + self.failures.evicted()
-    }
-
-    fn missed(&self) -> u64 {
-        self.sagas.missed() + self.failures.evicted()
     }
 }

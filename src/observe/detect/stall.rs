@@ -2,21 +2,28 @@
 
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::Detector;
 use crate::model::text::counted;
 use crate::model::time::brief;
 use crate::model::{Event, FindingKind, Text, Timestamp};
-use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
+use crate::observe::conversations::Conversations;
+use crate::observe::digest::Digest;
 use crate::observe::look::Use;
+use crate::observe::memory::{Memory, Share};
+use crate::observe::name::Name;
 use crate::observe::rules::{AtLeast, Rules, Span, rule};
-use crate::observe::table::{Table, key_of};
+use crate::observe::table::Table;
 
-const BUDGET_BYTES: usize = 1 << 20;
 const NAMES_KEPT: usize = 8;
 /// One call alone may simply be slow, so it gets this many timeouts.
 const LONE_CALL_PATIENCE: u32 = 4;
+
+/// It keeps nothing in a conversation's record.
+pub type Part = ();
 
 rule! {
     timeout: Span = Span::seconds(30),
@@ -26,13 +33,13 @@ rule! {
 /// What has come for an agent since it last finished anything.
 struct Backlog {
     agent: Text,
-    conversation: Option<Text>,
+    conversation: Option<Name>,
     since: Timestamp,
     messages: u64,
     calls: u64,
     /// When there first was enough waiting to count.
     piled_up: Option<Timestamp>,
-    names: Vec<Text>,
+    names: SmallVec<[Name; 1]>,
     episode: Option<Episode>,
     reported: u64,
 }
@@ -62,57 +69,59 @@ pub struct Stall {
 
 impl Stall {
     pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
-        Self { rules, backlogs: Table::new(memory.scale(BUDGET_BYTES), |_| NAMES_KEPT * 64) }
+        Self { rules, backlogs: Table::new(memory.share(Share::Names), |_| NAMES_KEPT * 64) }
     }
 
-    fn add(&mut self, agent: &Text, event: &Event, now: Timestamp) {
+    fn add(&mut self, (agent, key): (&Text, u64), event: &Event, name: &Name, now: Timestamp) {
         let enough = self.rules.of(agent).min_waiting.0;
         let empty = || Backlog {
             agent: agent.clone(),
-            conversation: event.conversation.clone(),
+            conversation: event.conversation.as_deref().map(Name::new),
             since: now,
             messages: 0,
             calls: 0,
             piled_up: None,
-            names: Vec::new(),
+            names: SmallVec::new(),
             episode: None,
             reported: 0,
         };
-        self.backlogs.update(key_of(&[agent]), empty, |backlog| {
+        self.backlogs.update(key, empty, |backlog| {
             *(if *agent == event.agent { &mut backlog.calls } else { &mut backlog.messages }) += 1;
             if backlog.messages.max(backlog.calls) >= enough {
                 backlog.piled_up.get_or_insert(now);
             }
             if backlog.names.len() < NAMES_KEPT {
-                backlog.names.push(event.name());
+                backlog.names.push(name.clone());
             }
         });
     }
 }
 
 impl Detector for Stall {
-    fn kind(&self) -> FindingKind {
-        FindingKind::Stall
-    }
-
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
-        let link = context.link;
+    fn on_event(
+        &mut self,
+        event: &Event,
+        digest: &mut Digest,
+        _: &mut Conversations,
+        context: &mut Context<'_>,
+    ) -> Use {
+        let (link, keys) = (context.link, &digest.keys);
         if link.is_copy {
             return Use::Ignored;
         }
         // Only an interceptor is sure to report how each call ends.
         let opens_call = event.from_interceptor && event.kind.is_call();
-        let ends_a_wait = !opens_call && self.backlogs.remove(key_of(&[&event.agent])).is_some();
+        let ends_a_wait = !opens_call && self.backlogs.remove(keys.agent).is_some();
         if event.time.is_none() {
             return Use::Ignored;
         }
         if opens_call {
-            self.add(&event.agent, event, context.clock());
-        } else if let (Some(to), Some(route)) = (&event.to, link.awaits)
+            self.add((&event.agent, keys.agent), event, &digest.name, context.clock());
+        } else if let (Some(to), Some(key), Some(route)) = (&event.to, keys.to, link.awaits)
             && context.slowest_answer(route).is_some()
             && !context.is_sink(to)
         {
-            self.add(to, event, context.clock());
+            self.add((to, key), event, &digest.name, context.clock());
         } else {
             // Any event shows that its sender is alive.
             return Use::checked_if(ends_a_wait);
@@ -120,7 +129,7 @@ impl Detector for Stall {
         Use::Checked
     }
 
-    fn on_tick(&mut self, context: &mut Context<'_>) {
+    fn on_tick(&mut self, _: &mut Conversations, context: &mut Context<'_>) {
         let (rules, now) = (&self.rules, context.now);
         self.backlogs.retain(|backlog| {
             let timeout = rules.of(&backlog.agent).timeout.0.min(context.longest_wait);
@@ -136,17 +145,18 @@ impl Detector for Stall {
             if let Some(episode) = backlog.episode {
                 context.extend(episode, |finding| finding.summary = summary);
             } else {
-                let (agents, names) = (vec![backlog.agent.clone()], backlog.names.clone());
+                let agents = vec![backlog.agent.clone()];
+                let names = backlog.names.iter().map(Name::text).collect();
                 let mut finding =
                     super::overdue(FindingKind::Stall, backlog.since, agents, names, summary);
-                finding.conversation.clone_from(&backlog.conversation);
+                finding.conversation = backlog.conversation.as_ref().map(Name::text);
                 backlog.episode = Some(context.raise(finding));
             }
             true
         });
     }
 
-    fn on_gap(&mut self) {
+    fn on_gap(&mut self, _: &mut Conversations) {
         self.backlogs.clear();
     }
 

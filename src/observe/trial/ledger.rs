@@ -5,16 +5,15 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use crate::model::{Deliveries, Event, Missing, Receipt, Timestamp};
-use crate::observe::Memory;
 use crate::observe::conclusion::LEAST_PATIENCE;
 use crate::observe::links::Link;
+use crate::observe::memory::{Memory, Share};
 use crate::observe::proof::Excuses;
 use crate::observe::table::{Table, key_of};
 
 const MAX_OPEN: usize = 200_000;
 const MAX_OPEN_PER_THREAD: usize = 255;
 const MAX_NAMES: usize = 20_000;
-const TABLE_BYTES: usize = 16 << 20;
 const MISSING_LISTED: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -113,8 +112,8 @@ impl Ledger {
             open: HashMap::default(),
             open_by_thread: HashMap::default(),
             most_open: memory.scale(MAX_OPEN),
-            signs: Table::new(memory.scale(TABLE_BYTES), |_| 0).keeping_evicted_keys(),
-            latest_by_thread: Table::new(memory.scale(TABLE_BYTES), |_| 0),
+            signs: Table::new(memory.share(Share::Ledger), |_| 0).keeping_evicted_keys(),
+            latest_by_thread: Table::new(memory.share(Share::Ledger), |_| 0),
             recipients: HashMap::default(),
             answered_routes: HashSet::default(),
             settled: Deliveries::default(),

@@ -31,7 +31,7 @@ use super::links::Link;
 use super::look::{Look, Use};
 use super::proof::Excuses;
 use super::tally::Window;
-use super::{Board, Change, Context, Memory, Observer, Settings};
+use super::{Board, Change, Memory, Observer, Settings};
 use crate::model::{
     BlindSpot, Cause, Event, FindingKind, Phase, Plan, ProbeResult, Status, Step, Subject,
     Subjects, Text, Timestamp,
@@ -289,10 +289,7 @@ impl Observer {
         self.release_all();
         let now = self.board.now;
         if let Some(start) = cooldown.filter(|_| self.behind_since.is_none()) {
-            let Self { board, settings, links, sight, tally, .. } = self;
-            let mut context = Context::new(board, settings, links, sight, tally, now);
-            context.longest_wait = now.since(start).max(LEAST_PATIENCE);
-            self.detectors.iter_mut().for_each(|detector| detector.on_tick(&mut context));
+            self.run_timeouts(now, now.since(start).max(LEAST_PATIENCE));
         }
         self.end_sight();
         if let Some(trial) = &mut self.trial {

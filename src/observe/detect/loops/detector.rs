@@ -1,20 +1,26 @@
 //! Follows each conversation's progress, and words the finding.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
-use super::{Progress, Step, Tuning, Turn};
+use super::{Entry, Progress, Step, Tuning, Turn};
 use crate::model::{Event, EventKind, Finding, FindingKind, Text};
-use crate::observe::Memory;
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
-use crate::observe::detect::{Detector, failure, listed};
+use crate::observe::conversations::{self, Conversations, Stake};
+use crate::observe::detect::{Detector, listed};
+use crate::observe::digest::Digest;
 use crate::observe::look::Use;
+use crate::observe::memory::{Memory, Share};
+use crate::observe::name::Name;
+use crate::observe::prefetch::prefetch;
 use crate::observe::rules::{AtLeast, Between, Rules, rule};
 use crate::observe::table::{Table, heap_of, key_of};
 
-const BUDGET_BYTES: usize = 24 << 20;
 /// Turns that can be named and priced once they turn out to have been a loop.
 const MAX_TRAIL: usize = 64;
+/// A speaker with names of the usual length.
+const SPEAKER_BYTES: usize = 128;
 /// Clients retry a busy server a few times as a matter of course.
 const RETRY_ALLOWANCE: u32 = 2;
 /// An agent that is allowed more rounds extends that to those who speak within this many turns.
@@ -26,26 +32,26 @@ rule! {
     likeness: Between<0, 1> = Between(Tuning::default().likeness.into()),
 }
 
-struct Mark {
-    name: Text,
+/// Many turns share one, which keeps a conversation's record small.
+struct Speaker {
     agent: Text,
     tool: Option<Text>,
     kind: EventKind,
+}
+
+struct Mark {
+    name: Name,
+    speaker: Arc<Speaker>,
     tokens: u64,
     cost: f64,
 }
 
-impl Mark {
-    fn heap(&self) -> usize {
-        heap_of(&self.name) + heap_of(&self.agent) + self.tool.as_ref().map_or(0, heap_of)
-    }
-}
-
 #[derive(Default)]
-struct Conversation {
+pub struct Part {
     progress: Progress,
     trail: VecDeque<Mark>,
-    trail_heap: usize,
+    /// How many of the trail's speakers were new, and so may be its own.
+    own_speakers: u8,
     /// The last call failed in a way that is worth retrying.
     retrying: bool,
     rounds_allowed: u32,
@@ -53,27 +59,43 @@ struct Conversation {
     episode: Option<Episode>,
 }
 
-impl Conversation {
-    fn heap(&self) -> usize {
-        self.progress.bytes() + self.trail.capacity() * size_of::<Mark>() + self.trail_heap
+impl conversations::Part for Part {
+    fn heap(&self, per_name: usize) -> usize {
+        self.progress.bytes()
+            + self.trail.capacity() * size_of::<Mark>()
+            + self.trail.len() * per_name
+            + self.trail.len().min(self.own_speakers.into()) * SPEAKER_BYTES
     }
 
-    fn push(&mut self, event: &Event, rule: &Rule) -> Step {
+    fn stake(&self) -> Stake {
+        Stake::history_if(self.has_turns())
+    }
+
+    fn prefetch(&self) {
+        self.progress.prefetch();
+        self.trail.back().inspect(|mark| prefetch(*mark));
+    }
+}
+
+impl Part {
+    fn has_turns(&self) -> bool {
+        self.rounds_allowed > 0
+    }
+
+    fn mark(&mut self, mark: Mark) {
         if self.trail.len() == MAX_TRAIL {
-            self.trail_heap -= self.trail.pop_front().map_or(0, |mark| mark.heap());
+            self.trail.pop_front();
+        } else if self.trail.len() == self.trail.capacity() {
+            // Doubling would waste much of a short conversation's memory.
+            self.trail
+                .reserve_exact((self.trail.len() / 2).max(2).min(MAX_TRAIL - self.trail.len()));
         }
-        let mark = Mark {
-            name: event.name(),
-            agent: event.agent.clone(),
-            tool: event.tool.clone(),
-            kind: event.kind,
-            tokens: event.tokens(),
-            cost: event.cost.unwrap_or(0.0),
-        };
-        self.trail_heap += mark.heap();
         self.trail.push_back(mark);
-        if !event.kind.is_call() {
-            self.retrying = event.kind == EventKind::Error && failure::transient(event).is_some();
+    }
+
+    fn push(&mut self, turn: Entry, is_transient: bool, rule: &Rule) -> Step {
+        if !turn.kind.is_call() {
+            self.retrying = turn.kind == EventKind::Error && is_transient;
         }
         let rounds = u32::try_from(rule.rounds.0).unwrap_or(u32::MAX);
         if rounds >= self.rounds_allowed || self.allowance_left == 0 {
@@ -86,14 +108,7 @@ impl Conversation {
             novelty: rule.novelty.0 as f32,
             likeness: rule.likeness.0 as f32,
         };
-        let turn = Turn {
-            agent: &event.agent,
-            to: event.to.as_deref(),
-            kind: event.kind,
-            tool: event.tool.as_deref(),
-            payload: event.payload_text(),
-        };
-        self.progress.push(&turn, &tuning)
+        self.progress.push(turn, &tuning)
     }
 
     fn stretch(&self, turns: usize) -> impl Iterator<Item = &Mark> + Clone {
@@ -103,35 +118,78 @@ impl Conversation {
     /// The agents in the last `turns` turns, and their tools.
     fn parties(&self, turns: usize) -> (Vec<Text>, Vec<Text>) {
         let (mut agents, mut tools) = (Vec::new(), Vec::new());
-        for tool in self.stretch(turns).filter_map(|mark| mark.tool.as_ref()) {
+        for tool in self.stretch(turns).filter_map(|mark| mark.speaker.tool.as_ref()) {
             if !tools.contains(tool) {
                 tools.push(tool.clone());
             }
         }
         // Whoever acts is named before whoever only returns results.
-        let outcomes = |wanted| self.stretch(turns).filter(move |m| m.kind.is_result() == wanted);
-        for Mark { agent, .. } in outcomes(false).chain(outcomes(true)) {
+        let outcomes =
+            |wanted| self.stretch(turns).filter(move |m| m.speaker.kind.is_result() == wanted);
+        for agent in outcomes(false).chain(outcomes(true)).map(|mark| &mark.speaker.agent) {
             if !agents.contains(agent) && !tools.contains(agent) {
                 agents.push(agent.clone());
             }
         }
         (agents, tools)
     }
-}
 
-pub struct Loops {
-    rules: Rules<Rule>,
-    conversations: Table<Conversation>,
-}
-
-impl Loops {
-    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
-        Self {
-            rules,
-            conversations: Table::new(memory.scale(BUDGET_BYTES), Conversation::heap)
-                .keeping_evicted_keys(),
+    fn finding(&self, event: &Event, turns: usize, rounds: u32, verbatim: bool) -> Finding {
+        let (agents, tools) = self.parties(turns);
+        let how = if verbatim { "word for word" } else { "in other words" };
+        let with =
+            if tools.is_empty() { String::new() } else { format!(" with {}", listed(&tools)) };
+        let summary = format!(
+            "{} went round {rounds} times{with} without progress, {how} (limit {})",
+            listed(&agents),
+            self.rounds_allowed,
+        );
+        let mut finding = Finding::new(FindingKind::Loop, event, summary);
+        let stretch = self.stretch(turns);
+        let only_llm = stretch.clone().all(|mark| mark.speaker.kind.is_llm());
+        let shown = stretch.clone().filter(|mark| only_llm || !mark.speaker.kind.is_llm());
+        finding.evidence = shown.map(|mark| mark.name.text()).collect();
+        for mark in stretch.skip(1) {
+            finding.wasted_tokens = finding.wasted_tokens.saturating_add(mark.tokens);
+            finding.wasted_cost += mark.cost;
         }
+        finding.agents = [agents, tools].concat();
+        finding
     }
+}
+
+pub struct Loop {
+    rules: Rules<Rule>,
+    speakers: Table<Arc<Speaker>>,
+}
+
+impl Loop {
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
+        let heap = |it: &Arc<Speaker>| {
+            size_of::<Speaker>() + heap_of(&it.agent) + it.tool.as_ref().map_or(0, heap_of)
+        };
+        Self { rules, speakers: Table::new(memory.share(Share::Names), heap) }
+    }
+
+    fn mark_of(&mut self, event: &Event, digest: &Digest, part: &mut Part) -> Mark {
+        let new = || {
+            part.own_speakers = part.own_speakers.saturating_add(1);
+            Speaker { agent: event.agent.clone(), tool: event.tool.clone(), kind: event.kind }
+                .into()
+        };
+        let key = digest.keys.stream ^ event.kind as u64;
+        let speaker = self.speakers.update(key, new, |speaker| Arc::clone(speaker));
+        let (tokens, cost) = (event.tokens(), event.cost.unwrap_or(0.0));
+        Mark { name: digest.name.clone(), speaker, tokens, cost }
+    }
+}
+
+/// Nothing for an event that cannot be part of any thread.
+pub fn turn_of(event: &Event, payload: &str) -> Option<Entry> {
+    let is_linked = event.conversation.is_some() || event.parent_id.is_some();
+    let (agent, to, tool) = (&event.agent, event.to.as_deref(), event.tool.as_deref());
+    (is_linked || event.kind.is_call() || event.kind.is_result())
+        .then(|| Entry::new(&Turn { agent, to, kind: event.kind, tool, payload }))
 }
 
 /// With no conversation, an agent's calls belong together, and so does a chain of parents.
@@ -149,50 +207,37 @@ fn thread_of(event: &Event, context: &Context<'_>) -> Option<u64> {
     }
 }
 
-impl Detector for Loops {
-    fn kind(&self) -> FindingKind {
-        FindingKind::Loop
-    }
-
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
+impl Detector for Loop {
+    fn on_event(
+        &mut self,
+        event: &Event,
+        digest: &mut Digest,
+        records: &mut Conversations,
+        context: &mut Context<'_>,
+    ) -> Use {
         if context.link.is_copy || context.link.is_dead_letter {
             return Use::Ignored;
         }
-        let Some(thread) = thread_of(event, context) else { return Use::Ignored };
-        let (rules, mut follows) = (&self.rules, false);
-        self.conversations.update(thread, Conversation::default, |conversation| {
-            follows = !conversation.trail.is_empty();
-            let (turns, rounds, verbatim) = match conversation.push(event, rules.of(&event.agent)) {
-                Step::Moving => return conversation.episode = None,
-                Step::Stuck { turns, rounds, verbatim } => (turns, rounds, verbatim),
-                Step::StillStuck => {
-                    if let Some(episode) = conversation.episode {
-                        context.extend(episode, |finding| finding.waste(event));
-                    }
-                    return;
-                }
-            };
-            let (agents, tools) = conversation.parties(turns);
-            let how = if verbatim { "word for word" } else { "in other words" };
-            let with =
-                if tools.is_empty() { String::new() } else { format!(" with {}", listed(&tools)) };
-            let summary = format!(
-                "{} went round {rounds} times{with} without progress, {how} (limit {})",
-                listed(&agents),
-                conversation.rounds_allowed,
-            );
-            let mut finding = Finding::new(FindingKind::Loop, event, summary);
-            let stretch = conversation.stretch(turns);
-            let only_llm = stretch.clone().all(|mark| mark.kind.is_llm());
-            let shown = stretch.clone().filter(|mark| only_llm || !mark.kind.is_llm());
-            finding.evidence = shown.map(|mark| mark.name.clone()).collect();
-            for mark in stretch.skip(1) {
-                finding.wasted_tokens = finding.wasted_tokens.saturating_add(mark.tokens);
-                finding.wasted_cost += mark.cost;
+        let Some((thread, turn)) = thread_of(event, context).zip(digest.turn.take()) else {
+            return Use::Ignored;
+        };
+        let part = &mut records.entry(thread).r#loop;
+        let follows = part.has_turns();
+        let step = part.push(turn, digest.failure.is_some(), self.rules.of(&event.agent));
+        if step != Step::StillStuck {
+            let mark = self.mark_of(event, digest, part);
+            part.mark(mark);
+        }
+        match (step, part.episode) {
+            (Step::Moving, _) => part.episode = None,
+            (Step::Stuck { turns, rounds, verbatim }, _) => {
+                part.episode = Some(context.raise(part.finding(event, turns, rounds, verbatim)));
+                // The next episode begins after this one, so it cannot cite these turns.
+                part.trail = VecDeque::new();
             }
-            finding.agents = [agents, tools].concat();
-            conversation.episode = Some(context.raise(finding));
-        });
+            (Step::StillStuck, Some(episode)) => context.extend(episode, |it| it.waste(event)),
+            (Step::StillStuck, None) => {}
+        }
         Use::checked_if(follows && !event.payload.is_empty())
     }
 
@@ -202,13 +247,5 @@ impl Detector for Loops {
         }
         (seen.conversation + seen.parent_id + seen.typed == 0)
             .then_some("a `conversation` or a `parent_id`")
-    }
-
-    fn evicted(&self) -> u64 {
-        self.conversations.evicted()
-    }
-
-    fn missed(&self) -> u64 {
-        self.conversations.missed()
     }
 }

@@ -15,8 +15,9 @@ mod tests;
 mod window;
 mod words;
 
-pub use detector::{Loops, Rule};
+pub use detector::{Loop, Part, Rule, turn_of};
 use progress::Progress;
+pub use window::Entry;
 
 use crate::model::EventKind;
 

@@ -3,7 +3,7 @@
 use super::round::Round;
 use super::window::{Change, Entry, MAX_TURNS, Window};
 use super::words::{WordSet, share};
-use super::{Step, Tuning, Turn};
+use super::{Step, Tuning};
 
 /// Turns of news that end an episode. One alone is usually a detour within the same loop.
 const NEWS_TO_END: u8 = 2;
@@ -28,18 +28,14 @@ struct Episode {
 
 impl Progress {
     /// Takes the conversation's next turn.
-    pub fn push(&mut self, turn: &Turn<'_>, tuning: &Tuning) -> Step {
+    pub fn push(&mut self, mut entry: Entry, tuning: &Tuning) -> Step {
         self.pushed = self.pushed.wrapping_add(1);
-        if turn.kind.is_llm() && turn.payload.is_empty() {
+        if entry.kind.is_llm() && !entry.has_payload {
             return self.ongoing();
         }
-        let mut words = WordSet::new();
-        let mut entry = Entry::new(turn, self.pushed, &mut words);
-        entry.change = self.window.change(&entry, &words);
-        if let Some(round) = Round::fruitless(&self.window, &entry, &words, tuning) {
-            let first = round.first();
-            (entry.since, entry.rounds, entry.verbatim) =
-                (first.since, first.rounds.saturating_add(1), first.verbatim && round.verbatim());
+        (entry.since, entry.change) = (self.pushed, entry.as_first());
+        if self.window.turns.iter().any(|old| old.voice == entry.voice) {
+            self.compare(&mut entry, tuning);
         }
         let step = if self.episode.is_some() {
             self.follow(&entry, tuning)
@@ -48,6 +44,21 @@ impl Progress {
         };
         self.window.push(entry);
         step
+    }
+
+    fn compare(&self, entry: &mut Entry, tuning: &Tuning) {
+        let mut words = WordSet::new();
+        words.insert_all(&entry.sketch.words);
+        entry.change = self.window.change(entry, &words);
+        if let Some(round) = Round::fruitless(&self.window, entry, &words, tuning) {
+            let first = round.first();
+            (entry.since, entry.rounds, entry.verbatim) =
+                (first.since, first.rounds.saturating_add(1), first.verbatim && round.verbatim());
+        }
+    }
+
+    pub fn prefetch(&self) {
+        self.window.prefetch();
     }
 
     /// Heap in use: under 16 KB, however long the conversation.

@@ -40,11 +40,11 @@ pub struct Sketch {
 }
 
 impl Sketch {
-    /// In a call's `arguments`, ids and times say what to work on, so they are not noise. Leaves
-    /// the payload's words in `set`, which should be empty.
-    pub fn new(payload: &str, arguments: bool, set: &mut WordSet) -> Self {
+    /// In a call's `arguments`, ids and times say what to work on, so they are not noise.
+    pub fn new(payload: &str, arguments: bool) -> Self {
         let (head, tail) = payload.split_at(payload.floor_char_boundary(READ));
-        let mut reader = Reader::new(arguments, set);
+        let mut set = WordSet::new();
+        let mut reader = Reader::new(arguments, &mut set);
         reader.read(head);
         if !tail.is_empty() {
             let hashed = &tail.as_bytes()[..tail.len().min(HASHED - READ)];

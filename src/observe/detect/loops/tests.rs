@@ -3,7 +3,7 @@
 mod fires;
 mod quiet;
 
-use super::{Progress, Step, Tuning, Turn};
+use super::{Entry, Progress, Step, Tuning, Turn};
 use crate::model::EventKind::{self, Error, LlmCall, LlmResult, Message, ToolCall, ToolResult};
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ impl Script {
         let to = Some(to).filter(|to| !to.is_empty());
         let tool = matches!(kind, ToolCall | ToolResult).then_some("tool");
         let turn = Turn { agent, to, kind, tool, payload };
-        self.steps.push(self.progress.push(&turn, &self.tuning));
+        self.steps.push(self.progress.push(Entry::new(&turn), &self.tuning));
     }
 
     fn send(&mut self, agent: &str, to: &str, payload: &str) {

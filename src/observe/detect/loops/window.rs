@@ -8,6 +8,7 @@ use super::Turn;
 use super::sketch::Sketch;
 use super::words::{WordSet, mix, share, short};
 use crate::model::EventKind;
+use crate::observe::prefetch::prefetch;
 
 pub const MAX_TURNS: usize = 48;
 /// With the turns themselves, this keeps a conversation under 16 KB.
@@ -50,23 +51,27 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Leaves the turn's words in `set`.
-    pub fn new(turn: &Turn<'_>, ordinal: u32, set: &mut WordSet) -> Self {
+    pub fn new(turn: &Turn<'_>) -> Self {
         let name = |name: &str| short(xxh3_64(name.as_bytes())) | 1;
         let (agent, to) = (name(turn.agent), turn.to.map_or(0, name));
         let parts = [agent, to, turn.tool.map_or(0, name), turn.kind as u32];
         Self {
-            sketch: Sketch::new(turn.payload, turn.kind.is_call(), set),
+            sketch: Sketch::new(turn.payload, turn.kind.is_call()),
             agent,
             to,
             voice: short(parts.into_iter().map(u64::from).fold(0, mix)),
             kind: turn.kind,
             change: Change::Worded,
             has_payload: !turn.payload.is_empty(),
-            since: ordinal,
+            since: 0,
             rounds: 1,
             verbatim: true,
         }
+    }
+
+    /// How it stands if its voice has said nothing before.
+    pub fn as_first(&self) -> Change {
+        if self.kind == EventKind::Message { Change::First } else { Change::Moved }
     }
 
     /// The share of words in common with the turn whose `count` words are in `set`.
@@ -90,14 +95,19 @@ impl Window {
         }
         if self.turns.len() == self.turns.capacity() {
             // Doubling would waste most of a short conversation's memory, and overshoot the cap.
-            self.turns
-                .reserve_exact(self.turns.len().clamp(2, 8).min(MAX_TURNS - self.turns.len()));
+            self.turns.reserve_exact(
+                (self.turns.len() / 2).clamp(2, 8).min(MAX_TURNS - self.turns.len()),
+            );
         }
         self.turns.push_back(entry);
     }
 
     pub fn bytes(&self) -> usize {
         self.turns.capacity() * size_of::<Entry>() + self.sketch_bytes
+    }
+
+    pub fn prefetch(&self) {
+        prefetch(self.turns.as_slices().0);
     }
 
     /// Compares a new turn, whose words are in `set`, with what its voice said before.
@@ -108,9 +118,7 @@ impl Window {
         if earlier().any(|old| old.gist == new.gist) {
             return Change::Same;
         }
-        let Some(last) = earlier().next() else {
-            return if entry.kind == EventKind::Message { Change::First } else { Change::Moved };
-        };
+        let Some(last) = earlier().next() else { return entry.as_first() };
         if entry.kind.is_llm() || earlier().any(|old| old.template == new.template) {
             return Change::Moved;
         }

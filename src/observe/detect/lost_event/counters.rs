@@ -4,13 +4,15 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use crate::observe::prefetch::prefetch;
+
 const MAX_SENDERS: usize = 32;
 /// A longer leap is another numbering, not a loss.
 const MAX_GAP: u64 = 64;
 
 #[derive(Default)]
 pub struct Counters {
-    senders: SmallVec<[(u64, u64); 4]>,
+    senders: SmallVec<[(u64, u64); 2]>,
     latest: Option<u64>,
     /// Until a number fails to rise, the senders may be sharing one counter.
     separate: bool,
@@ -31,6 +33,14 @@ impl Counters {
         let restarted = seq <= 1;
         *own = if restarted { seq } else { seq.max(*own) };
         (seq > previous && seq - previous <= MAX_GAP).then(|| previous + 1..seq)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.senders.is_empty()
+    }
+
+    pub fn prefetch(&self) {
+        prefetch(&self.senders[..]);
     }
 
     pub fn heap(&self) -> usize {

@@ -2,85 +2,84 @@
 
 use std::time::Duration;
 
+use super::MAX_WAITS;
 use super::wait::Wait;
-use super::{MAX_WAITS, SMALL_TABLE_BYTES, TABLE_BYTES};
-use crate::model::{Event, FindingKind, Text};
-use crate::observe::Memory;
+use crate::model::{Event, FindingKind};
 use crate::observe::context::{Context, Episode};
 use crate::observe::detect::overdue;
+use crate::observe::name::Name;
 use crate::observe::table::Table;
 
+/// Those of one conversation.
+#[derive(Default)]
 pub struct Losses {
-    /// By conversation; for a recipient that has fallen silent, by the time of its last answer.
-    episodes: Table<Episode>,
-    /// By conversation.
-    reported: Table<Vec<(Wait, Episode)>>,
+    episode: Option<Episode>,
+    reported: Vec<(Wait, Episode)>,
+}
+
+/// A wait that has run out.
+pub struct Loss {
+    pub limit: Duration,
+    /// If its recipient has fallen silent, a key for that silence.
+    pub silence: Option<u64>,
 }
 
 impl Losses {
-    pub fn new(memory: Memory) -> Self {
-        Self {
-            episodes: Table::new(memory.scale(SMALL_TABLE_BYTES), |_| 0),
-            reported: Table::new(memory.scale(TABLE_BYTES), |list| {
-                list.capacity() * (size_of::<Wait>() + 64)
-            }),
-        }
+    pub fn heap(&self, per_name: usize) -> usize {
+        size_of::<Self>() + self.reported.capacity() * (size_of::<(Wait, Episode)>() + per_name)
     }
 
-    /// The loss joins the episode of its `thread`, or else the `wider` one.
+    /// The loss joins the episode of its conversation, or else that of its recipient's silence.
     pub fn report(
         &mut self,
         wait: &Wait,
-        limit: Duration,
-        [thread, wider]: [u64; 2],
-        conversation: Option<&Text>,
+        loss: &Loss,
+        conversation: Option<&Name>,
+        silences: &mut Table<Episode>,
         context: &mut Context<'_>,
     ) {
-        let mut known = [thread, wider].into_iter().filter_map(|key| self.episodes.get(key));
-        let episode = if let Some(&episode) = known.find(|episode| context.stands(**episode)) {
+        let wider = loss.silence.and_then(|key| silences.get(key)).copied();
+        let mut known = self.episode.into_iter().chain(wider);
+        let episode = if let Some(episode) = known.find(|episode| context.stands(*episode)) {
             context.extend(episode, |finding| {
-                finding.evidence.push(wait.name.clone());
+                finding.evidence.push(wait.name.text());
                 finding.wasted_tokens = finding.wasted_tokens.saturating_add(wait.tokens);
                 finding.wasted_cost += wait.cost;
             });
             episode
         } else {
             let agents = [&wait.agent].into_iter().chain(wait.recipient()).cloned().collect();
-            let (names, summary) = (vec![wait.name.clone()], wait.summary(context.now, limit));
+            let (names, summary) = (vec![wait.name.text()], wait.summary(context.now, loss.limit));
             let mut finding = overdue(FindingKind::LostEvent, wait.since, agents, names, summary);
-            finding.conversation = conversation.cloned();
+            finding.conversation = conversation.map(Name::text);
             (finding.wasted_tokens, finding.wasted_cost) = (wait.tokens, wait.cost);
-            let episode = context.raise(finding);
-            self.episodes.insert(wider, episode);
-            self.episodes.insert(thread, episode);
+            let episode = *self.episode.insert(context.raise(finding));
+            if let Some(key) = loss.silence {
+                silences.insert(key, episode);
+            }
             episode
         };
-        self.reported.update(thread, Vec::new, |list| {
-            if list.len() < MAX_WAITS {
-                list.reserve_exact(1);
-                list.push((wait.clone(), episode));
-            }
-        });
+        if self.reported.len() < MAX_WAITS {
+            self.reported.reserve_exact(1);
+            self.reported.push((wait.clone(), episode));
+        }
     }
 
-    pub fn reconsider(&mut self, thread: u64, event: &Event, context: &mut Context<'_>) {
-        self.reported.retain_one(thread, |list| {
-            list.retain_mut(|(wait, episode)| {
-                if !wait.is_ended_by(event, &context.link, context.clock()) {
-                    return true;
+    pub fn reconsider(&mut self, event: &Event, context: &mut Context<'_>) {
+        self.reported.retain_mut(|(wait, episode)| {
+            if !wait.is_ended_by(event, &context.link, context.clock()) {
+                return true;
+            }
+            context.retract(*episode, |finding| {
+                finding.evidence.retain(|name| !wait.name.is(name));
+                finding.wasted_tokens = finding.wasted_tokens.saturating_sub(wait.tokens);
+                finding.wasted_cost = (finding.wasted_cost - wait.cost).max(0.0);
+                if wait.name.is(&finding.event) {
+                    finding.summary =
+                        format!("{} came late; others are still missing", wait.subject());
                 }
-                context.retract(*episode, |finding| {
-                    finding.evidence.retain(|name| *name != wait.name);
-                    finding.wasted_tokens = finding.wasted_tokens.saturating_sub(wait.tokens);
-                    finding.wasted_cost = (finding.wasted_cost - wait.cost).max(0.0);
-                    if finding.event == wait.name {
-                        finding.summary =
-                            format!("{} came late; others are still missing", wait.subject());
-                    }
-                });
-                false
             });
-            !list.is_empty()
+            false
         });
     }
 }

@@ -4,25 +4,23 @@ mod counters;
 mod losses;
 mod wait;
 
-use std::time::Duration;
-
 use counters::Counters;
-use losses::Losses;
-use smallvec::SmallVec;
+use losses::{Loss, Losses};
 use wait::{Missing, Wait};
 
 use super::Detector;
-use crate::model::{Event, FindingKind, Receipt, Text, Timestamp};
-use crate::observe::Memory;
+use crate::model::{Event, Receipt, Text, Timestamp};
 use crate::observe::board::Coverage;
-use crate::observe::context::Context;
+use crate::observe::context::{Context, Episode};
+use crate::observe::conversations::{self, Agenda, Conversations, Listing, Stake};
+use crate::observe::digest::Digest;
 use crate::observe::look::Use;
+use crate::observe::memory::{Memory, Share};
+use crate::observe::name::Name;
+use crate::observe::prefetch::prefetch;
 use crate::observe::rules::{Rules, Span, rule};
 use crate::observe::table::{Table, key_of};
 
-const WAITS_BYTES: usize = 6 << 20;
-const TABLE_BYTES: usize = 3 << 20;
-const SMALL_TABLE_BYTES: usize = 1 << 20;
 const MAX_WAITS: usize = 64;
 /// A recipient gets this many times its slowest answer, if that is more than the timeout.
 const SLOWNESS: u32 = 2;
@@ -31,10 +29,38 @@ rule! {
     timeout: Span = Span::seconds(30),
 }
 
-struct Waits {
-    thread: u64,
-    conversation: Option<Text>,
-    list: SmallVec<[Wait; 1]>,
+#[derive(Default)]
+pub struct Part {
+    waits: Vec<Wait>,
+    /// As the event that began these waits named it.
+    conversation: Option<Name>,
+    listing: Listing,
+    counters: Counters,
+    /// How many gaps the tap had had when the counters began.
+    gaps: u64,
+    losses: Option<Box<Losses>>,
+}
+
+impl conversations::Part for Part {
+    fn heap(&self, per_name: usize) -> usize {
+        self.waits.capacity() * (size_of::<Wait>() + per_name)
+            + self.conversation.as_ref().map_or(0, Name::heap)
+            + self.counters.heap()
+            + self.losses.as_ref().map_or(0, |losses| losses.heap(per_name))
+    }
+
+    fn stake(&self) -> Stake {
+        if self.waits.is_empty() {
+            Stake::history_if(!self.counters.is_empty())
+        } else {
+            Stake::OpenQuestion
+        }
+    }
+
+    fn prefetch(&self) {
+        prefetch(&self.waits[..]);
+        self.counters.prefetch();
+    }
 }
 
 /// How an agent's events have turned out so far.
@@ -49,24 +75,48 @@ struct Habits {
     answered_up_to: Timestamp,
 }
 
+#[derive(Default)]
 struct Settled {
     /// The event's own answer came before it.
     was_answered: bool,
-    /// The event answers one that was addressed to its sender.
-    is_answer: bool,
+    /// When the newest of the events was sent that were addressed to its sender, and that it answers.
+    answers: Option<Timestamp>,
+}
+
+impl Part {
+    /// Ends the waits that `event` satisfies.
+    fn settle(&mut self, event: &Event, context: &mut Context<'_>) -> Settled {
+        if let Some(losses) = &mut self.losses {
+            losses.reconsider(event, context);
+        }
+        let mut settled = Settled::default();
+        self.waits.retain_mut(|wait| {
+            let ended = wait.is_ended_by(event, &context.link, context.clock());
+            match wait.missing {
+                Missing::Parent(_) if ended => settled.was_answered = true,
+                Missing::Answer { .. } if ended => {
+                    settled.answers = settled.answers.max(Some(wait.since));
+                }
+                _ => {}
+            }
+            !ended
+        });
+        settled
+    }
 }
 
 pub struct LostEvent {
     rules: Rules<Rule>,
-    waits: Table<Waits>,
-    counters: Table<Counters>,
+    agenda: Agenda,
+    /// How many conversations have begun to wait.
+    opened: u64,
     habits: Table<Habits>,
     /// With the time of the tick before each.
     receipts: Table<Timestamp>,
+    /// The episodes of recipients that have fallen silent.
+    silences: Table<Episode>,
     last_tick: Timestamp,
-    /// No wait runs out before this.
-    next_due: Timestamp,
-    losses: Losses,
+    gaps: u64,
     overflowed: u64,
     /// Waits that were let go because their receipt may have been evicted.
     unsure: u64,
@@ -76,67 +126,51 @@ impl LostEvent {
     pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
         Self {
             rules,
-            waits: Table::new(memory.scale(WAITS_BYTES), |waits| {
-                let slots = waits.list.capacity();
-                usize::from(waits.list.spilled()) * slots * size_of::<Wait>() + slots * 48
-            }),
-            counters: Table::new(memory.scale(TABLE_BYTES), Counters::heap).keeping_evicted_keys(),
-            habits: Table::new(memory.scale(SMALL_TABLE_BYTES), |_| 0),
-            receipts: Table::new(memory.scale(TABLE_BYTES), |_| 0),
+            agenda: Agenda::new(|record| Some(&mut record.lost_event.listing)),
+            opened: 0,
+            habits: Table::new(memory.share(Share::Names), |_| 0),
+            receipts: Table::new(memory.share(Share::Receipts), |_| 0),
+            silences: Table::new(memory.share(Share::Names), |_| 0),
             last_tick: Timestamp::default(),
-            next_due: Timestamp::default(),
-            losses: Losses::new(memory),
+            gaps: 0,
             overflowed: 0,
             unsure: 0,
         }
     }
 
-    /// Ends the waits that `event` satisfies.
-    fn settle(&mut self, thread: u64, event: &Event, context: &mut Context<'_>) -> Settled {
-        self.losses.reconsider(thread, event, context);
-        let (now, mut answered, mut up_to) = (context.clock(), false, None);
-        self.waits.retain_one(thread, |waits| {
-            waits.list.retain_mut(|wait| {
-                let ended = wait.is_ended_by(event, &context.link, now);
-                match wait.missing {
-                    Missing::Parent(_) if ended => answered = true,
-                    Missing::Answer { .. } if ended => up_to = up_to.max(Some(wait.since)),
-                    _ => {}
-                }
-                !ended
-            });
-            !waits.list.is_empty()
-        });
-        if let Some(sent) = up_to {
-            self.habits.update(key_of(&[&event.agent]), Habits::default, |habits| {
-                (habits.answered_at, habits.answered_up_to) =
-                    (now, habits.answered_up_to.max(sent));
-            });
-        }
-        Settled { was_answered: answered, is_answer: up_to.is_some() }
-    }
-
-    fn expect(&mut self, thread: u64, event: &Event, missing: Missing, context: &Context<'_>) {
+    fn expect(
+        &mut self,
+        (thread, part): (u64, &mut Part),
+        event: &Event,
+        name: &Name,
+        missing: Missing,
+        context: &Context<'_>,
+    ) {
         let counts = !matches!(missing, Missing::Parent(_)) || context.link.seen_from_start;
         let wait = Wait {
             missing,
             agent: event.agent.clone(),
-            name: event.name(),
+            name: name.clone(),
             tokens: event.tokens(),
             cost: event.cost.unwrap_or(0.0),
             since: context.clock(),
             counts,
         };
-        self.next_due = self.next_due.min(due(&wait, &self.rules));
-        let conversation = || event.conversation.clone();
-        let empty = || Waits { thread, conversation: conversation(), list: SmallVec::new() };
-        self.waits.update(thread, empty, |waits| {
-            if waits.list.len() == MAX_WAITS {
-                waits.list.remove(0);
+        self.agenda.add(thread, &mut part.listing, due(&wait, &self.rules));
+        match part.waits.len() {
+            0 => {
+                self.opened += 1;
+                part.listing.order = self.opened;
+                part.conversation = event.conversation.as_deref().map(Name::new);
+                part.waits.reserve_exact(1);
+            }
+            MAX_WAITS => {
+                part.waits.remove(0);
                 self.overflowed += 1;
             }
-            waits.list.push(wait);
-        });
+            _ => {}
+        }
+        part.waits.push(wait);
     }
 }
 
@@ -151,8 +185,7 @@ fn due(wait: &Wait, rules: &Rules<Rule>) -> Timestamp {
 enum Verdict {
     Waiting,
     Harmless,
-    /// With the limit that it passed, and the key of an episode wider than its conversation.
-    Lost(Duration, Option<u64>),
+    Lost(Loss),
 }
 
 fn judge(
@@ -182,40 +215,55 @@ fn judge(
                 return Verdict::Waiting;
             }
             let silence = key_of(&[to]) ^ habits.answered_at.micros() as u64;
-            return Verdict::Lost(limit, (!passed_over).then_some(silence));
+            return Verdict::Lost(Loss { limit, silence: (!passed_over).then_some(silence) });
         }
     };
-    if is_lost { Verdict::Lost(timeout, None) } else { Verdict::Harmless }
+    if is_lost { Verdict::Lost(Loss { limit: timeout, silence: None }) } else { Verdict::Harmless }
 }
 
 impl Detector for LostEvent {
-    fn kind(&self) -> FindingKind {
-        FindingKind::LostEvent
-    }
-
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
-        let link = context.link;
+    fn on_event(
+        &mut self,
+        event: &Event,
+        digest: &mut Digest,
+        records: &mut Conversations,
+        context: &mut Context<'_>,
+    ) -> Use {
+        let (link, keys, now) = (context.link, &digest.keys, context.clock());
         let Some(thread) = link.thread else { return Use::Ignored };
-        let Settled { was_answered: mut answered, is_answer } = self.settle(thread, event, context);
+        let mut settle = |thread| {
+            records.get(thread).map(|it| it.lost_event.settle(event, context)).unwrap_or_default()
+        };
+        let own = settle(thread);
         // The answer may stand in another conversation, or in none.
-        if let Some(parent) = link.parent.filter(|parent| parent.thread != thread) {
-            self.settle(parent.thread, event, context);
+        let of_parent = link.parent.filter(|it| it.thread != thread).map(|it| settle(it.thread));
+        let chain = keys.id.filter(|_| link.parent.is_some() && event.conversation.is_none());
+        let of_chain = chain.map(settle).unwrap_or_default();
+        let (is_answer, answered) =
+            (own.answers.is_some(), own.was_answered || of_chain.was_answered);
+        let answers = own.answers.max(of_chain.answers).max(of_parent.and_then(|it| it.answers));
+        let is_ignored = link.is_span || event.from_interceptor || event.time.is_none();
+        let note_answer = |habits: &mut Habits| {
+            if let Some(sent) = answers {
+                (habits.answered_at, habits.answered_up_to) =
+                    (now, habits.answered_up_to.max(sent));
+            }
+        };
+        if is_ignored || link.is_copy {
+            if answers.is_some() {
+                self.habits.update(keys.agent, Habits::default, note_answer);
+            }
+            return if is_ignored { Use::Ignored } else { Use::Noted };
         }
-        if let Some(id) = event.id.as_ref().filter(|_| link.parent.is_some()) {
-            answered |= event.conversation.is_none()
-                && self.settle(key_of(&[id]), event, context).was_answered;
+        let part = &mut records.entry(thread).lost_event;
+        if std::mem::replace(&mut part.gaps, self.gaps) != self.gaps {
+            part.counters = Counters::default();
         }
-        if link.is_span || event.from_interceptor || event.time.is_none() {
-            return Use::Ignored;
-        } else if link.is_copy {
-            return Use::Noted;
-        }
-        let sender = key_of(&[&event.agent]);
-        let skipped = event.seq.filter(|_| event.conversation.is_some()).and_then(|seq| {
-            self.counters.update(thread, Counters::default, |it| it.advance(sender, seq))
-        });
+        let seq = event.seq.filter(|_| event.conversation.is_some());
+        let skipped = seq.and_then(|seq| part.counters.advance(keys.agent, seq));
         let orphaned = event.parent_id.as_ref().filter(|_| link.parent.is_none());
-        self.habits.update(sender, Habits::default, |habits| {
+        self.habits.update(keys.agent, Habits::default, |habits| {
+            note_answer(habits);
             habits.parents_seen += u64::from(link.parent.is_some());
             habits.parents_missed += u64::from(orphaned.is_some());
             if let Some(skipped) = &skipped {
@@ -227,49 +275,49 @@ impl Detector for LostEvent {
         });
         let could_show_a_loss =
             is_owed || is_answer || skipped.is_some() || event.parent_id.is_some();
+        let mut expect =
+            |missing| self.expect((thread, part), event, &digest.name, missing, context);
         if let Some(skipped) = skipped.filter(|skipped| !skipped.is_empty()) {
             let (first, bits) = (skipped.start, (1 << (skipped.end - skipped.start)) - 1);
-            self.expect(thread, event, Missing::Numbers { first, bits }, context);
+            expect(Missing::Numbers { first, bits });
         }
         if let Some(id) = orphaned {
-            self.expect(thread, event, Missing::Parent(id.clone()), context);
+            expect(Missing::Parent(id.clone()));
         }
         if let (Some(to), Some(route), false) = (&event.to, link.awaits, answered) {
-            self.expect(thread, event, Missing::Answer { to: to.clone(), route }, context);
+            expect(Missing::Answer { to: to.clone(), route });
         }
+        self.agenda.tidy(records);
         Use::checked_if(could_show_a_loss)
     }
 
-    fn on_tick(&mut self, context: &mut Context<'_>) {
+    fn on_tick(&mut self, records: &mut Conversations, context: &mut Context<'_>) {
         self.last_tick = context.now;
-        if context.now < self.next_due && context.longest_wait == Duration::MAX {
-            return;
-        }
-        let Self { rules, waits, habits, receipts, losses, next_due, unsure, .. } = self;
-        *next_due = Timestamp::from_micros(i64::MAX);
+        let Self { rules, agenda, habits, receipts, silences, unsure, .. } = self;
         let forgotten = receipts.oldest().filter(|_| receipts.evicted() > 0).copied();
-        waits.retain(|Waits { thread, conversation, list }| {
-            list.retain(|wait| {
-                let (limit, key) = match judge(wait, rules, habits, context) {
-                    Verdict::Waiting => {
-                        *next_due = due(wait, rules).min(*next_due);
-                        return true;
-                    }
+        for thread in agenda.take_due(context.due_by(), records) {
+            let Some(record) = records.get(thread) else { continue };
+            let Part { waits, conversation, listing, losses, .. } = &mut record.lost_event;
+            waits.retain(|wait| {
+                let loss = match judge(wait, rules, habits, context) {
+                    Verdict::Waiting => return true,
                     Verdict::Harmless => return false,
-                    Verdict::Lost(limit, wider) => (limit, wider.unwrap_or(*thread)),
+                    Verdict::Lost(loss) => loss,
                 };
-                let recipient = wait.recipient();
-                let has_receipt = receipts.get(key_of(&[&wait.name])).is_some();
+                let has_receipt = receipts.get(key_of(&[&wait.name.text()])).is_some();
                 let may_have_had = forgotten.is_some_and(|until| wait.since <= until);
-                if recipient.is_some() && (has_receipt || may_have_had) {
+                if wait.recipient().is_some() && (has_receipt || may_have_had) {
                     *unsure += u64::from(!has_receipt);
-                    return false;
+                } else {
+                    let losses = losses.get_or_insert_default();
+                    losses.report(wait, &loss, conversation.as_ref(), silences, context);
                 }
-                losses.report(wait, limit, [*thread, key], conversation.as_ref(), context);
                 false
             });
-            !list.is_empty()
-        });
+            if let Some(due) = waits.iter().map(|wait| due(wait, rules)).min() {
+                agenda.add(thread, listing, due);
+            }
+        }
     }
 
     fn on_receipt(&mut self, receipt: &Receipt) {
@@ -278,9 +326,11 @@ impl Detector for LostEvent {
         }
     }
 
-    fn on_gap(&mut self) {
-        self.waits.clear();
-        self.counters.clear();
+    fn on_gap(&mut self, records: &mut Conversations) {
+        self.gaps += 1;
+        for thread in self.agenda.take_due(None, records) {
+            records.get(thread).into_iter().for_each(|it| it.lost_event.waits.clear());
+        }
     }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {
@@ -292,10 +342,10 @@ impl Detector for LostEvent {
     }
 
     fn evicted(&self) -> u64 {
-        self.waits.evicted() + self.counters.evicted() + self.receipts.evicted() + self.overflowed
+        self.receipts.evicted() + self.overflowed
     }
 
     fn missed(&self) -> u64 {
-        self.waits.evicted() + self.counters.missed() + self.unsure + self.overflowed
+        self.unsure + self.overflowed
     }
 }

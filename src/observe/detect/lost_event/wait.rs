@@ -3,6 +3,7 @@
 use crate::model::time::brief;
 use crate::model::{Event, Text, Timestamp};
 use crate::observe::links::Link;
+use crate::observe::name::Name;
 
 #[derive(Clone)]
 pub enum Missing {
@@ -23,7 +24,7 @@ pub struct Wait {
     pub missing: Missing,
     /// Of the event that showed it.
     pub agent: Text,
-    pub name: Text,
+    pub name: Name,
     pub tokens: u64,
     pub cost: f64,
     pub since: Timestamp,
@@ -48,7 +49,9 @@ impl Wait {
                 *bits == 0
             }
             Missing::Answer { to, .. } => {
-                if link.is_dead_letter || event.parent_id.as_ref() == Some(&self.name) {
+                if link.is_dead_letter
+                    || event.parent_id.as_ref().is_some_and(|id| self.name.is(id))
+                {
                     return true;
                 }
                 if event.agent != *to {

@@ -2,24 +2,31 @@
 
 mod contract;
 mod field;
+mod outline;
 mod range;
 mod shape;
 
 pub use contract::Contract;
+pub use outline::Outline;
 use shape::Shape;
 
 use super::Detector;
-use crate::model::{Event, Finding, FindingKind, Text};
-use crate::observe::Memory;
+use crate::model::{Event, Finding, FindingKind};
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
+use crate::observe::conversations::Conversations;
+use crate::observe::digest::Digest;
 use crate::observe::look::Use;
+use crate::observe::memory::{Memory, Share};
+use crate::observe::name::Name;
 use crate::observe::rules::{AtLeast, ByGlob, Globs, Rules, rule};
-use crate::observe::table::{Table, key_of};
+use crate::observe::table::Table;
 
-const BUDGET_BYTES: usize = 6 << 20;
 /// An episode ends after this many sound events in a row.
 const CALM_EVENTS: u64 = 100;
+
+/// It keeps nothing in a conversation's record.
+pub type Part = ();
 
 rule! {
     min_events: AtLeast<1> = AtLeast(20),
@@ -33,7 +40,7 @@ rule! {
 #[derive(Default)]
 struct Stream {
     shape: Shape,
-    last_sound: Option<Text>,
+    last_sound: Option<Name>,
     events: u64,
     calm: u64,
     episode: Option<Episode>,
@@ -48,43 +55,46 @@ impl SchemaDrift {
     pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
         Self {
             rules,
-            streams: Table::new(memory.scale(BUDGET_BYTES), |stream: &Stream| stream.shape.heap())
-                .keeping_evicted_keys(),
+            streams: Table::new(memory.share(Share::PayloadShapes), |stream: &Stream| {
+                stream.shape.heap()
+            })
+            .keeping_evicted_keys(),
         }
     }
 }
 
 impl Detector for SchemaDrift {
-    fn kind(&self) -> FindingKind {
-        FindingKind::SchemaDrift
-    }
-
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
+    fn on_event(
+        &mut self,
+        event: &Event,
+        digest: &mut Digest,
+        _: &mut Conversations,
+        context: &mut Context<'_>,
+    ) -> Use {
         // Errors are free-form.
         if event.kind.is_failure() || context.link.is_dead_letter || context.link.is_copy {
             return Use::Ignored;
         }
         let rule = self.rules.of(&event.agent);
-        let (type_name, tool) = (event.type_name.as_deref(), event.tool.as_deref());
-        // With no type, the topic is the best sign of what an event is.
-        let type_name = type_name.unwrap_or(&event.message.topic);
-        let key = key_of(&[&event.agent, type_name, tool.unwrap_or_default()]);
+        let (tool, key) = (event.tool.as_deref(), digest.keys.stream);
+        let type_name = || event.type_name.as_deref().unwrap_or(&event.message.topic);
         let mut knows_shape = false;
         self.streams.update(key, Stream::default, |stream| {
             let contract = tool.filter(|_| event.kind.is_result());
             let contract = contract.and_then(|tool| rule.schemas.get(tool));
-            let contract = contract.or_else(|| rule.schemas.get(type_name));
+            let contract = contract.or_else(|| rule.schemas.get(type_name()));
             knows_shape = contract.is_some() || stream.events >= rule.min_events.0;
             stream.events += 1;
             let drift = match contract {
                 Some(contract) => contract.violation(&event.payload),
                 // A model's answer has text or tool calls as it pleases.
-                None => stream.shape.check(event.payload_text(), rule, event.kind.is_llm()),
+                None => (digest.outline.as_ref())
+                    .and_then(|outline| stream.shape.check(outline, rule, event.kind.is_llm())),
             };
             let Some(drift) = drift else {
                 stream.calm += 1;
                 stream.episode.take_if(|_| stream.calm >= CALM_EVENTS);
-                return stream.last_sound = Some(event.name());
+                return stream.last_sound = Some(digest.name.clone());
             };
             stream.calm = 0;
             if let Some(episode) = stream.episode {
@@ -96,7 +106,7 @@ impl Detector for SchemaDrift {
             let what = tool.or(event.type_name.as_deref()).unwrap_or("events");
             let summary = format!("in {}'s {what}, {drift}", event.agent);
             let mut finding = Finding::new(FindingKind::SchemaDrift, event, summary);
-            finding.evidence.splice(..0, stream.last_sound.clone());
+            finding.evidence.splice(..0, stream.last_sound.as_ref().map(Name::text));
             finding.waste(event);
             stream.episode = Some(context.raise(finding));
         });

@@ -10,15 +10,16 @@ use super::Detector;
 use crate::model::text::grouped;
 use crate::model::time::brief;
 use crate::model::{Event, Finding, FindingKind, Timestamp};
-use crate::observe::Memory;
 use crate::observe::board::{Baseline, Coverage};
 use crate::observe::context::{Context, Episode};
+use crate::observe::conversations::{self, ByKey, Conversations, Stake};
+use crate::observe::digest::Digest;
 use crate::observe::look::Use;
+use crate::observe::memory::{Memory, Share};
+use crate::observe::name::Name;
 use crate::observe::rules::{AtLeast, Between, Rules, Span, rule};
-use crate::observe::table::{Table, key_of};
+use crate::observe::table::Table;
 
-const AGENTS_BYTES: usize = 3 << 20;
-const CONVERSATIONS_BYTES: usize = 4 << 20;
 /// A context may grow this much from one call to the next and still be the same context.
 const GROWTH: f64 = 2.5;
 /// An episode ends after this many ordinary calls.
@@ -45,12 +46,36 @@ struct Spender {
     episode: Option<Episode>,
     calm: u64,
     shown: Option<Baseline>,
+    /// With no conversations, an agent that works through one task at a time has one context.
+    context: f64,
 }
 
 #[derive(Default)]
 struct Total {
     tokens: u64,
     episode: Option<Episode>,
+}
+
+#[derive(Default)]
+pub struct Part {
+    /// The size of each agent's last ordinary call.
+    contexts: ByKey<f64>,
+    /// Kept only under a budget.
+    total: Option<Box<Total>>,
+}
+
+impl conversations::Part for Part {
+    fn heap(&self, _: usize) -> usize {
+        self.contexts.heap(0) + self.total.as_ref().map_or(0, |_| size_of::<Total>())
+    }
+
+    fn stake(&self) -> Stake {
+        Stake::history_if(self.total.is_some())
+    }
+
+    fn prefetch(&self) {
+        self.contexts.prefetch();
+    }
 }
 
 /// What is wrong, and the tokens that it has wasted so far.
@@ -61,7 +86,14 @@ struct Alarm {
 
 impl Spender {
     /// `context` is the size of the agent's last ordinary call in this conversation.
-    fn measure(&mut self, event: &Event, at: Timestamp, context: &mut f64, rule: &Rule) {
+    fn measure(
+        &mut self,
+        event: &Event,
+        name: &Name,
+        at: Timestamp,
+        context: &mut f64,
+        rule: &Rule,
+    ) {
         let tokens = event.tokens() as f64;
         self.calls += 1;
         let learning = self.calls <= rule.min_calls.0;
@@ -72,7 +104,7 @@ impl Spender {
         if learning || tokens < GROWTH * expected {
             *context = tokens;
         }
-        let call = Call { name: event.name(), tokens, expected, cost: event.cost.unwrap_or(0.0) };
+        let call = Call { name: name.clone(), tokens, expected, cost: event.cost.unwrap_or(0.0) };
         if let Some(left) = self.size.push(call)
             && self.calls > rule.min_calls.0.saturating_add(WINDOW as u64)
             && self.size.reading().ratio < rule.factor.0.min(GROWTH)
@@ -157,7 +189,7 @@ impl Spender {
             return context.extend(episode, |finding| waste(finding, excess));
         }
         let mut finding = Finding::new(FindingKind::TokenSpike, event, alarm.summary);
-        finding.evidence = self.size.latest.iter().map(|call| call.name.clone()).collect();
+        finding.evidence = self.size.latest.iter().map(|call| call.name.text()).collect();
         waste(&mut finding, alarm.excess);
         self.episode = Some(context.raise(finding));
     }
@@ -185,64 +217,62 @@ impl Spender {
 pub struct TokenSpike {
     rules: Rules<Rule>,
     spenders: Table<Spender>,
-    /// By agent and conversation.
-    contexts: Table<f64>,
-    totals: Table<Total>,
+    dropped: u64,
 }
 
 impl TokenSpike {
     pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
-        Self {
-            rules,
-            spenders: Table::new(memory.scale(AGENTS_BYTES), |_| WINDOW * size_of::<Call>())
-                .keeping_evicted_keys(),
-            contexts: Table::new(memory.scale(CONVERSATIONS_BYTES), |_| 0),
-            totals: Table::new(memory.scale(CONVERSATIONS_BYTES), |_| 0).keeping_evicted_keys(),
-        }
+        let spenders = Table::new(memory.share(Share::Baselines), |_| WINDOW * size_of::<Call>());
+        Self { rules, spenders: spenders.keeping_evicted_keys(), dropped: 0 }
     }
+}
 
-    fn count_conversation(&mut self, event: &Event, context: &mut Context<'_>) {
-        let budget = self.rules.of(&event.agent).budget_per_conversation;
-        let (Some(AtLeast(budget)), Some(name)) = (budget, &event.conversation) else { return };
-        self.totals.update(key_of(&[name]), Total::default, |total| {
-            total.tokens = total.tokens.saturating_add(event.tokens());
-            if let Some(episode) = total.episode {
-                context.extend(episode, |finding| finding.waste(event));
-            } else if total.tokens > budget {
-                let (spent, limit) = (grouped(total.tokens), grouped(budget));
-                let summary = format!("conversation {name} spent {spent} tokens (budget {limit})");
-                let mut finding = Finding::new(FindingKind::TokenSpike, event, summary);
-                finding.wasted_tokens = (total.tokens - budget).min(event.tokens());
-                finding.wasted_cost = event.cost.unwrap_or(0.0) * finding.wasted_tokens as f64
-                    / event.tokens() as f64;
-                total.episode = Some(context.raise(finding));
-            }
-        });
+impl Total {
+    fn add(&mut self, event: &Event, name: &str, budget: u64, context: &mut Context<'_>) {
+        self.tokens = self.tokens.saturating_add(event.tokens());
+        if let Some(episode) = self.episode {
+            context.extend(episode, |finding| finding.waste(event));
+        } else if self.tokens > budget {
+            let (spent, limit) = (grouped(self.tokens), grouped(budget));
+            let summary = format!("conversation {name} spent {spent} tokens (budget {limit})");
+            let mut finding = Finding::new(FindingKind::TokenSpike, event, summary);
+            finding.wasted_tokens = (self.tokens - budget).min(event.tokens());
+            finding.wasted_cost =
+                event.cost.unwrap_or(0.0) * finding.wasted_tokens as f64 / event.tokens() as f64;
+            self.episode = Some(context.raise(finding));
+        }
     }
 }
 
 impl Detector for TokenSpike {
-    fn kind(&self) -> FindingKind {
-        FindingKind::TokenSpike
-    }
-
-    fn on_event(&mut self, event: &Event, context: &mut Context<'_>) -> Use {
+    fn on_event(
+        &mut self,
+        event: &Event,
+        digest: &mut Digest,
+        records: &mut Conversations,
+        context: &mut Context<'_>,
+    ) -> Use {
         if event.tokens() == 0 || context.link.is_copy {
             return Use::Ignored;
         }
-        self.count_conversation(event, context);
-        let (rule, agent) = (self.rules.of(&event.agent), key_of(&[&event.agent]));
-        // With no conversations, an agent that works through one task at a time is its own.
-        let thread = event.conversation.as_ref().and(context.link.thread).unwrap_or(0);
+        let (rule, agent) = (self.rules.of(&event.agent), digest.keys.agent);
+        let mut part = digest.keys.conversation.map(|key| &mut records.entry(key).token_spike);
+        if let (Some(part), Some(name), Some(AtLeast(budget))) =
+            (&mut part, &event.conversation, rule.budget_per_conversation)
+        {
+            part.total.get_or_insert_default().add(event, name, budget, context);
+        }
         self.spenders.update(agent, Spender::default, |spender| {
-            self.contexts.update(agent ^ thread, f64::default, |size| {
-                spender.measure(event, context.at(), size, rule);
-            });
+            let mut own = spender.context;
+            let size = part.map(|part| part.contexts.entry(agent, f64::default, &mut self.dropped));
+            spender.measure(event, &digest.name, context.at(), size.unwrap_or(&mut own), rule);
+            spender.context = own;
             spender.judge(event, rule, context);
             if let Some(baseline) = spender.news(rule) {
                 context.show_baseline(&event.agent, baseline);
             }
-            let per_conversation = rule.budget_per_conversation.filter(|_| thread != 0);
+            let per_conversation =
+                rule.budget_per_conversation.filter(|_| event.conversation.is_some());
             let budget = rule.budget_per_call.or(rule.budget_per_minute).or(per_conversation);
             Use::checked_if(budget.is_some() || spender.calls > rule.min_calls.0)
         })
@@ -253,10 +283,10 @@ impl Detector for TokenSpike {
     }
 
     fn evicted(&self) -> u64 {
-        self.spenders.evicted() + self.contexts.evicted() + self.totals.evicted()
+        self.spenders.evicted() + self.dropped
     }
 
     fn missed(&self) -> u64 {
-        self.spenders.missed() + self.totals.missed()
+        self.spenders.missed()
     }
 }

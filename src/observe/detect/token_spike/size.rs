@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use crate::model::Text;
+use crate::observe::name::Name;
 
 /// Calls that are judged together.
 pub const WINDOW: usize = 8;
@@ -12,7 +12,7 @@ const MEMORY: u64 = 200;
 const STANDARD_ERRORS: f64 = 5.0;
 
 pub struct Call {
-    pub name: Text,
+    pub name: Name,
     pub tokens: f64,
     /// The baseline, or its conversation's context if that has grown beyond.
     pub expected: f64,

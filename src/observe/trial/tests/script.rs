@@ -9,7 +9,7 @@ use crate::model::{
     Answer, Arm, Command, Event, Expectation, Fault, FaultStatus, Gap, HitSample, Limit, Measure,
     Message, Phase, Plan, Slot, Standing, Status, Step, Timestamp, Unread, Usage,
 };
-use crate::observe::{Observer, Settings};
+use crate::observe::{Digested, Observer, Settings};
 
 const START_MS: i64 = 1_800_000_000_000;
 const PHASE: Duration = Duration::from_secs(3);
@@ -166,7 +166,7 @@ impl Script {
                     let topic = Some(event.message.topic()).filter(|it| !it.is_empty());
                     let message = Message::new(topic.unwrap_or("t"), "").with_position(0, offset);
                     let message = Arc::new(Message { key: event.message.key.clone(), ..message });
-                    observer.handle_event(Event { message, ..*event }.into());
+                    observer.handle_event(Digested::new(Event { message, ..*event }).into());
                 }
                 Input::Command(command) => observer.handle_command(command, None),
                 Input::Status(status) => observer.handle_status(status, None),

@@ -1,0 +1,55 @@
+//! A small map within a conversation's record, such as one with an entry for each speaker.
+
+use crate::observe::prefetch::prefetch;
+
+/// Past this many it starts afresh, since each new entry moves those after it.
+const MAX_ENTRIES: usize = 4096;
+
+/// Sorted by key.
+pub struct ByKey<V>(Vec<(u64, V)>);
+
+impl<V> Default for ByKey<V> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<V> ByKey<V> {
+    fn place_of(&self, key: u64) -> Result<usize, usize> {
+        self.0.binary_search_by_key(&key, |(key, _)| *key)
+    }
+
+    /// The entry for `key`, made by `create` if there is none. Adds to `dropped` those that had to
+    /// make room for it.
+    pub fn entry(&mut self, key: u64, create: impl FnOnce() -> V, dropped: &mut u64) -> &mut V {
+        let place = self.place_of(key).unwrap_or_else(|mut place| {
+            if self.0.len() == MAX_ENTRIES {
+                (*dropped, place) = (*dropped + MAX_ENTRIES as u64, 0);
+                self.0.clear();
+            }
+            if self.0.len() == self.0.capacity() {
+                self.0.reserve_exact(2.max(self.0.len() / 2));
+            }
+            self.0.insert(place, (key, create()));
+            place
+        });
+        &mut self.0[place].1
+    }
+
+    pub fn remove(&mut self, key: u64) -> Option<V> {
+        Some(self.0.remove(self.place_of(key).ok()?).1)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The bytes that it holds beyond its own size, if each value holds `per_value` of them.
+    pub fn heap(&self, per_value: usize) -> usize {
+        self.0.capacity() * size_of::<(u64, V)>() + self.0.len() * per_value
+    }
+
+    pub fn prefetch(&self) {
+        prefetch(&self.0[..]);
+    }
+}

@@ -1,0 +1,177 @@
+//! Chooses which conversations to forget, and knows those that come back.
+//!
+//! Finished conversations go first. When all are live, forgetting the least recently used would
+//! forget each just before its next turn. So then the newest go, and the others are seen whole.
+
+use foldhash::HashMap;
+
+use super::{Conversations, Slot, Stake};
+use crate::model::Subjects;
+
+/// Ranking takes a pass over all slots, so one part in this many of the budget is freed at once.
+const SLACK: usize = 16;
+/// Up to one part in this many of the records is spared for having just been used, so that brief
+/// conversations are still checked during a storm of long ones.
+const SPARED: u64 = 8;
+/// A conversation looks finished once it has been silent for longer than all but one in this many
+/// of the pauses that others have come back from.
+const RARE_PAUSE: u64 = 100;
+/// When the forgotten keys are too many to keep, one in this many is kept.
+const SAMPLE: u64 = 16;
+
+/// How long conversations pause between their events, counted in the events of others.
+pub struct Pace {
+    /// By the number of bits in the pause.
+    pauses: [u64; u64::BITS as usize + 1],
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { pauses: [0; _] }
+    }
+}
+
+impl Pace {
+    pub fn note(&mut self, pause: u64, count: u64) {
+        self.pauses[(u64::BITS - pause.leading_zeros()) as usize] += count;
+    }
+
+    /// Each call makes the pauses so far count for less.
+    fn longest_usual_pause(&mut self) -> u64 {
+        let (rare, mut longer) = (self.pauses.iter().sum::<u64>() / RARE_PAUSE, 0);
+        let bits = self.pauses.iter().rposition(|count| {
+            longer += count;
+            longer > rare
+        });
+        self.pauses.iter_mut().for_each(|count| *count -= count.div_ceil(8));
+        bits.map_or(0, |bits| 2_u64.saturating_pow(bits as u32))
+    }
+}
+
+/// What is left of an evicted record.
+#[derive(Clone, Copy)]
+struct Remnant {
+    /// The low bits of the count of events when it was last used.
+    used: u32,
+    subjects: Subjects,
+}
+
+/// Marks a remnant whose conversation has been reported as not checked.
+const COUNTED: u32 = 1;
+
+pub struct Forgotten {
+    remnants: HashMap<u64, Remnant>,
+    room: usize,
+    /// Only the keys that are a multiple of this are kept.
+    step: u64,
+    /// What the remnants that were not kept would have said.
+    unkept: Subjects,
+    /// Even some of the sample were not kept.
+    has_lost_samples: bool,
+}
+
+/// What a conversation's earlier eviction means, now that it has gone on.
+#[derive(Default)]
+pub struct Loss {
+    pub subjects: Subjects,
+    pub newly_unchecked: u64,
+    pub is_counted: bool,
+}
+
+impl Forgotten {
+    pub fn new(budget: usize) -> Self {
+        // The map has a power of two of buckets, and fills seven in eight of them.
+        let buckets = 1 << (budget / (size_of::<(u64, Remnant)>() + 1)).max(8).ilog2();
+        let (remnants, room) = (HashMap::default(), buckets / 8 * 7);
+        Self { remnants, room, step: 1, unkept: Subjects::NONE, has_lost_samples: false }
+    }
+
+    fn add(&mut self, key: u64, remnant: Remnant, now: u64) {
+        if self.remnants.len() >= self.room {
+            self.thin_out(now);
+        }
+        if key.is_multiple_of(self.step) {
+            self.remnants.insert(key, remnant);
+        } else {
+            self.unkept |= remnant.subjects;
+        }
+    }
+
+    /// First it keeps a sample of the keys, and after that the later half of the sample.
+    fn thin_out(&mut self, now: u64) {
+        let age = |remnant: &Remnant| (now as u32).wrapping_sub(remnant.used);
+        self.has_lost_samples = std::mem::replace(&mut self.step, SAMPLE) == SAMPLE;
+        let oldest = self.remnants.values().map(age).max().filter(|_| self.has_lost_samples);
+        self.remnants.retain(|key, remnant| {
+            let stays =
+                key.is_multiple_of(SAMPLE) && oldest.is_none_or(|oldest| age(remnant) < oldest / 2);
+            self.unkept |= remnant.subjects.only_if(!stays);
+            stays
+        });
+        self.remnants.shrink_to_fit();
+    }
+
+    /// For a conversation that has no record.
+    pub fn recall(&mut self, key: u64, now: u64, pace: &mut Pace) -> Loss {
+        let is_sampled = key.is_multiple_of(self.step);
+        let Some(remnant) = is_sampled.then(|| self.remnants.remove(&key)).flatten() else {
+            let subjects = self.unkept.only_if(!is_sampled || self.has_lost_samples);
+            return Loss { subjects, ..Loss::default() };
+        };
+        pace.note((now as u32).wrapping_sub(remnant.used & !COUNTED).into(), self.step);
+        let newly_unchecked = if remnant.used & COUNTED == 0 { self.step } else { 0 };
+        Loss { subjects: remnant.subjects, newly_unchecked, is_counted: true }
+    }
+}
+
+/// Earlier ones are evicted first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    Finished,
+    /// It looks finished, but a timeout is still running.
+    Awaited,
+    Live,
+    JustUsed,
+}
+
+impl Conversations {
+    pub(super) fn evict(&mut self) {
+        let usual_pause = self.pace.longest_usual_pause();
+        let spared = self.slots.len() as u64 / SPARED;
+        let rank = |slot: &Slot| match self.events - slot.used {
+            silence if silence <= spared => (Standing::JustUsed, slot.used),
+            silence if silence <= usual_pause => (Standing::Live, u64::MAX - slot.number),
+            _ if slot.has_open_question => (Standing::Awaited, slot.used),
+            _ => (Standing::Finished, slot.used),
+        };
+        let goal = self.budget - self.budget / SLACK;
+        let mut ranked: Vec<_> = self.slots.iter().map(|(key, slot)| (rank(slot), *key)).collect();
+        // A stretch at a time is put in order, since few will be needed.
+        let mut rest = &mut ranked[..];
+        while self.bytes > goal && rest.len() > 1 {
+            let (first, ..) = rest.select_nth_unstable(rest.len().div_ceil(SLACK - 2));
+            first.sort_unstable();
+            let length = first.len();
+            for (_, key) in rest.split_off_mut(..length).into_iter().flatten() {
+                if self.bytes > goal {
+                    self.forget(*key);
+                }
+            }
+        }
+    }
+
+    fn forget(&mut self, key: u64) {
+        let Some(slot) = self.slots.remove(&key) else { return };
+        self.bytes -= slot.bytes as usize;
+        self.evicted += 1;
+        if slot.has_open_question {
+            let subjects = slot.record.at_stake(Stake::OpenQuestion);
+            self.missed = (self.missed.0 | subjects, self.missed.1 + 1);
+            self.unchecked += u64::from(!slot.is_counted);
+        }
+        let used =
+            slot.used as u32 & !COUNTED | u32::from(slot.is_counted || slot.has_open_question);
+        let subjects = slot.record.at_stake(Stake::History);
+        self.forgotten.add(key, Remnant { used, subjects }, self.events);
+    }
+}

@@ -1,0 +1,190 @@
+//! One record for each conversation, which holds all that is remembered of it.
+
+mod agenda;
+mod by_key;
+mod eviction;
+#[cfg(test)]
+mod tests;
+
+pub use agenda::{Agenda, Listing};
+pub use by_key::ByKey;
+use eviction::{Forgotten, Pace};
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::detect::Record;
+use super::memory::{Memory, Share};
+use super::prefetch::prefetch;
+use crate::model::Subjects;
+
+/// What one detector keeps in a conversation's record.
+pub trait Part: Default {
+    /// The bytes that it holds beyond its own size, if an event's name holds `per_name` of them.
+    fn heap(&self, per_name: usize) -> usize;
+
+    fn stake(&self) -> Stake;
+
+    /// Asks for the memory that the conversation's next event will need.
+    fn prefetch(&self) {}
+}
+
+/// What a detector would lose with its part of a record.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stake {
+    Nothing,
+    /// What it needs only if the conversation goes on.
+    History,
+    /// Something that it has yet to judge, however the conversation goes on.
+    OpenQuestion,
+}
+
+impl Stake {
+    pub fn history_if(has_any: bool) -> Self {
+        if has_any { Self::History } else { Self::Nothing }
+    }
+}
+
+impl Part for () {
+    fn heap(&self, _: usize) -> usize {
+        0
+    }
+
+    fn stake(&self) -> Stake {
+        Stake::Nothing
+    }
+}
+
+/// All that eviction needs to rank a record is here, so that it does not have to read them.
+struct Slot {
+    record: Box<Record>,
+    /// Counts the records that were made before it.
+    number: u64,
+    /// The count of events when it was last used.
+    used: u64,
+    bytes: u32,
+    /// The most bytes that a name of its events has held on the heap.
+    per_name: u16,
+    has_open_question: bool,
+    /// It is among those that are reported as not checked.
+    is_counted: bool,
+}
+
+/// A slot's share of the map, which is at times half empty, and its record.
+const FIXED_BYTES: usize = 2 * size_of::<(u64, Slot)>() + size_of::<Record>();
+
+pub struct Conversations {
+    slots: HashMap<u64, Slot>,
+    /// The records that may have changed since they were last weighed.
+    in_hand: SmallVec<[u64; 4]>,
+    /// Time is counted in events here, since it is events that fill memory.
+    events: u64,
+    made: u64,
+    bytes: usize,
+    budget: usize,
+    pace: Pace,
+    forgotten: Forgotten,
+    evicted: u64,
+    unchecked: u64,
+    missed: (Subjects, u64),
+}
+
+impl Conversations {
+    pub fn new(memory: Memory) -> Self {
+        Self {
+            slots: HashMap::default(),
+            in_hand: SmallVec::new(),
+            events: 0,
+            made: 0,
+            bytes: 0,
+            budget: memory.share(Share::Conversations),
+            pace: Pace::default(),
+            forgotten: Forgotten::new(memory.share(Share::Forgotten)),
+            evicted: 0,
+            unchecked: 0,
+            missed: (Subjects::NONE, 0),
+        }
+    }
+
+    /// The record of a conversation that the event in hand belongs to. It is made if need be.
+    pub fn entry(&mut self, key: u64) -> &mut Record {
+        self.hold(key);
+        let Self { slots, events, made, pace, forgotten, unchecked, missed, .. } = self;
+        let slot = slots.entry(key).or_insert_with(|| {
+            let loss = forgotten.recall(key, *events, pace);
+            if loss.subjects != Subjects::NONE {
+                *missed = (missed.0 | loss.subjects, missed.1 + 1);
+            }
+            *unchecked += loss.newly_unchecked;
+            *made += 1;
+            Slot {
+                record: Box::default(),
+                number: *made,
+                used: *events,
+                bytes: 0,
+                per_name: 0,
+                has_open_question: false,
+                is_counted: loss.is_counted,
+            }
+        });
+        if slot.used < *events {
+            pace.note(*events - std::mem::replace(&mut slot.used, *events), 1);
+        }
+        &mut slot.record
+    }
+
+    /// Unlike [`Self::entry`], it is no sign that the conversation goes on.
+    pub fn get(&mut self, key: u64) -> Option<&mut Record> {
+        self.hold(key);
+        self.slots.get_mut(&key).map(|slot| &mut *slot.record)
+    }
+
+    fn hold(&mut self, key: u64) {
+        if self.in_hand.last() != Some(&key) {
+            self.in_hand.push(key);
+        }
+    }
+
+    pub fn prefetch_record(&self, key: u64) {
+        self.slots.get(&key).inspect(|slot| prefetch(&*slot.record));
+    }
+
+    pub fn prefetch_parts(&self, key: u64) {
+        self.slots.get(&key).inspect(|slot| slot.record.prefetch());
+    }
+
+    /// Call it when the detectors have seen an event, whose name holds `name_heap` bytes.
+    pub fn end_event(&mut self, name_heap: usize) {
+        self.weigh(name_heap);
+        if self.bytes > self.budget {
+            self.evict();
+        }
+        self.events += 1;
+    }
+
+    fn weigh(&mut self, name_heap: usize) {
+        for key in self.in_hand.drain(..) {
+            let Some(slot) = self.slots.get_mut(&key) else { continue };
+            slot.per_name = slot.per_name.max(name_heap.try_into().unwrap_or(u16::MAX));
+            let bytes = FIXED_BYTES + slot.record.heap(slot.per_name.into());
+            let before = std::mem::replace(&mut slot.bytes, bytes.try_into().unwrap_or(u32::MAX));
+            self.bytes = self.bytes + slot.bytes as usize - before as usize;
+            slot.has_open_question = slot.record.at_stake(Stake::OpenQuestion) != Subjects::NONE;
+        }
+    }
+
+    pub fn evicted(&self) -> u64 {
+        self.evicted
+    }
+
+    /// How many conversations were evicted while there was more of them to check.
+    pub fn unchecked(&self) -> u64 {
+        self.unchecked
+    }
+
+    /// What has lacked an evicted record since the last call, and how often.
+    pub fn take_missed(&mut self) -> (Subjects, u64) {
+        // Timeouts change records too, and a quiet bus may bring no event to weigh them after.
+        self.weigh(0);
+        std::mem::take(&mut self.missed)
+    }
+}

@@ -1,0 +1,100 @@
+//! All that can be worked out from one event alone, so that any thread can do it.
+//!
+//! The observer takes events one at a time and in order, so whatever it would have to hash or
+//! parse is hashed or parsed here.
+
+use std::sync::Arc;
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::detect::failure::{self, Transient};
+use super::detect::schema_drift::Outline;
+use super::detect::{duplicate_key, loops};
+use super::name::Name;
+use super::table::key_of;
+use crate::model::{Event, Text};
+
+/// An event that is ready for the observer.
+pub struct Digested {
+    pub(super) event: Arc<Event>,
+    pub(super) digest: Digest,
+}
+
+pub struct Digest {
+    pub name: Name,
+    pub keys: Keys,
+    /// The loop detector takes it, and keeps it.
+    pub turn: Option<loops::Entry>,
+    /// Absent if the payload is not JSON, or is a failure's, which is free-form.
+    pub outline: Option<Outline>,
+    pub failure: Option<Transient>,
+}
+
+/// The keys under which tables know the parts of an event.
+pub struct Keys {
+    pub name: u64,
+    pub agent: u64,
+    pub type_name: u64,
+    pub model: u64,
+    pub topic: u64,
+    /// Of its topic and partition, within which order is kept.
+    pub partition: u64,
+    /// Of its partition and offset.
+    pub position: u64,
+    pub payload: u64,
+    /// Of its sender, type and tool.
+    pub stream: u64,
+    pub id: Option<u64>,
+    pub to: Option<u64>,
+    pub conversation: Option<u64>,
+    pub parent: Option<u64>,
+    pub effect: Option<u64>,
+    /// What a duplicate of it would have too.
+    pub step: Option<u64>,
+}
+
+impl Keys {
+    fn of(event: &Event, name: &str) -> Self {
+        let key = |text: &Option<Text>| text.as_ref().map(|text| key_of(&[text]));
+        let or_empty = |text: &Option<Text>| key_of(&[text.as_deref().unwrap_or_default()]);
+        let (message, place) = (&event.message, &event.message.position);
+        let (name, agent, topic) =
+            (key_of(&[name]), key_of(&[&event.agent]), key_of(&[&message.topic]));
+        let type_name = or_empty(&event.type_name);
+        // With no type, the topic is the best sign of what an event is.
+        let sort = if event.type_name.is_some() { type_name } else { topic };
+        Self {
+            name,
+            agent,
+            type_name,
+            model: or_empty(&event.model),
+            topic,
+            partition: key_of(&[&message.topic, &place.partition]),
+            position: key_of(&[&place.partition, &place.offset]),
+            payload: xxh3_64(&event.payload),
+            stream: agent ^ sort.rotate_left(1) ^ or_empty(&event.tool).rotate_left(2),
+            id: event.id.is_some().then_some(name),
+            to: key(&event.to),
+            conversation: key(&event.conversation),
+            parent: key(&event.parent_id),
+            effect: key(&event.effect),
+            step: duplicate_key::step_of(event),
+        }
+    }
+}
+
+impl Digested {
+    pub fn new(event: Event) -> Self {
+        let place = event.id.is_none().then(|| event.message.place());
+        let name = event.id.as_deref().or(place.as_deref()).unwrap_or_default();
+        let payload = event.payload_text();
+        let digest = Digest {
+            name: Name::new(name),
+            keys: Keys::of(&event, name),
+            turn: loops::turn_of(&event, payload),
+            outline: if event.kind.is_failure() { None } else { Outline::of(payload) },
+            failure: failure::transient(&event),
+        };
+        Self { event: Arc::new(event), digest }
+    }
+}
