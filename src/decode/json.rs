@@ -33,7 +33,10 @@ impl<'a> Visitor<'a> for Collect<'a, '_> {
 
 /// The members of `object`, which this also checks to be well formed.
 pub fn parse(object: &str) -> serde_json::Result<Vec<Member<'_>>> {
-    let mut members = Vec::with_capacity(16);
+    if let Some(members) = super::scan::members(object) {
+        return Ok(members);
+    }
+    let mut members = Vec::new();
     let mut reader = serde_json::Deserializer::from_str(object);
     reader.deserialize_map(Collect(&mut members))?;
     reader.end().map(|()| members)
@@ -56,19 +59,22 @@ fn between_quotes(value: &str) -> Option<&str> {
     value.strip_prefix('"')?.strip_suffix('"')
 }
 
+#[inline]
 fn unescape(text: &str) -> Cow<'_, str> {
-    if !text.as_bytes().contains(&b'\\') {
+    if memchr::memchr(b'\\', text.as_bytes()).is_none() {
         return Cow::Borrowed(text);
     }
     // Half of a surrogate pair has no character, so it stays as it was written.
     serde_json::from_str(&format!("\"{text}\"")).map_or(Cow::Borrowed(text), Cow::Owned)
 }
 
+#[inline]
 pub fn string(value: &str) -> Option<Cow<'_, str>> {
     between_quotes(value).map(unescape)
 }
 
 /// A string's content, or a number as it was written.
+#[inline]
 pub fn scalar(value: &str) -> Option<Cow<'_, str>> {
     let is_number = || value.starts_with(|c: char| c == '-' || c.is_ascii_digit());
     string(value).or_else(|| is_number().then_some(Cow::Borrowed(value)))

@@ -1,6 +1,8 @@
 //! What an event's type means, in whichever words a framework puts it.
 
-use crate::model::{EventKind, Text};
+use smallvec::SmallVec;
+
+use crate::model::EventKind;
 
 pub fn of(type_name: &str) -> EventKind {
     match type_name {
@@ -18,6 +20,7 @@ pub fn of(type_name: &str) -> EventKind {
 fn from_words(type_name: &str) -> EventKind {
     use EventKind as Kind;
     let spaced = spaced(type_name);
+    let spaced = std::str::from_utf8(&spaced).unwrap_or_default();
     let is_filler = |word: &&str| {
         matches!(*word, "" | "event" | "message" | "msg" | "item")
             || word.trim_start_matches('v').bytes().all(|byte| byte.is_ascii_digit())
@@ -49,7 +52,7 @@ fn from_words(type_name: &str) -> EventKind {
             None => Kind::Message,
         };
     }
-    match spaced.as_str() {
+    match spaced {
         "toolcall" | "tooluse" | "functioncall" => Kind::ToolCall,
         "toolresult" => Kind::ToolResult,
         "llmcall" => Kind::LlmCall,
@@ -79,21 +82,17 @@ impl Outcome {
 }
 
 /// `LLMCallEvent` and `llm.call.event` both become `llm call event`.
-fn spaced(name: &str) -> Text {
-    let (bytes, mut words) = (name.as_bytes(), Text::default());
+fn spaced(name: &str) -> SmallVec<[u8; 64]> {
+    let (bytes, mut words) = (name.as_bytes(), SmallVec::new());
     for (index, byte) in bytes.iter().enumerate() {
         let begins_word = index > 0
             && byte.is_ascii_uppercase()
             && (bytes[index - 1].is_ascii_lowercase()
                 || bytes.get(index + 1).is_some_and(u8::is_ascii_lowercase));
         if begins_word {
-            words.push(' ');
+            words.push(b' ');
         }
-        words.push(if byte.is_ascii_alphanumeric() {
-            byte.to_ascii_lowercase().into()
-        } else {
-            ' '
-        });
+        words.push(if byte.is_ascii_alphanumeric() { byte.to_ascii_lowercase() } else { b' ' });
     }
     words
 }

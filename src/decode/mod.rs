@@ -13,6 +13,7 @@ mod native;
 mod notes;
 mod profile;
 mod role;
+mod scan;
 mod search;
 mod spans;
 #[cfg(test)]

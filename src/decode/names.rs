@@ -134,14 +134,26 @@ static MEANINGS: LazyLock<HashMap<Vec<u8>, Meaning>> = LazyLock::new(|| {
     meanings
 });
 
+const SEPARATOR: u8 = b'_';
+/// Each byte in lower case, and each separator as one. A branch here would often be mispredicted.
+static FOLDED: [u8; 256] = {
+    let (mut folded, mut byte) = ([0; 256], 0_u8);
+    while byte < u8::MAX {
+        byte += 1;
+        let separates = matches!(byte, b'-' | b'.' | b' ' | b'@');
+        folded[byte as usize] = if separates { SEPARATOR } else { byte.to_ascii_lowercase() };
+    }
+    folded
+};
+
 /// The meaning of `parts` run together, as `trace` and `id` make `trace_id`.
 pub fn meaning(parts: &[&str]) -> Meaning {
     let (mut name, mut length) = ([0; MAX_NAME_BYTES], 0);
     for part in parts {
-        for byte in part.bytes().filter(|byte| !matches!(byte, b'_' | b'-' | b'.' | b' ' | b'@')) {
+        for byte in part.bytes() {
             let Some(slot) = name.get_mut(length) else { return Meaning::default() };
-            *slot = byte.to_ascii_lowercase();
-            length += 1;
+            *slot = FOLDED[usize::from(byte)];
+            length += usize::from(*slot != SEPARATOR);
         }
     }
     MEANINGS.get(&name[..length]).copied().unwrap_or_default()

@@ -38,6 +38,7 @@ impl<'a> Raw<'a> {
 
     /// Its text as a value for `role`. An object stands for its name or id, and a list of one
     /// for that one.
+    #[inline]
     pub fn text(self, role: Role) -> Option<Cow<'a, str>> {
         let text = match self {
             Self::Plain(text) => Cow::Borrowed(text),
@@ -70,6 +71,7 @@ fn inner_text(value: &str, role: Role) -> Option<Cow<'_, str>> {
 }
 
 /// A long name keeps its start and gains a hash, so that different names stay different.
+#[inline]
 pub fn name(text: &str) -> Text {
     let text = text.trim_ascii();
     if text.len() <= MAX_NAME_BYTES {

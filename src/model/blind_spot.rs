@@ -251,9 +251,7 @@ impl fmt::Display for BlindSpot {
             Cause::Opaque { reason, .. } => format!(
                 "no message{on} can be read ({reason}), and the work passes through it; say where the field is with `--map TOPIC:ROLE=PATH`{or_leave_out}"
             ),
-            Cause::Evicted(_) => {
-                "what it needed may have been evicted to stay within memory; raise `--memory`".to_owned()
-            }
+            Cause::Evicted(_) => "what it needed may have been evicted to stay within memory; raise `--memory`".into(),
             Cause::Assumed { recipient, .. } => format!(
                 "a fault put {}{on} at risk, and nothing shows that {} handled them; set `completed_by` and expect `completed`, turn on `send_receipts` in its middleware, or use a [[probe]]",
                 count("message"),

@@ -3,8 +3,6 @@
 //! The observer takes events one at a time and in order, so whatever it would have to hash or
 //! parse is hashed or parsed here.
 
-use std::sync::Arc;
-
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::detect::failure::{self, Transient};
@@ -16,7 +14,7 @@ use crate::model::{Event, Text};
 
 /// An event that is ready for the observer.
 pub struct Digested {
-    pub(super) event: Arc<Event>,
+    pub(super) event: Event,
     pub(super) digest: Digest,
 }
 
@@ -95,6 +93,6 @@ impl Digested {
             outline: if event.kind.is_failure() { None } else { Outline::of(payload) },
             failure: failure::transient(&event),
         };
-        Self { event: Arc::new(event), digest }
+        Self { event, digest }
     }
 }

@@ -120,6 +120,14 @@ impl Links {
         [self.by_id.missed(), self.routes.evicted()]
     }
 
+    pub fn prefetch(&self, keys: &Keys) {
+        keys.id.into_iter().chain(keys.parent).for_each(|key| self.by_id.prefetch(key));
+    }
+
+    pub fn prefetch_parent(&self, keys: &Keys) {
+        keys.parent.inspect(|key| self.by_id.prefetch_entry(*key));
+    }
+
     pub fn on_gap(&mut self) {
         self.unbroken_since = self.next_arrival;
     }

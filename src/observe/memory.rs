@@ -12,6 +12,8 @@ const MOST_BYTES: u64 = 1 << 40;
 #[derive(Clone, Copy)]
 pub enum Share {
     Conversations,
+    /// What live conversations may take on top of that, at the cost of the sequencer.
+    Loan,
     /// The keys of the conversations that were evicted.
     Forgotten,
     Sequencer,
@@ -33,8 +35,9 @@ impl Share {
     /// Of the usual 256.
     fn mebibytes(self) -> usize {
         match self {
-            Self::Conversations => 92,
+            Self::Conversations => 52,
             Self::Sequencer => 48,
+            Self::Loan => 40,
             Self::Keys => 20,
             Self::Ledger => 16,
             Self::Ids => 12,

@@ -43,7 +43,6 @@ use exhibits::Exhibits;
 use links::{Link, Links};
 use look::Look;
 pub use memory::Memory;
-use prefetch::prefetch;
 use prices::Pricer;
 pub use prices::Prices;
 #[cfg(test)]
@@ -158,7 +157,7 @@ impl Observer {
         if self.is_closed() {
             return;
         }
-        let event = Arc::make_mut(&mut digested.event);
+        let event = &mut digested.event;
         let is_late = self.is_from_backlog(event, self.axis.now());
         event.seen = self.axis.on_arrival(event, self.arrived, is_late);
         self.sequencer.push(digested, self.arrived);
@@ -307,27 +306,9 @@ impl Observer {
         }
     }
 
-    /// Each step needs what the one before has fetched, so they work at different distances.
-    fn prefetch_upcoming(&self) {
-        let conversation = |it: &Digested| it.digest.keys.conversation;
-        if let Some(far) = self.sequencer.upcoming(5) {
-            prefetch(far);
-        }
-        if let Some(nearer) = self.sequencer.upcoming(3) {
-            prefetch(&*nearer.event);
-            nearer.digest.outline.as_ref().inspect(|outline| prefetch(&outline.0[..]));
-            conversation(nearer).inspect(|key| self.conversations.prefetch_record(*key));
-        }
-        if let Some(near) = self.sequencer.upcoming(1) {
-            prefetch(&*near.event.message);
-            conversation(near).inspect(|key| self.conversations.prefetch_parts(*key));
-        }
-    }
-
-    fn observe(&mut self, digested: Box<Digested>, arrived: Option<Timestamp>) {
+    fn observe(&mut self, mut digested: Box<Digested>, arrived: Option<Timestamp>) {
         self.prefetch_upcoming();
-        let Digested { event: mut shared, mut digest } = *digested;
-        let event = Arc::make_mut(&mut shared);
+        let Digested { event, digest } = &mut *digested;
         if arrived.is_none() {
             let before = self.axis.now();
             event.seen = self.axis.in_file(event);
@@ -341,14 +322,16 @@ impl Observer {
         let lacks_usage = event.tokens() == 0;
         self.token_sources.filter(event, digest.keys.agent);
         event.cost = event.cost.or_else(|| self.pricer.cost(event, digest.keys.model));
-        let is_dead_letter = self.dead_letter_queues.hold(event, &digest);
+        let is_dead_letter = self.dead_letter_queues.hold(event, digest);
         let link =
             self.links.annotate(event, &digest.keys, is_dead_letter, &mut self.conversations);
-        let event = shared;
+        let (event, digest) = (Arc::new(digested.event), &mut digested.digest);
         self.apply_now(Some(Change::Event(Arc::clone(&event))));
         self.exhibits.add(digest.keys.name);
-        let mut look = self.detect(&event, &mut digest, link);
+        let mut look = self.detect(&event, digest, link);
         self.conversations.end_event(digest.name.heap());
+        // A held event takes about half as much again as the sequencer counts for it.
+        self.sequencer.lent = self.conversations.borrowed() / 3 * 2;
         // A sender's wrong clock must not move an event into another phase.
         let at = arrived.filter(|at| !self.is_from_backlog(&event, *at)).unwrap_or(event.seen);
         if let Some(trial) = &mut self.trial {

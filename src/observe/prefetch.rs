@@ -3,9 +3,41 @@
 //! An event has waited in the sequencer, and its conversation in a table, for long enough to have
 //! left the cache. Fetching each when it is first read would cost more than all the detectors do.
 
+use super::{Digested, Observer};
+
 const LINE_BYTES: usize = 64;
 /// Of a longer value, only the start is asked for.
-const MAX_BYTES: usize = 12 * LINE_BYTES;
+const MAX_BYTES: usize = 16 * LINE_BYTES;
+
+/// The map of conversations cannot ask in advance, but the waits of look-ups in a row overlap.
+const LOOK_UPS_IN_A_ROW: usize = 8;
+
+impl Observer {
+    /// Each step reads what the one before has fetched, so they work at different distances.
+    pub(super) fn prefetch_upcoming(&self) {
+        let upcoming = |ahead| self.sequencer.upcoming(ahead);
+        let conversation = |it: &Digested| it.digest.keys.conversation;
+        upcoming(LOOK_UPS_IN_A_ROW + 6).inspect(|it| prefetch(&it.digest.keys));
+        if self.board.events.is_multiple_of(LOOK_UPS_IN_A_ROW as u64) {
+            let keys = (4..4 + LOOK_UPS_IN_A_ROW).filter_map(upcoming).filter_map(conversation);
+            keys.for_each(|key| self.conversations.warm(key));
+        }
+        if let Some(next) = upcoming(2) {
+            prefetch(next);
+            conversation(next).inspect(|key| self.conversations.prefetch_record(*key));
+            self.links.prefetch(&next.digest.keys);
+            self.detectors.iter().for_each(|(_, detector)| detector.prefetch(&next.digest.keys));
+        }
+        if let Some(next) = upcoming(0) {
+            prefetch(&*next.event.message);
+            conversation(next).inspect(|key| self.conversations.prefetch_parts(*key));
+            self.links.prefetch_parent(&next.digest.keys);
+        }
+        // These are about to be dropped.
+        self.board.recent.get(2).inspect(|event| prefetch(&***event));
+        self.board.recent.get(1).inspect(|event| prefetch(&*event.message));
+    }
+}
 
 #[inline]
 pub fn prefetch<T: ?Sized>(value: &T) {

@@ -5,7 +5,6 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -42,6 +41,8 @@ pub struct Sequencer {
     bytes: usize,
     /// A file has no arrival times: there, this alone bounds the wait.
     budget: usize,
+    /// How much of the budget is in use elsewhere for now.
+    pub lent: usize,
 }
 
 impl Sequencer {
@@ -55,6 +56,7 @@ impl Sequencer {
             conversations: None,
             previous_time: Timestamp::default(),
             bytes: 0,
+            lent: 0,
             budget: memory.share(Share::Sequencer),
         }
     }
@@ -62,7 +64,7 @@ impl Sequencer {
     pub fn push(&mut self, mut digested: Box<Digested>, arrived: Option<Timestamp>) {
         let conversation = digested.digest.keys.conversation;
         let outline = digested.digest.outline.as_ref().map_or(0, |outline| outline.heap());
-        let event = Arc::make_mut(&mut digested.event);
+        let event = &mut digested.event;
         event.arrival = self.first_arrival + self.held.len() as u64;
         event.time = event.ts.or(event.message.time).or(arrived);
         let mut time = event.time.unwrap_or(self.previous_time);
@@ -118,7 +120,7 @@ impl Sequencer {
         let wait = if behind || oldest.stale { BACKLOG_LATENESS } else { Duration::ZERO };
         let due =
             oldest.arrived.zip(now).is_some_and(|(at, now)| now >= at + wait.max(self.lateness));
-        if due || self.bytes > self.budget { self.pop_early() } else { None }
+        if due || self.bytes + self.lent > self.budget { self.pop_early() } else { None }
     }
 
     /// The earliest event, whether or not its wait is over.

@@ -6,7 +6,7 @@
 use std::io::{self, Read};
 use std::sync::LazyLock;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use compact_str::{ToCompactString, format_compact};
 use memchr::{memchr, memchr3, memmem};
 
@@ -14,6 +14,8 @@ use super::input::Input;
 use crate::model::Text;
 
 const READ_BYTES: usize = 128 << 10;
+/// Short pieces share an allocation of this size. Whoever keeps one piece keeps all of it.
+const BLOCK_BYTES: usize = 4096;
 /// How far past a `[` to look for its first item.
 const LOOK_AHEAD_BYTES: usize = 4096;
 /// What joining two files leaves, if the first has no final newline.
@@ -41,10 +43,22 @@ impl Piece {
     }
 }
 
+fn copy(text: &[u8], block: &mut BytesMut) -> Bytes {
+    if text.len() > BLOCK_BYTES / 4 {
+        return Bytes::copy_from_slice(text);
+    } else if text.len() > block.capacity() {
+        *block = BytesMut::with_capacity(BLOCK_BYTES);
+    }
+    block.extend_from_slice(text);
+    block.split().freeze()
+}
+
 pub struct Splitter {
     input: Input,
     pub max_bytes: usize,
     buffer: Vec<u8>,
+    /// What is left of the block for short pieces.
+    block: BytesMut,
     /// `buffer[start..end]` is yet to be split. Offsets below count from `start`.
     start: usize,
     end: usize,
@@ -66,6 +80,7 @@ impl Splitter {
             input,
             max_bytes,
             buffer: Vec::new(),
+            block: BytesMut::new(),
             start: 0,
             end: 0,
             is_exhausted: false,
@@ -102,7 +117,7 @@ impl Splitter {
         let text = self.buffer[self.start..][..length].trim_ascii_end();
         self.start += length;
         let fits = !self.is_oversized && text.len() <= self.max_bytes;
-        Ok(Some(Piece { text: fits.then(|| Bytes::copy_from_slice(text)), is_cut, line, item }))
+        Ok(Some(Piece { text: fits.then(|| copy(text, &mut self.block)), is_cut, line, item }))
     }
 
     /// Passes over what may stand between values, and returns the first byte of the next.

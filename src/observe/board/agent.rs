@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
 
 use super::Series;
 use crate::model::{Event, EventKind, Text, Timestamp, Usage};
@@ -15,7 +16,7 @@ const MAX_LATENCY: Duration = Duration::from_secs(24 * 3600);
 const MAX_TOKENS_PER_CALL: u64 = 1 << 32;
 const SIGNIFICANT_DIGITS: u8 = 2;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Second {
     pub events: u32,
     pub errors: u32,
@@ -24,7 +25,7 @@ pub struct Second {
     pub state: u8,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ModelSpend {
     pub calls: u64,
     pub usage: Usage,
@@ -33,13 +34,13 @@ pub struct ModelSpend {
     pub tokens: Series<u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Edge {
     pub events: u64,
     pub seconds: Series<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Agent {
     pub events: u64,
     pub errors: u64,
@@ -53,9 +54,12 @@ pub struct Agent {
     /// Once an agent names its states, they are no longer inferred.
     pub names_states: bool,
     /// Microseconds from another agent's event to this one's answer.
+    #[serde(with = "recorded")]
     pub reply_latency: Histogram<u32>,
     /// Microseconds from a model or tool call to its result.
+    #[serde(with = "recorded")]
     pub call_latency: Histogram<u32>,
+    #[serde(with = "recorded")]
     pub tokens_per_call: Histogram<u32>,
     pub models: BTreeMap<Text, ModelSpend>,
     pub recipients: BTreeMap<Text, Edge>,
@@ -63,7 +67,6 @@ pub struct Agent {
 
 impl Default for Agent {
     fn default() -> Self {
-        let histogram = || Histogram::new(SIGNIFICANT_DIGITS).expect("two digits are allowed");
         Self {
             events: 0,
             errors: 0,
@@ -179,6 +182,30 @@ fn inferred_state(event: &Event) -> &'static str {
         EventKind::LlmResult | EventKind::ToolResult => "working",
         EventKind::Error | EventKind::DeadLetter => "error",
         EventKind::Message => "sending",
+    }
+}
+
+fn histogram() -> Histogram<u32> {
+    Histogram::new(SIGNIFICANT_DIGITS).expect("two digits are allowed")
+}
+
+/// For `#[serde(with)]`: a histogram as its values, each with its count.
+mod recorded {
+    use hdrhistogram::Histogram;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    pub fn serialize<S: Serializer>(histogram: &Histogram<u32>, to: S) -> Result<S::Ok, S::Error> {
+        let counts =
+            histogram.iter_recorded().map(|it| (it.value_iterated_to(), it.count_at_value()));
+        counts.collect::<Vec<_>>().serialize(to)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Histogram<u32>, D::Error> {
+        let mut histogram = super::histogram();
+        for (value, count) in Vec::deserialize(from)? {
+            histogram.record_n(value, count).map_err(de::Error::custom)?;
+        }
+        Ok(histogram)
     }
 }
 

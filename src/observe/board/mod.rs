@@ -196,14 +196,18 @@ impl Board {
         self.coverage.count(event);
         // An event with a wild time must not push an agent's history out of its window.
         let at = event.seen.min(self.now);
-        match self.agents.get_mut(&event.agent) {
-            Some(agent) => Arc::make_mut(agent).add(event, at),
-            None => Arc::make_mut(self.new_agent(&event.agent)).add(event, at),
+        let sender = if let Some(agent) = self.agents.get_mut(&event.agent).map(Arc::make_mut) {
+            agent.add(event, at);
+            Some(agent)
+        } else {
+            Arc::make_mut(self.new_agent(&event.agent)).add(event, at);
+            self.agents.get_mut(&event.agent).map(Arc::make_mut)
+        };
+        if let Some((sender, to)) = sender.zip(event.to.as_ref()) {
+            sender.add_sent(to, at);
         }
-        for (from, to) in edges_of(event) {
-            if let Some(sender) = self.agents.get_mut(from) {
-                Arc::make_mut(sender).add_sent(to, at);
-            }
+        if let Some(asker) = unaddressed_asker(event).and_then(|name| self.agents.get_mut(name)) {
+            Arc::make_mut(asker).add_sent(&event.agent, at);
         }
 
         self.recent_bytes += event.size();
@@ -221,12 +225,15 @@ impl Board {
     }
 }
 
+fn unaddressed_asker(event: &Event) -> Option<&Text> {
+    let is_inferred = event.answers_unaddressed && !event.from_interceptor;
+    event.answers.as_ref().filter(|from| is_inferred && **from != event.agent)
+}
+
 /// Who talked to whom, as far as `event` shows. An addressed event says so itself; an
 /// unaddressed one is known to have reached someone only when they answer it.
 pub fn edges_of(event: &Event) -> impl Iterator<Item = (&Text, &Text)> {
-    let answered =
-        event.answers.as_ref().filter(|from| event.answers_unaddressed && **from != event.agent);
-    let inferred = answered.filter(|_| !event.from_interceptor).map(|from| (from, &event.agent));
+    let inferred = unaddressed_asker(event).map(|from| (from, &event.agent));
     inferred.into_iter().chain(event.to.as_ref().map(|to| (&event.agent, to)))
 }
 

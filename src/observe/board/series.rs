@@ -2,10 +2,12 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::Timestamp;
 
 /// Only seconds in which something happened take room.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Series<T>(VecDeque<(i64, T)>);
 
 impl<T: Default> Series<T> {

@@ -144,20 +144,23 @@ impl Conversations {
             _ if slot.has_open_question => (Standing::Awaited, slot.used),
             _ => (Standing::Finished, slot.used),
         };
-        let goal = self.budget - self.budget / SLACK;
         let mut ranked: Vec<_> = self.slots.iter().map(|(key, slot)| (rank(slot), *key)).collect();
-        // A stretch at a time is put in order, since few will be needed.
+        let (slack, most) = (self.budget / SLACK, self.budget + self.loan);
         let mut rest = &mut ranked[..];
-        while self.bytes > goal && rest.len() > 1 {
+        // A stretch at a time is put in order, since few will be needed.
+        'evicting: while rest.len() > 1 {
             let (first, ..) = rest.select_nth_unstable(rest.len().div_ceil(SLACK - 2));
             first.sort_unstable();
             let length = first.len();
-            for (_, key) in rest.split_off_mut(..length).into_iter().flatten() {
-                if self.bytes > goal {
-                    self.forget(*key);
+            for ((standing, _), key) in rest.split_off_mut(..length).into_iter().flatten() {
+                let limit = if *standing == Standing::Finished { self.budget } else { most };
+                if self.bytes <= limit - slack {
+                    break 'evicting;
                 }
+                self.forget(*key);
             }
         }
+        self.threshold = (self.bytes + slack).clamp(self.budget, most);
     }
 
     fn forget(&mut self, key: u64) {

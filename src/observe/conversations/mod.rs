@@ -80,7 +80,11 @@ pub struct Conversations {
     events: u64,
     made: u64,
     bytes: usize,
+    /// Finished conversations are kept up to the first of these, and live ones up to both.
     budget: usize,
+    loan: usize,
+    /// Past this many bytes it is time to evict.
+    threshold: usize,
     pace: Pace,
     forgotten: Forgotten,
     evicted: u64,
@@ -97,6 +101,8 @@ impl Conversations {
             made: 0,
             bytes: 0,
             budget: memory.share(Share::Conversations),
+            loan: memory.share(Share::Loan),
+            threshold: memory.share(Share::Conversations),
             pace: Pace::default(),
             forgotten: Forgotten::new(memory.share(Share::Forgotten)),
             evicted: 0,
@@ -144,6 +150,10 @@ impl Conversations {
         }
     }
 
+    pub fn warm(&self, key: u64) {
+        std::hint::black_box(self.slots.contains_key(&key));
+    }
+
     pub fn prefetch_record(&self, key: u64) {
         self.slots.get(&key).inspect(|slot| prefetch(&*slot.record));
     }
@@ -155,7 +165,7 @@ impl Conversations {
     /// Call it when the detectors have seen an event, whose name holds `name_heap` bytes.
     pub fn end_event(&mut self, name_heap: usize) {
         self.weigh(name_heap);
-        if self.bytes > self.budget {
+        if self.bytes > self.threshold {
             self.evict();
         }
         self.events += 1;
@@ -170,6 +180,11 @@ impl Conversations {
             self.bytes = self.bytes + slot.bytes as usize - before as usize;
             slot.has_open_question = slot.record.at_stake(Stake::OpenQuestion) != Subjects::NONE;
         }
+    }
+
+    /// The bytes that it holds beyond its own share.
+    pub fn borrowed(&self) -> usize {
+        self.bytes.saturating_sub(self.budget)
     }
 
     pub fn evicted(&self) -> u64 {

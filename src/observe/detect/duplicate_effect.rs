@@ -5,7 +5,7 @@ use crate::model::{Event, Finding, FindingKind, Text, Timestamp, text::shorten};
 use crate::observe::board::{Coverage, Window};
 use crate::observe::context::{Context, Episode};
 use crate::observe::conversations::Conversations;
-use crate::observe::digest::Digest;
+use crate::observe::digest::{Digest, Keys};
 use crate::observe::look::Use;
 use crate::observe::memory::{Memory, Share};
 use crate::observe::rules::{Globs, Rules, rule};
@@ -103,6 +103,10 @@ impl Detector for DuplicateEffect {
             reports.episode = Some(context.raise(finding));
         });
         Use::Checked
+    }
+
+    fn prefetch(&self, keys: &Keys) {
+        keys.effect.inspect(|key| self.effects.prefetch(*key));
     }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {

@@ -6,7 +6,7 @@ use crate::model::{Event, Finding, FindingKind, Text, Timestamp, text::shorten};
 use crate::observe::board::{Coverage, Window};
 use crate::observe::context::{Context, Episode};
 use crate::observe::conversations::Conversations;
-use crate::observe::digest::Digest;
+use crate::observe::digest::{Digest, Keys};
 use crate::observe::look::Use;
 use crate::observe::memory::{Memory, Share};
 use crate::observe::rules::{Globs, Rules, rule};
@@ -126,6 +126,10 @@ impl Detector for DuplicateKey {
             original.repeat = Some(Box::new(Repeat { position, copies: 2, conflict, episode }));
         });
         Use::Checked
+    }
+
+    fn prefetch(&self, keys: &Keys) {
+        keys.step.inspect(|key| self.seen.prefetch(*key));
     }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {

@@ -17,7 +17,7 @@ use super::Settings;
 use super::board::{Coverage, Window};
 use super::context::Context;
 use super::conversations::{Conversations, Part, Stake};
-use super::digest::Digest;
+use super::digest::{Digest, Keys};
 use super::links;
 use super::look::{OF_LINKS, Use};
 use super::table::Table;
@@ -92,6 +92,9 @@ pub trait Detector: Send {
         records: &mut Conversations,
         context: &mut Context<'_>,
     ) -> Use;
+
+    /// An event with these keys will come soon.
+    fn prefetch(&self, _keys: &Keys) {}
 
     /// Time has passed and the tap has no lag: whatever is overdue is really missing.
     fn on_tick(&mut self, _records: &mut Conversations, _context: &mut Context<'_>) {}

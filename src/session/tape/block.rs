@@ -1,10 +1,11 @@
-//! Packs a run of changes into compressed bytes and back. The bytes never outlive the process.
+//! Packs parts of the tape into compressed bytes and back. The bytes never outlive the process.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
 use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Event, Finding, Header, Message, Position, Text, Timestamp};
@@ -50,15 +51,21 @@ pub fn pack(changes: &[Change]) -> Result<Vec<u8>> {
         })
     });
     let frames = frames.collect::<Result<Vec<_>>>()?;
-    let bytes = postcard::to_stdvec(&(messages.into_values().collect::<Vec<_>>(), frames))?;
-    let mut packed = zstd::bulk::compress(&bytes, COMPRESSION_LEVEL)?;
+    compress(&(messages.into_values().collect::<Vec<_>>(), frames))
+}
+
+pub fn compress(value: &impl Serialize) -> Result<Vec<u8>> {
+    let mut packed = zstd::bulk::compress(&postcard::to_stdvec(value)?, COMPRESSION_LEVEL)?;
     packed.shrink_to_fit();
     Ok(packed)
 }
 
+pub fn expand<T: DeserializeOwned>(packed: &[u8]) -> Result<T> {
+    Ok(postcard::from_bytes(&zstd::decode_all(packed)?)?)
+}
+
 pub fn unpack(packed: &[u8]) -> Result<Vec<Change>> {
-    let (messages, frames): (Vec<PackedMessage>, Vec<Frame>) =
-        postcard::from_bytes(&zstd::decode_all(packed)?)?;
+    let (messages, frames): (Vec<PackedMessage>, Vec<Frame>) = expand(packed)?;
     let unpack_message = |(topic, position, time, key, headers, body)| {
         Arc::new(Message { topic, position, time, key, headers, body })
     };

@@ -4,13 +4,14 @@
 //! so it is the same however one gets there, and no detector has to run again.
 
 mod block;
+mod store;
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use store::Stored;
 
 use super::Landmark;
 use crate::model::{Command, Timestamp};
@@ -43,11 +44,6 @@ impl Point {
     }
 }
 
-enum Stored {
-    Memory(Vec<u8>),
-    Disk { offset: u64, length: usize },
-}
-
 struct Block {
     start: Point,
     stored: Stored,
@@ -58,6 +54,13 @@ struct Block {
 pub struct Moment {
     pub position: u64,
     pub board: Board,
+}
+
+struct Checkpoint {
+    /// Its board has no recent events, and no agents if they are packed.
+    moment: Moment,
+    /// With their timelines they are most of a board, so they are packed away.
+    agents: Option<Stored>,
 }
 
 pub struct Tape {
@@ -71,7 +74,7 @@ pub struct Tape {
     end: Point,
     first_time: Option<Timestamp>,
     /// Each stands at the start of a block.
-    checkpoints: VecDeque<Moment>,
+    checkpoints: VecDeque<Checkpoint>,
     checkpoint_changes: u64,
     /// The position just after each.
     landmarks: VecDeque<(u64, Landmark)>,
@@ -91,7 +94,11 @@ impl Tape {
             open_bytes: 0,
             end: Point::default(),
             first_time: None,
-            checkpoints: [Moment { position: 0, board: first.clone() }].into(),
+            checkpoints: [Checkpoint {
+                moment: Moment { position: 0, board: first.clone() },
+                agents: None,
+            }]
+            .into(),
             checkpoint_changes: CHECKPOINT_CHANGES,
             landmarks: VecDeque::new(),
             findings_seen: 0,
@@ -133,19 +140,34 @@ impl Tape {
                 self.seal()?;
             }
         }
-        let last_checkpoint = self.checkpoints.back().map_or(0, |moment| moment.position);
+        let last_checkpoint = self.checkpoints.back().map_or(0, |it| it.moment.position);
         let over_budget = self.memory_bytes > MEMORY_BUDGET_BYTES;
         if self.end.position - last_checkpoint >= self.checkpoint_changes
             || (over_budget && self.checkpoints.len() < 3)
         {
-            self.seal()?;
-            self.checkpoints
-                .push_back(Moment { position: self.end.position, board: board.without_recent() });
+            self.add_checkpoint(board)?;
         }
-        if over_budget || self.checkpoints.len() > MAX_CHECKPOINTS {
+        if over_budget || self.has_too_many_checkpoints() {
             self.shed();
         }
         Ok(())
+    }
+
+    fn add_checkpoint(&mut self, board: &Board) -> Result<()> {
+        self.seal()?;
+        let mut board = board.without_recent();
+        let packed = block::compress(&std::mem::take(&mut board.agents))?;
+        let agents = Some(Stored::new(packed, self.spool.as_ref())?);
+        let moment = Moment { position: self.end.position, board };
+        self.checkpoints.push_back(Checkpoint { moment, agents });
+        Ok(())
+    }
+
+    fn has_too_many_checkpoints(&self) -> bool {
+        let agents = self.checkpoints.iter().flat_map(|checkpoint| &checkpoint.agents);
+        let is_large = || agents.map(Stored::bytes_in_memory).sum::<usize>() > MEMORY_BUDGET_BYTES;
+        let count = self.checkpoints.len();
+        count > MAX_CHECKPOINTS || (count > 2 && !self.is_whole() && is_large())
     }
 
     fn note(&mut self, change: &mut Change, board: &Board) {
@@ -176,16 +198,8 @@ impl Tape {
             return Ok(());
         }
         let packed = block::pack(&std::mem::take(&mut self.open))?;
-        let stored = if let Some(spool) = &mut self.spool {
-            let offset = spool.seek(SeekFrom::End(0))?;
-            spool
-                .write_all(&packed)
-                .context("cannot write the replay's index; set TMPDIR to a folder with room")?;
-            Stored::Disk { offset, length: packed.len() }
-        } else {
-            self.memory_bytes += packed.len();
-            Stored::Memory(packed)
-        };
+        let stored = Stored::new(packed, self.spool.as_ref())?;
+        self.memory_bytes += stored.bytes_in_memory();
         self.blocks.push_back(Block { start: self.open_start, stored });
         (self.open_start, self.open_bytes) = (self.end, 0);
         Ok(())
@@ -201,11 +215,9 @@ impl Tape {
             self.checkpoint_changes *= 2;
         } else if self.checkpoints.len() > 1 {
             self.checkpoints.pop_front();
-            let start = self.checkpoints[0].position;
+            let start = self.checkpoints[0].moment.position;
             while let Some(block) = self.blocks.pop_front_if(|block| block.start.position < start) {
-                if let Stored::Memory(packed) = block.stored {
-                    self.memory_bytes -= packed.len();
-                }
+                self.memory_bytes -= block.stored.bytes_in_memory();
             }
             while self.landmarks.pop_front_if(|(position, _)| *position < start).is_some() {}
         }
@@ -227,16 +239,7 @@ impl Tape {
         {
             return Ok((*start, Arc::clone(changes)));
         }
-        let changes = Arc::new(match stored {
-            Stored::Memory(packed) => block::unpack(packed)?,
-            Stored::Disk { offset, length } => {
-                let (mut spool, mut packed) =
-                    (self.spool.as_ref().context("the index is gone")?, vec![0; *length]);
-                spool.seek(SeekFrom::Start(*offset))?;
-                spool.read_exact(&mut packed)?;
-                block::unpack(&packed)?
-            }
-        });
+        let changes = Arc::new(block::unpack(&stored.read(self.spool.as_ref())?)?);
         self.cached = Some((start.position, Arc::clone(&changes)));
         Ok((*start, changes))
     }
@@ -258,17 +261,27 @@ impl Tape {
         let target = self.last_where(|point| point.position <= position)?;
         // A checkpoint has no recent events, so enough must follow it to fill that list again.
         let usable =
-            |moment: &&Moment| moment.board.events + MAX_RECENT_EVENTS as u64 <= target.events;
+            |it: &&Checkpoint| it.moment.board.events + MAX_RECENT_EVENTS as u64 <= target.events;
         let checkpoint = self.checkpoints.iter().rfind(usable).unwrap_or(&self.checkpoints[0]);
-        let from =
-            from.filter(|from| (checkpoint.position..=target.position).contains(&from.position));
-        let mut moment = from.unwrap_or_else(|| checkpoint.clone());
+        let from = from
+            .filter(|from| (checkpoint.moment.position..=target.position).contains(&from.position));
+        let mut moment = from.map_or_else(|| checkpoint.restore(self.spool.as_ref()), Ok)?;
         while moment.position < target.position {
             let (start, changes) = self.block_where(|point| point.position <= moment.position)?;
             let wanted = changes.iter().take((target.position - start.position) as usize);
             for change in wanted.skip((moment.position - start.position) as usize) {
                 moment.advance(change);
             }
+        }
+        Ok(moment)
+    }
+}
+
+impl Checkpoint {
+    fn restore(&self, spool: Option<&File>) -> Result<Moment> {
+        let mut moment = self.moment.clone();
+        if let Some(agents) = &self.agents {
+            moment.board.agents = block::expand(&agents.read(spool)?)?;
         }
         Ok(moment)
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use smallvec::SmallVec;
 
 use super::field::Found;
 use crate::model::Text;
@@ -11,7 +12,7 @@ const MAX_DEPTH: usize = 6;
 const MAX_ITEMS: usize = 4;
 /// Far more than a shape can learn. What follows them is taken for data.
 const MAX_VALUES: usize = 16_384;
-pub const MAX_KEY_BYTES: usize = 64;
+const MAX_KEY_BYTES: usize = 64;
 
 pub struct Value {
     /// Empty for the payload itself, and for an item of an array.
@@ -23,12 +24,14 @@ pub struct Value {
     pub is_cut: bool,
 }
 
+type Values = SmallVec<[Value; 4]>;
+
 /// The payload itself comes first, and each value is followed by those inside it.
-pub struct Outline(pub Vec<Value>);
+pub struct Outline(pub Values);
 
 impl Outline {
     pub fn of(payload: &str) -> Option<Self> {
-        let mut values = Vec::with_capacity(4);
+        let mut values = Values::new();
         let at = At { values: &mut values, key: Text::default(), depth: 0 };
         if payload.is_empty() {
             at.note(Found::Nothing);
@@ -39,19 +42,19 @@ impl Outline {
     }
 
     pub fn heap(&self) -> usize {
-        self.0.capacity() * size_of::<Value>()
+        usize::from(self.0.spilled()) * self.0.capacity() * size_of::<Value>()
     }
 }
 
 /// Reads one value.
 struct At<'a> {
-    values: &'a mut Vec<Value>,
+    values: &'a mut Values,
     key: Text,
     depth: usize,
 }
 
 impl<'a> At<'a> {
-    fn note(self, found: Found) -> &'a mut Vec<Value> {
+    fn note(self, found: Found) -> &'a mut Values {
         self.values.push(Value { key: self.key, found, inner: 0, is_cut: false });
         self.values
     }

@@ -4,23 +4,27 @@
 //! So adding and forgetting go through memory in order. A linked list would miss the cache at
 //! every step, and the observer takes some ten such steps for each event.
 
+mod index;
+
 use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
-use foldhash::HashSet;
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use index::Index;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::prefetch::prefetch;
 use crate::model::Text;
 
 /// Its share of the index, which is at times half empty.
 const INDEX_BYTES: usize = 16;
 /// An evicted key takes about a third of this.
-const BUDGET_PER_EVICTED_KEY: usize = 32;
+const BUDGET_PER_EVICTED_KEY: usize = 36;
 const MIN_SLOTS: usize = 64;
 /// One part in this many of the budget is freed at once, so that the waits for memory overlap.
 const SLACK: usize = 1024;
+/// While it evicts, it asks for the memory of the entry that is this many further on.
+const EVICTING_AHEAD: usize = 8;
 
 /// A short key for a list of names, the same in every run.
 #[inline]
@@ -51,14 +55,15 @@ pub struct Table<V> {
     queue: VecDeque<Slot<V>>,
     /// Slots are numbered as they join the queue. This is the number of its front.
     front: u32,
-    index: HashTable<u32>,
+    /// The low half of an entry is the number of its slot.
+    index: Index,
     hasher: RandomState,
     heap_of: fn(&V) -> usize,
     bytes: usize,
     budget: usize,
     evicted: u64,
     /// Absent if they are not kept, or have become too many.
-    evicted_keys: Option<HashSet<u64>>,
+    evicted_keys: Option<Index>,
     missed: u64,
 }
 
@@ -87,13 +92,14 @@ impl<V> Table<V> {
     /// as it has room for entries.
     #[must_use]
     pub fn keeping_evicted_keys(self) -> Self {
-        Self { evicted_keys: Some(HashSet::default()), ..self }
+        Self { evicted_keys: Some(Index::default()), ..self }
     }
 
     /// Takes note that an entry for `key` would have been of use, and is not here.
     pub fn note_absence(&mut self, key: u64) {
+        let hash = self.hash(key);
         let may_be_evicted =
-            self.evicted > 0 && self.evicted_keys.as_mut().is_none_or(|keys| keys.remove(&key));
+            self.evicted > 0 && self.evicted_keys.as_mut().is_none_or(|keys| keys.remove(hash));
         self.missed += u64::from(may_be_evicted);
     }
 
@@ -102,10 +108,36 @@ impl<V> Table<V> {
         self.missed
     }
 
+    /// Keys are the same in every run, so a sender could choose ones that crowd the index.
+    fn hash(&self, key: u64) -> u64 {
+        self.hasher.hash_one(key) | 1 << 32
+    }
+
+    fn index_entry(&self, key: u64, place: usize) -> u64 {
+        self.hash(key) >> 32 << 32 | u64::from(self.front.wrapping_add(place as u32))
+    }
+
+    fn place_in(&self, entry: u64) -> usize {
+        (entry as u32).wrapping_sub(self.front) as usize
+    }
+
+    #[inline]
     fn place_of(&self, key: u64) -> Option<usize> {
-        let place = |number: &u32| number.wrapping_sub(self.front) as usize;
-        let is_it = |number: &u32| self.queue[place(number)].key == key;
-        self.index.find(self.hasher.hash_one(key), is_it).map(place)
+        let is_it = |entry| self.queue[self.place_in(entry)].key == key;
+        self.index.find(self.hash(key), is_it).map(|(_, entry)| self.place_in(entry))
+    }
+
+    /// Asks for the memory that tells whether `key` is here, and where.
+    pub fn prefetch(&self, key: u64) {
+        let hash = self.hash(key);
+        self.index.prefetch(hash);
+        self.evicted_keys.as_ref().inspect(|keys| keys.prefetch(hash));
+    }
+
+    /// Asks for the entry itself, a while after [`Self::prefetch`].
+    pub fn prefetch_entry(&self, key: u64) {
+        let found = self.index.find(self.hash(key), |_| true);
+        found.inspect(|(_, entry)| prefetch(&self.queue[self.place_in(*entry)]));
     }
 
     pub fn get(&self, key: u64) -> Option<&V> {
@@ -172,7 +204,7 @@ impl<V> Table<V> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.index.is_empty()
+        self.len() == 0
     }
 
     pub fn evicted(&self) -> u64 {
@@ -189,26 +221,19 @@ impl<V> Table<V> {
     }
 
     fn push(&mut self, key: u64, used: Use, value: V) {
-        let Self { queue, front, index, hasher, .. } = self;
-        if queue.len() == queue.capacity() {
+        if self.queue.len() == self.queue.capacity() {
             // A queue wanders through all of its room, so doubling would go far past the budget.
-            queue.reserve_exact(MIN_SLOTS.max(queue.len() / 8));
+            self.queue.reserve_exact(MIN_SLOTS.max(self.queue.len() / 8));
         }
         self.bytes += Self::ENTRY_BYTES + (self.heap_of)(&value);
-        let rehash =
-            |number: &u32| hasher.hash_one(queue[number.wrapping_sub(*front) as usize].key);
-        index.insert_unique(hasher.hash_one(key), front.wrapping_add(queue.len() as u32), rehash);
-        queue.push_back(Slot { key, used, value: Some(value) });
+        self.index.insert(self.index_entry(key, self.queue.len()));
+        self.queue.push_back(Slot { key, used, value: Some(value) });
     }
 
     /// Leaves a hole.
     fn take(&mut self, place: usize) -> Option<V> {
-        let (slot, number) = (&mut self.queue[place], self.front.wrapping_add(place as u32));
-        let value = slot.value.take()?;
-        if let Ok(entry) = self.index.find_entry(self.hasher.hash_one(slot.key), |it| *it == number)
-        {
-            entry.remove();
-        }
+        let value = self.queue[place].value.take()?;
+        self.index.remove(self.index_entry(self.queue[place].key, place));
         self.bytes -= Self::ENTRY_BYTES + (self.heap_of)(&value);
         Some(value)
     }
@@ -219,23 +244,25 @@ impl<V> Table<V> {
             self.front = self.front.wrapping_add(1);
         }
         if self.queue.len() > MIN_SLOTS + self.len() * 3 / 2 {
-            let Self { queue, front, index, hasher, .. } = self;
-            queue.retain(|slot| slot.value.is_some());
-            index.clear();
-            let hash = |number: &u32| hasher.hash_one(queue[*number as usize].key);
-            for number in 0..queue.len() as u32 {
-                index.insert_unique(hash(&number), number, hash);
+            self.queue.retain(|slot| slot.value.is_some());
+            self.index = Index::with_room(self.queue.len() * 3 / 2);
+            for (place, slot) in self.queue.iter().enumerate() {
+                self.index.insert(self.index_entry(slot.key, place));
             }
-            *front = 0;
         }
     }
 
     /// It spares the entry that is `in_hand`.
+    #[inline]
     fn trim(&mut self, in_hand: u64) {
-        if self.bytes <= self.budget {
-            return;
+        if self.bytes > self.budget {
+            self.evict(in_hand);
         }
+    }
+
+    fn evict(&mut self, in_hand: u64) {
         while self.bytes > self.budget - self.budget / SLACK && self.len() > 1 {
+            self.queue.get(EVICTING_AHEAD).inspect(|slot| self.prefetch(slot.key));
             let Slot { key, used, .. } = self.queue[0];
             let value = self.take(0);
             self.close_holes();
@@ -248,10 +275,13 @@ impl<V> Table<V> {
 
     fn count_eviction(&mut self, key: u64) {
         self.evicted += 1;
-        let most = self.budget / BUDGET_PER_EVICTED_KEY;
-        self.evicted_keys.take_if(|keys| keys.len() == keys.capacity() && 2 * keys.len() > most);
+        let (hash, most) = (self.hash(key), self.budget / BUDGET_PER_EVICTED_KEY);
+        self.evicted_keys.take_if(|keys| keys.len() >= most);
         if let Some(keys) = &mut self.evicted_keys {
-            keys.insert(key);
+            if self.evicted == 1 {
+                *keys = Index::with_room(most);
+            }
+            keys.insert(hash);
         }
     }
 }
