@@ -63,7 +63,7 @@ pub fn control(data: &[u8]) {
             let traffic = Traffic::message(Point::Publish, &message);
             Selector::new(armed.kind, &armed.fault).select(&traffic);
             if let Some(edit) = Edit::of(armed.kind, &armed.fault) {
-                fault::rewrite(&edit, line, &Dice::new(&armed.fault, "e1", 0));
+                fault::rewrite_message(&edit, &message, &Dice::new(&armed.fault, "e1", 0));
             }
         }
     }

@@ -10,8 +10,8 @@ use serde::de::IgnoredAny;
 
 use super::logging::user_folder;
 use crate::decode::Mapping;
-use crate::model::Preset;
 use crate::model::text::{pasted_flaw, suggest};
+use crate::model::{Preset, encoding};
 use crate::observe::{Contract, Prices, Settings};
 use crate::session::Analysis;
 
@@ -146,9 +146,10 @@ pub fn read_text(path: &Path) -> Result<String> {
     if file.metadata().is_ok_and(|metadata| metadata.len() > MAX_BYTES) {
         bail!("it is larger than 1 MiB");
     }
-    let decoder =
-        encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(file.take(MAX_BYTES));
-    std::io::read_to_string(decoder).context("cannot read it as text")
+    let mut bytes = Vec::new();
+    file.take(MAX_BYTES).read_to_end(&mut bytes).context("cannot read it")?;
+    let text = encoding::decode(&bytes).context("cannot read it as text; save it as UTF-8")?;
+    Ok(text.into_owned())
 }
 
 /// The error names the line but does not quote it, as it may hold a password.

@@ -101,9 +101,10 @@ fn field(event: &Event, path: &str) -> Option<String> {
     };
     let at = |body: &[u8], path: &str| {
         // Most events lack the field, and looking for its name is far cheaper than parsing.
-        let name = path.rsplit('.').find(|part| part.parse::<usize>().is_err()).unwrap_or_default();
+        let mut parts = path.rsplit(['.', '[', ']']).filter(|part| !part.is_empty());
+        let name = parts.find(|part| part.parse::<usize>().is_err()).unwrap_or_default();
         memmem::find(body, name.as_bytes())?;
-        json::get(json::document(body)?, path)
+        json::get(&json::opened(body)?, path)
     };
     known
         .map(ToString::to_string)

@@ -9,6 +9,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use crate::model::Namespace;
+use crate::model::encoding::unmarked_text;
 
 const PREFIX: &[u8] = br#","signature":""#;
 const SUFFIX: &[u8] = br#""}"#;
@@ -23,7 +24,7 @@ pub struct Secret(String);
 impl Secret {
     /// White space around it, such as a file's last newline, does not count.
     pub fn new(text: &str) -> Result<Self, String> {
-        match text.trim_start_matches('\u{feff}').trim() {
+        match unmarked_text(text).trim() {
             "" => Err("the shared secret is empty; give one, or leave it unset".to_owned()),
             secret => Ok(Self(secret.to_owned())),
         }

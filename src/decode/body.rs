@@ -1,12 +1,10 @@
-//! Gets at the JSON in a body, or says what is there instead.
+//! Tells a body that may hold events from one that does not, and says what is there instead.
+
+use std::borrow::Cow;
 
 use bytes::Bytes;
 
-use super::json;
-
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-/// A zero, then the schema's id in four bytes.
-const CONFLUENT_FRAME_BYTES: usize = 5;
+use super::Body;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Foreign {
@@ -91,28 +89,19 @@ fn is_protobuf(mut bytes: &[u8]) -> bool {
     true
 }
 
-/// The part of `body` that looks like a JSON object or array.
-pub fn json_part(body: &Bytes) -> Option<Bytes> {
-    let framed = body.get(CONFLUENT_FRAME_BYTES..).filter(|_| body[0] == 0);
-    let text = framed.or(body.strip_prefix(BYTE_ORDER_MARK)).unwrap_or(body).trim_ascii();
-    match text {
-        [b'{', .., b'}'] => Some(body.slice_ref(text)),
-        _ if framed.is_some() => None,
-        [b'{' | b'[', ..] if body[0] != b'\n' || !is_protobuf(body) => Some(body.slice_ref(text)),
-        // Serialised twice, as when a JSON serialiser is handed JSON text.
-        [b'"', b'{', .., b'}', b'"'] => {
-            Some(json::string(std::str::from_utf8(text).ok()?)?.into_owned().into())
-        }
-        _ => None,
-    }
+/// `body`, opened, if what it holds looks like a JSON object or array.
+pub fn structured(body: &[u8]) -> Option<Body<'_>> {
+    Body::open(body).filter(|opened| match *opened.json {
+        [b'{', .., b'}'] => true,
+        [b'{' | b'[', ..] => body[0] != b'\n' || !is_protobuf(body),
+        _ => false,
+    })
 }
 
-/// Bytes that are not UTF-8 are most often Windows-1252, and read so they at least stay distinct.
-pub fn repair(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        text.push_str(chunk.valid());
-        text.push_str(&encoding_rs::WINDOWS_1252.decode_without_bom_handling(chunk.invalid()).0);
-    }
-    text
+/// The JSON of a [`structured`] body, which shares the body's memory where it can.
+pub fn json_part(body: &Bytes) -> Option<Bytes> {
+    Some(match structured(body)?.json {
+        Cow::Borrowed(part) => body.slice_ref(part),
+        Cow::Owned(json) => json.into(),
+    })
 }

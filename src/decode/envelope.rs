@@ -9,9 +9,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::body::Foreign;
 use super::draft::Draft;
 use super::json::{self, Member};
-use super::mapping::{Path, Rule, Rules};
+use super::mapping::{Rule, Rules};
 use super::names::{self, Scope};
 use super::notes::Notes;
+use super::path::{Path, follow};
 use super::profile::Profile;
 use super::search::{Candidate, MAX_CANDIDATES, Place, Search, header_value};
 use super::value::{self, Raw};
@@ -204,18 +205,6 @@ impl<'r> Reading<'r> {
             event.idempotency_key =
                 identity.map(|(id, source)| value::name(&format!("{id}@{source}")));
         }
-    }
-}
-
-pub fn follow<'a>(path: &Path, message: &'a Message, members: &[Member<'a>]) -> Option<Raw<'a>> {
-    match path {
-        Path::Body(path) => json::find(members, path).map(Raw::Json),
-        Path::Header(wanted) => {
-            let mut named = message.headers().filter(|(name, _)| name.eq_ignore_ascii_case(wanted));
-            named.find_map(|(_, value)| header_value(value?))
-        }
-        Path::Key => header_value(message.key()?),
-        Path::Topic => Some(Raw::Plain(&message.topic)),
     }
 }
 

@@ -56,7 +56,7 @@ fn between_quotes(value: &str) -> Option<&str> {
     value.strip_prefix('"')?.strip_suffix('"')
 }
 
-fn unescape(text: &str) -> Cow<'_, str> {
+pub fn unescape(text: &str) -> Cow<'_, str> {
     if !text.as_bytes().contains(&b'\\') {
         return Cow::Borrowed(text);
     }
@@ -72,35 +72,6 @@ pub fn string(value: &str) -> Option<Cow<'_, str>> {
 pub fn scalar(value: &str) -> Option<Cow<'_, str>> {
     let is_number = || value.starts_with(|c: char| c == '-' || c.is_ascii_digit());
     string(value).or_else(|| is_number().then_some(Cow::Borrowed(value)))
-}
-
-/// Follows a dotted path. A key may itself hold dots, and a number picks an item of an array.
-/// Letter case counts only where it tells two keys apart.
-pub fn find<'a>(members: &[Member<'a>], path: &str) -> Option<&'a str> {
-    let find_by = |is_exact: bool| {
-        members.iter().find_map(|member| {
-            let key = unescape(member.key);
-            let (step, rest) = path.split_at_checked(key.len())?;
-            if !step.eq_ignore_ascii_case(&key) || (step == key) != is_exact {
-                return None;
-            }
-            if rest.is_empty() {
-                Some(member.value)
-            } else {
-                find_in(member.value, rest.strip_prefix('.')?)
-            }
-        })
-    };
-    find_by(true).or_else(|| find_by(false))
-}
-
-fn find_in<'a>(value: &'a str, path: &str) -> Option<&'a str> {
-    if !value.starts_with('[') {
-        return find(&members(value), path);
-    }
-    let (index, rest) = path.split_once('.').unwrap_or((path, ""));
-    let item = *items(value).ok()?.get(index.parse::<usize>().ok()?)?;
-    if rest.is_empty() { Some(item) } else { find_in(item, rest) }
 }
 
 /// Whether `inner` is a slice of `outer`.

@@ -7,16 +7,15 @@ use bytes::Bytes;
 
 use super::body::{self, Foreign};
 use super::json::{self, Member};
-use super::{MAX_BATCH, MAX_DEPTH, envelope, profile, spans, wrapped_batch};
+use super::{Body, MAX_BATCH, MAX_DEPTH, envelope, profile, spans, wrapped_batch};
+use crate::model::encoding::repair;
 
 /// A body whose JSON the decoder can read.
-pub struct Layout {
+pub struct Layout<'a> {
     /// `written` with a number of the same length for each `NaN`, which makes it strict JSON.
     json: String,
     written: String,
-    /// The bytes before and after the JSON, such as a schema registry's frame. Absent if the JSON
-    /// was serialised twice.
-    around: Option<(Bytes, Bytes)>,
+    body: Body<'a>,
 }
 
 /// A value that the decoder takes out of whatever holds it.
@@ -28,21 +27,17 @@ pub struct Part {
     pub is_base64: bool,
 }
 
-impl Layout {
-    pub fn of(body: &Bytes) -> Option<Self> {
-        let part = body::json_part(body)?;
-        let written = body::repair(&part);
+impl<'a> Layout<'a> {
+    pub fn of(body: &'a [u8]) -> Option<Self> {
+        let body = body::structured(body)?;
+        let written = repair(&body.json);
         let json = json::replace_non_finite(&written, |word| &"111111111"[..word.len()])
             .unwrap_or_else(|| written.clone());
         if json::is_deeper_than(&json, MAX_DEPTH) {
             return None;
         }
         serde_json::from_str::<serde::de::IgnoredAny>(&json).ok()?;
-        let around = body.as_ptr_range().contains(&part.as_ptr()).then(|| {
-            let start = part.as_ptr().addr() - body.as_ptr().addr();
-            (body.slice(..start), body.slice(start + part.len()..))
-        });
-        Some(Self { json, written, around })
+        Some(Self { json, written, body })
     }
 
     pub fn json(&self) -> &str {
@@ -94,10 +89,7 @@ impl Layout {
             }
         }
         text += &self.written[copied..];
-        match &self.around {
-            Some((before, after)) => [before, text.as_bytes(), after].concat().into(),
-            None => serde_json::Value::from(text).to_string().into(),
-        }
+        self.body.close(text.as_bytes()).into()
     }
 }
 

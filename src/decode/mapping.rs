@@ -8,7 +8,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
-use super::Role;
+use super::{Path, Role};
 
 /// The table within `[mapping]` that holds what `--map` said.
 const FLAGS: &str = "command_line";
@@ -110,44 +110,6 @@ impl TryFrom<String> for Key {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Path {
-    Body(String),
-    Header(String),
-    Key,
-    Topic,
-}
-
-impl Path {
-    /// An empty path is none: it turns its role off.
-    fn parse(text: &str) -> Option<Self> {
-        Some(match text.trim() {
-            "" => return None,
-            "@key" => Self::Key,
-            "@topic" => Self::Topic,
-            text => {
-                if let Some(name) = text.strip_prefix("header:") {
-                    return Some(Self::Header(name.to_owned()));
-                }
-                // As jq and JSONPath write it.
-                let path = text.strip_prefix("$.").or(text.strip_prefix('.')).unwrap_or(text);
-                Self::Body(path.replace('[', ".").replace(']', ""))
-            }
-        })
-    }
-}
-
-impl fmt::Display for Path {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Body(path) => f.write_str(path),
-            Self::Header(name) => write!(f, "header:{name}"),
-            Self::Key => f.write_str("@key"),
-            Self::Topic => f.write_str("@topic"),
-        }
-    }
-}
-
 pub struct Rule {
     pub role: Role,
     pub paths: Vec<Path>,
@@ -172,7 +134,9 @@ impl Rules {
                 Paths::One(path) => std::slice::from_ref(path),
                 Paths::FirstOf(paths) => paths,
             };
-            let paths = paths.iter().filter_map(|path| Path::parse(path)).collect();
+            // An empty path is none, which turns its role off.
+            let texts = paths.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
+            let paths = texts.map(Path::parse).collect();
             Rule { role: *role, paths, has_matched: false, was_tried: false }
         };
         let tables = mapping.tables().into_iter().filter(|(_, table)| !table.is_empty());

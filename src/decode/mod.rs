@@ -4,6 +4,7 @@ mod body;
 mod business;
 mod draft;
 mod envelope;
+mod format;
 mod json;
 mod kind;
 mod layout;
@@ -11,6 +12,7 @@ mod mapping;
 mod names;
 mod native;
 mod notes;
+mod path;
 mod profile;
 mod role;
 mod search;
@@ -24,6 +26,7 @@ use std::sync::Arc;
 use body::Foreign;
 use bytes::Bytes;
 use envelope::Reading;
+pub use format::{Body, Format};
 use json::Member;
 pub use layout::{Layout, stand_in_for};
 pub use mapping::Mapping;
@@ -31,11 +34,13 @@ use mapping::Rules;
 pub use names::is_role_header;
 use notes::Notes;
 pub use notes::{FieldSurvey, Survey, TopicSurvey};
+pub use path::{Globs, Path, Stop, walk};
 use profile::Profile;
 pub use role::Role;
 pub use spans::FORMAT as SPANS_FORMAT;
 use spans::Totalled;
 
+use crate::model::encoding::repair;
 use crate::model::text::grouped;
 use crate::model::{Event, Message};
 
@@ -137,7 +142,7 @@ impl Unpacking<'_> {
         let result = if let Ok(text) = std::str::from_utf8(&part) {
             self.lenient(&part, text)
         } else {
-            let part = Bytes::from(body::repair(&part));
+            let part = Bytes::from(repair(&part));
             self.lenient(&part, std::str::from_utf8(&part).unwrap_or_default())
         };
         if result.is_err() && self.events.len() == self.start {

@@ -1,11 +1,10 @@
 //! Envelopes that are known by sight, and what each says beyond the usual names.
 
-use super::Role;
 use super::json::{self, Member};
 use super::names::{self, Scope};
-use super::native;
 use super::search::{Candidate, Place, Search};
 use super::value::Raw;
+use super::{Role, native, path};
 use crate::model::Message;
 
 /// The objects in which A2A wraps a message, from JSON-RPC inwards.
@@ -74,7 +73,7 @@ impl Profile {
     /// Adds what the body offers to what the headers did.
     pub fn search<'a>(self, members: &[Member<'a>], search: &mut Search<'a>) {
         let mut vouch = |role, path| {
-            let found = json::find(members, path).map(Raw::Json);
+            let found = path::find(members, path).map(Raw::Json);
             search.candidates.extend(found.map(|raw| Candidate::certain(role, raw, Place::Top)));
         };
         match self {

@@ -10,9 +10,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Role;
 use super::draft::Draft;
-use super::envelope::{Reading, follow};
+use super::envelope::Reading;
 use super::json::{self, Member};
-use super::mapping::Path;
+use super::path::{Path, follow};
 use super::search::Rank;
 use super::value::{self, Raw};
 use crate::model::{Event, EventKind};

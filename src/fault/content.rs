@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::api::{self, Part};
 use super::{Dice, Edit, Rewrite, json, rewrite, token_bloat};
+use crate::decode::Path;
 
 const STRUCTURED: &str = "result.structuredContent";
 /// Where MCP's Python servers put a result that is not an object.
@@ -103,7 +104,10 @@ pub fn edit_field(
     reply: &Value,
     dice: &Dice,
 ) -> Rewrite {
-    let (slots, field) = narrowed(slots(text, reply), field);
+    let (slots, dotted) = (slots(text, reply), field.map(Path::dotted));
+    // The paths of the slots are dotted, so a path that may lead through one must be too.
+    let field = field.filter(|path| slots.iter().any(|slot| slot.has(path))).or(dotted.as_deref());
+    let (slots, field) = narrowed(slots, field);
     let edit = edit_at(field);
     let inside = field.is_some_and(|path| slots.iter().any(|slot| slot.has(path)));
     let in_envelope =
@@ -218,6 +222,7 @@ mod tests {
         );
         assert_eq!(set("choices.0.message.content", "{}"), Rewrite::Changed(chat("x").into()));
         assert_eq!(set("choices.0.message.content.new", "{}"), set("new", "{}"));
+        assert_eq!(set("$.choices[0].message.content.new", "{}"), set("new", "{}"));
         assert_eq!(set("new", "{}"), Rewrite::Changed(chat(r#"{"new":"x"}"#).into()));
     }
 

@@ -1,20 +1,23 @@
 //! Valid JSON, changed meaning.
 
-use super::Dice;
 use super::json::{self, Place};
+use super::pinned::{NEVER_PICKED, PAYLOADS};
+use super::{Dice, observed};
+use crate::model::Message;
 
-/// Where envelopes keep their content.
-const PAYLOADS: [&str; 2] = ["payload", "data"];
-/// In a flat message these route and identify it, so they are not picked at random.
-const ENVELOPE: [&str; 9] =
-    ["id", "ts", "agent", "to", "type", "conversation", "parent_id", "seq", "idempotency_key"];
-
-pub fn apply(field: Option<&str>, mode: Option<&str>, text: &str, dice: &Dice) -> Option<String> {
+/// `text` is the JSON of `message`, or without one, of the answer to a call.
+pub fn apply(
+    field: Option<&str>,
+    mode: Option<&str>,
+    text: &str,
+    message: Option<&Message>,
+    dice: &Dice,
+) -> Option<String> {
     let fits = |place: &Place| mode.is_none_or(|mode| can_change(mode, place.value(text)));
     let place = if let Some(path) = field {
         json::find(text, path).filter(fits)?
     } else {
-        let fields: Vec<_> = payload_fields(text).into_iter().filter(fits).collect();
+        let fields: Vec<_> = payload_fields(text, message).into_iter().filter(fits).collect();
         dice.pick_field(&fields)?.clone()
     };
     let value = place.value(text);
@@ -31,16 +34,27 @@ pub fn apply(field: Option<&str>, mode: Option<&str>, text: &str, dice: &Dice) -
     Some(place.replace(text, &replacement))
 }
 
-fn payload_fields(text: &str) -> Vec<Place> {
-    let payload = PAYLOADS.iter().find_map(|name| json::find(text, name));
-    let fields = match &payload {
-        Some(payload) => json::leaves(text, payload.member().value.clone()),
-        None => json::leaves(text, json::root(text)),
+/// The fields among which the dice pick. None is part of a message's envelope.
+fn payload_fields(text: &str, message: Option<&Message>) -> Vec<Place> {
+    let spans = message.map(|message| observed::payload_spans(message, text));
+    let is_payload = |place: &Place| {
+        let value = &place.member().value;
+        spans.as_ref().is_none_or(|spans| {
+            let next = spans.get(spans.partition_point(|span| span.end < value.end));
+            next.is_some_and(|span| span.start <= value.start)
+        })
     };
-    let is_content = |path: &str| payload.is_some() || !ENVELOPE.contains(&path);
-    let fields: Vec<_> =
-        fields.into_iter().filter(|(path, _)| is_content(path)).map(|(_, place)| place).collect();
-    if fields.is_empty() { payload.into_iter().collect() } else { fields }
+    let Some(payload) = PAYLOADS.iter().find_map(|name| json::find(text, name).filter(is_payload))
+    else {
+        let leaves = json::leaves(text, json::root(text)).into_iter();
+        let leaves = leaves.filter(|(path, _)| !NEVER_PICKED.contains(&path.as_str()));
+        return leaves.map(|(_, place)| place).filter(is_payload).collect();
+    };
+    let leaves = json::leaves(text, payload.member().value.clone());
+    if leaves.is_empty() {
+        return vec![payload];
+    }
+    leaves.into_iter().map(|(_, place)| place).collect()
 }
 
 fn number(value: &str) -> Option<f64> {

@@ -36,8 +36,8 @@ pub enum Effect {
     },
 }
 
-/// A change to a body, which every interceptor makes with [`super::rewrite`] or
-/// [`super::rewrite_reply`]. The dice choose a field or a mode that is absent.
+/// A change to a body, which every interceptor makes with [`super::rewrite_message`],
+/// [`super::rewrite`] or [`super::rewrite_reply`]. The dice choose a field or mode that is absent.
 #[derive(Clone, Debug)]
 pub enum Edit {
     Drift { field: Option<String>, mode: Option<String> },

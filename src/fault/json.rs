@@ -1,10 +1,14 @@
 //! Finds and edits values in JSON text by splicing, so that every other byte stays as it was.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
+
+use crate::decode::{Body, Path, Stop, walk};
+use crate::model::encoding::unmarked_text;
 
 /// Deeper values are not searched for fields to change.
 const MAX_DEPTH: usize = 32;
@@ -31,13 +35,21 @@ pub fn document(body: &[u8]) -> Option<&str> {
     serde_json::from_str::<&RawValue>(&text[root(text)]).ok().map(|_| text)
 }
 
-/// The span of the outermost value.
-pub fn root(text: &str) -> Range<usize> {
-    let value = text.trim_start_matches('\u{feff}').trim_ascii();
-    span_in(text, value)
+/// The JSON that `body` holds in any [format](Body), if it is valid.
+pub fn opened(body: &[u8]) -> Option<Cow<'_, str>> {
+    match Body::open(body)?.json {
+        Cow::Borrowed(json) => document(json).map(Cow::Borrowed),
+        Cow::Owned(json) => document(&json).map(|text| text.to_owned().into()),
+    }
 }
 
-fn span_in(text: &str, part: &str) -> Range<usize> {
+/// The span of the outermost value.
+pub fn root(text: &str) -> Range<usize> {
+    span_in(text, unmarked_text(text).trim_ascii())
+}
+
+/// Where the slice `part` stands in `text`.
+pub fn span_in(text: &str, part: &str) -> Range<usize> {
     let start = part.as_ptr().addr() - text.as_ptr().addr();
     start..start + part.len()
 }
@@ -144,40 +156,38 @@ pub fn splice(text: &str, span: Range<usize>, with: &str) -> String {
     [&text[..span.start], with, &text[span.end..]].concat()
 }
 
-/// Follows `path` as far as it exists: the last place reached, and the rest of the path.
-fn walk<'p>(text: &str, path: &'p str) -> (Option<Place>, &'p str) {
-    let (mut place, mut rest) = (None::<Place>, path);
-    while !rest.is_empty() {
-        let span = place.as_ref().map_or_else(|| root(text), |place| place.member().value.clone());
-        let siblings = members(text, span);
-        // A name may itself hold dots, as in `gen_ai.usage`. Of repeated names, readers take the last.
-        let next = siblings.iter().enumerate().filter_map(|(index, member)| {
-            let after = rest.strip_prefix(&member.name)?;
-            Some((index, if after.is_empty() { after } else { after.strip_prefix('.')? }))
-        });
-        let Some((index, after)) = next.max_by_key(|(_, after)| std::cmp::Reverse(after.len()))
-        else {
-            break;
-        };
-        (place, rest) = (Some(Place { siblings: siblings.into(), index }), after);
+/// Gives `then` the place where `path` stops, in the reading that has the fewest parts missing.
+fn follow<T>(text: &str, path: &str, then: impl FnOnce(Stop<'_, '_>) -> Option<T>) -> Option<T> {
+    let (root, dotted) = (&text[root(text)], Path::dotted(path));
+    let written = walk(root, path);
+    if written.rest.is_empty() || dotted == path || dotted.is_empty() {
+        return then(written);
     }
-    (place, rest)
+    let spelled = walk(root, &dotted);
+    let missing = |stop: &Stop<'_, '_>| stop.rest.split_terminator('.').count();
+    then(if missing(&written) < missing(&spelled) { written } else { spelled })
 }
 
 pub fn find(text: &str, path: &str) -> Option<Place> {
-    let (place, rest) = walk(text, path);
-    place.filter(|_| rest.is_empty())
+    follow(text, path, |stop| {
+        let value = span_in(text, stop.arrived()?);
+        let siblings = members(text, span_in(text, stop.parent?));
+        let index = siblings.iter().position(|member| member.value == value)?;
+        Some(Place { siblings: siblings.into(), index })
+    })
 }
 
 /// The value at `path`, as [`plain`] gives it.
 pub fn get(text: &str, path: &str) -> Option<String> {
-    find(text, path).map(|place| plain(place.value(text)))
+    follow(text, path, |stop| stop.arrived().map(plain))
 }
 
 /// Sets `path`, adding the objects that lead to it. `None` if something else is in the way.
 pub fn set(text: &str, path: &str, value: &str) -> Option<String> {
-    let (place, rest) = walk(text, path);
-    let span = place.map_or_else(|| root(text), |place| place.member().value.clone());
+    follow(text, path, |stop| set_below(text, span_in(text, stop.value), stop.rest, value))
+}
+
+fn set_below(text: &str, span: Range<usize>, rest: &str, value: &str) -> Option<String> {
     if rest.is_empty() {
         return Some(splice(text, span, value));
     }

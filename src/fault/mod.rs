@@ -10,6 +10,8 @@ pub mod error;
 pub mod json;
 pub mod latency;
 mod malformed;
+pub mod observed;
+mod pinned;
 pub mod rate_limit;
 pub mod reorder;
 mod select;
@@ -22,6 +24,8 @@ pub use effect::{Edit, Effect};
 pub use select::{Selection, Selector, Traffic};
 
 use self::api::{Api, ToolCall};
+use crate::decode::{Body, Format};
+use crate::model::Message;
 
 /// What a fault made of a body.
 #[derive(Debug, PartialEq, Eq)]
@@ -33,19 +37,40 @@ pub enum Rewrite {
     Undecodable,
 }
 
-/// Makes `edit` in a body that has no provider's envelope around it.
+/// Makes `edit` in the answer to a call, if that has no provider's envelope around it.
 pub fn rewrite(edit: &Edit, body: &[u8], dice: &Dice) -> Rewrite {
-    let in_json = |change: &dyn Fn(&str) -> Option<String>| match json::document(body) {
-        Some(text) => change(text).map_or(Rewrite::Untouched, |text| Rewrite::Changed(text.into())),
-        None => Rewrite::Undecodable,
+    rewrite_body(edit, body, None, dice)
+}
+
+/// Makes `edit` in the body of `message`, and keeps its format.
+pub fn rewrite_message(edit: &Edit, message: &Message, dice: &Dice) -> Rewrite {
+    rewrite_body(edit, message.body(), Some(message), dice)
+}
+
+fn rewrite_body(edit: &Edit, body: &[u8], message: Option<&Message>, dice: &Dice) -> Rewrite {
+    let in_json = |change: &dyn Fn(&str) -> Option<String>| {
+        let Some(opened) = Body::open(body) else { return Rewrite::Undecodable };
+        let Some(text) = json::document(&opened.json) else { return Rewrite::Undecodable };
+        change(text).map_or(Rewrite::Untouched, |it| Rewrite::Changed(opened.close(it.as_bytes())))
+    };
+    // The other edits work on any text, so they need only step over a frame.
+    let in_frame = |change: &dyn Fn(&[u8]) -> Rewrite| {
+        let framed = Body::open(body).filter(|opened| opened.format == Format::Registry);
+        let Some(opened) = framed else { return change(body) };
+        match change(&opened.json) {
+            Rewrite::Changed(text) => Rewrite::Changed(opened.close(&text)),
+            other => other,
+        }
     };
     match edit {
         Edit::Drift { field, mode } => {
-            in_json(&|text| drift::apply(field.as_deref(), mode.as_deref(), text, dice))
+            in_json(&|text| drift::apply(field.as_deref(), mode.as_deref(), text, message, dice))
         }
         Edit::Set { field, value } => in_json(&|text| json::set(text, field, value)),
-        Edit::Malformed { mode } => Rewrite::Changed(malformed::apply(mode.as_deref(), body, dice)),
-        Edit::TokenBloat { factor } => token_bloat::apply(*factor, body),
+        Edit::Malformed { mode } => {
+            in_frame(&|text| Rewrite::Changed(malformed::apply(mode.as_deref(), text, dice)))
+        }
+        Edit::TokenBloat { factor } => in_frame(&|text| token_bloat::apply(*factor, text)),
         // Only a model's reply has tool calls.
         Edit::BadToolCall { .. } | Edit::RepeatToolCall => Rewrite::Untouched,
     }

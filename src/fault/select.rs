@@ -1,16 +1,14 @@
 //! Whether a fault's selectors match a message or a call.
 
+use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use memchr::memmem::Finder;
 use wildmatch::WildMatch;
 
-use super::json;
-use crate::model::{Condition, Fault, FaultKind, Message, Point};
-
-const ID_NAMES: [&str; 4] = ["id", "eventid", "messageid", "msgid"];
-const TYPE_NAMES: [&str; 4] = ["type", "eventtype", "messagetype", "kind"];
-const TOOL_NAMES: [&str; 2] = ["tool", "toolname"];
+use super::{json, observed, pinned};
+use crate::decode::{Body, Format, Path};
+use crate::model::{Event, Fault, FaultKind, Message, Point, Text};
 
 /// A message or a call, as selectors see it.
 pub struct Traffic<'a> {
@@ -21,25 +19,21 @@ pub struct Traffic<'a> {
     tool: Option<&'a str>,
     /// For a call, the request.
     body: &'a [u8],
-    document: OnceCell<Option<&'a str>>,
+    document: OnceCell<Option<Cow<'a, str>>>,
+    /// The event in a message that holds just one.
+    event: OnceCell<Option<Box<Event>>>,
 }
 
 impl<'a> Traffic<'a> {
     pub fn message(point: Point, message: &'a Message) -> Self {
-        Self {
-            point,
-            agent: None,
-            message: Some(message),
-            tool: None,
-            body: message.body(),
-            document: OnceCell::new(),
-        }
+        Self { point, message: Some(message), ..Self::call(None, message.body()) }
     }
 
     /// A call to `tool`, or without one, to a model.
     pub fn call(tool: Option<&'a str>, request: &'a [u8]) -> Self {
         let point = if tool.is_some() { Point::Tool } else { Point::Llm };
-        Self { point, agent: None, message: None, tool, body: request, document: OnceCell::new() }
+        let (document, event) = (OnceCell::new(), OnceCell::new());
+        Self { point, agent: None, message: None, tool, body: request, document, event }
     }
 
     pub fn by(self, agent: &'a str) -> Self {
@@ -54,44 +48,49 @@ impl<'a> Traffic<'a> {
         self.point
     }
 
-    /// A message's own id, else its position if it has one.
+    /// The message, unless this is a call.
+    pub fn as_message(&self) -> Option<&'a Message> {
+        self.message
+    }
+
+    /// What the dice are rolled with: a message's own id, else its position if it has one.
+    /// Reports go by [`observed::hit_name`] instead.
     pub fn identity(&self) -> Option<String> {
         let message = self.message?;
-        self.field(&ID_NAMES)
-            .or_else(|| (!message.position.offset.is_empty()).then(|| message.place()))
+        self.own_id().or_else(|| (!message.position.offset.is_empty()).then(|| message.place()))
     }
 
-    fn document(&self) -> Option<&'a str> {
-        *self.document.get_or_init(|| json::document(self.body))
+    pub(super) fn own_id(&self) -> Option<String> {
+        self.pinned(&pinned::IDS)
     }
 
-    /// The first of `names` at the top of the body, else in the headers, however it is spelled.
-    fn field(&self, names: &[&str]) -> Option<String> {
-        let is = |given: &str, name: &str| {
-            let letters = given.chars().filter(|c| !matches!(c, '_' | '-'));
-            letters.map(|c| c.to_ascii_lowercase()).eq(name.chars())
+    fn document(&self) -> Option<&str> {
+        self.document.get_or_init(|| json::opened(self.body)).as_deref()
+    }
+
+    /// Only plain JSON is looked into, so that no seed's hits change when a format is added.
+    fn pinned(&self, names: &[&str]) -> Option<String> {
+        let is_plain = Body::open(self.body).is_some_and(|body| body.format == Format::Plain);
+        pinned::field(names, is_plain.then(|| self.document()).flatten(), self.message)
+    }
+
+    /// The first of the pinned `names`, else what the observer finds for `role`.
+    fn label(&self, names: &[&str], role: fn(&Event) -> Option<&Text>) -> Option<String> {
+        let only_event = || {
+            let [event] = <[Event; 1]>::try_from(observed::events(self.message?)).ok()?;
+            Some(Box::new(event))
         };
-        let in_body = self.document().and_then(|text| {
-            let members = json::members(text, json::root(text));
-            let member =
-                names.iter().find_map(|name| members.iter().find(|m| is(&m.name, name)))?;
-            Some(&text[member.value.clone()]).filter(|value| *value != "null").map(json::plain)
-        });
-        in_body.or_else(|| {
-            names.iter().find_map(|name| {
-                let mut headers = self.message?.headers();
-                let (_, value) =
-                    headers.find(|(given, _)| is(given.trim_start_matches("ce_"), name))?;
-                Some(String::from_utf8_lossy(value?).into_owned())
-            })
-        })
+        let observed = || role(self.event.get_or_init(only_event).as_deref()?);
+        self.pinned(names).or_else(|| observed().map(Text::to_string))
     }
 
     fn type_name(&self) -> Option<String> {
         match self.point {
             Point::Llm => Some("llm_call".to_owned()),
             Point::Tool => Some("tool_call".to_owned()),
-            Point::Publish | Point::Consume => self.field(&TYPE_NAMES),
+            Point::Publish | Point::Consume => {
+                self.label(&pinned::TYPES, |event| event.type_name.as_ref())
+            }
         }
     }
 }
@@ -102,6 +101,25 @@ pub enum Selection {
     Passed,
     /// The selectors look into the body, which is not JSON.
     Undecodable,
+}
+
+/// One `--where`.
+struct Condition {
+    readings: Vec<Path>,
+    value: String,
+}
+
+impl Condition {
+    fn is_on_body(&self) -> bool {
+        self.readings.iter().all(Path::is_in_body)
+    }
+
+    fn holds(&self, traffic: &Traffic<'_>) -> bool {
+        let mut readings = self.readings.iter();
+        let found = readings.find_map(|path| path.value(traffic.message, traffic.document()));
+        let found = found.map(json::plain);
+        found.is_some_and(|found| found == self.value || found == json::plain(&self.value))
+    }
 }
 
 /// For traffic that names no agent, that selector was settled when the fault was armed.
@@ -120,18 +138,22 @@ pub struct Selector {
 impl Selector {
     pub fn new(kind: FaultKind, fault: &Fault) -> Self {
         let glob = |pattern: &Option<String>| pattern.as_deref().map(WildMatch::new);
+        let conditions: Vec<_> = (fault.conditions.iter())
+            .map(|it| Condition { readings: Path::readings(&it.path), value: it.value.clone() })
+            .collect();
         Self {
             points: fault.points(kind).collect(),
             agent: glob(&fault.agent),
             topic: glob(&fault.topic),
             tool: glob(&fault.tool),
             type_name: glob(&fault.type_name),
-            conditions: fault.conditions.clone(),
-            needles: (fault.conditions.iter())
+            needles: (conditions.iter())
+                .filter(|condition| condition.is_on_body())
                 .map(|condition| json::plain(&condition.value))
                 .filter(|value| !value.contains(|c: char| c.is_control() || "\"\\/".contains(c)))
                 .map(|value| Finder::new(&value).into_owned())
                 .collect(),
+            conditions,
             unicode_escape: Finder::new("\\u"),
         }
     }
@@ -146,9 +168,10 @@ impl Selector {
     /// Whether a search, with no parsing, shows that `body` is not selected. What does not even
     /// look like an object is left to [`Self::select`], which calls it undecodable.
     pub fn rules_out(&self, body: &[u8]) -> bool {
-        matches!(body.trim_ascii(), [b'{', .., b'}'])
-            && self.needles.iter().any(|needle| needle.find(body).is_none())
-            && self.unicode_escape.find(body).is_none()
+        let Some(Body { json, .. }) = Body::open(body) else { return false };
+        matches!(*json, [b'{', .., b'}'])
+            && self.needles.iter().any(|needle| needle.find(&json).is_none())
+            && self.unicode_escape.find(&json).is_none()
     }
 
     pub fn select(&self, traffic: &Traffic<'_>) -> Selection {
@@ -164,15 +187,16 @@ impl Selector {
         if other_agent || !self.points.contains(&traffic.point) || !fits(&self.topic, &topic) {
             return Selection::Passed;
         }
-        let tool = || traffic.tool.map(str::to_owned).or_else(|| traffic.field(&TOOL_NAMES));
+        let named_tool = || traffic.label(&pinned::TOOLS, |event| event.tool.as_ref());
+        let tool = || traffic.tool.map(str::to_owned).or_else(named_tool);
         let labelled = fits(&self.tool, &tool) && fits(&self.type_name, &|| traffic.type_name());
-        let holds = |condition: &Condition| {
-            let value = traffic.document().and_then(|text| json::get(text, &condition.path));
-            value.is_some_and(|value| {
-                value == condition.value || value == json::plain(&condition.value)
-            })
+        let all_hold = |on_body: bool| {
+            let mut conditions = self.conditions.iter().filter(|it| it.is_on_body() == on_body);
+            conditions.all(|condition| condition.holds(traffic))
         };
-        if labelled && self.conditions.iter().all(holds) {
+        if !all_hold(false) {
+            Selection::Passed
+        } else if labelled && all_hold(true) {
             Selection::Selected
         } else if (labelled || traffic.message.is_some()) && traffic.document().is_none() {
             Selection::Undecodable
@@ -226,6 +250,9 @@ mod tests {
             ("a=x/y", r#"{"a":"x\/y"}"#, false, Selected),
             (r#"a="x\ny""#, r#"{"a":"x\ny"}"#, false, Selected),
             ("a=gold", "tin", false, Undecodable),
+            ("a=gold", "\0\0\0\0\x07{\"a\":\"tin\"}", true, Passed),
+            ("a=gold", "\0\0\0\0\x07{\"a\":\"gold\"}", false, Selected),
+            ("@topic=t", r#"{"a":1}"#, false, Selected),
         ] {
             let fault = Fault::from_flags("drop", [("where", condition)]).unwrap();
             let (selector, message) =

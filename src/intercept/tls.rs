@@ -9,9 +9,11 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore};
 
+use crate::model::encoding::unmarked;
+
 pub fn read_pem(path: &Path) -> Result<Vec<u8>> {
     let pem = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&pem).to_vec())
+    Ok(unmarked(&pem).to_vec())
 }
 
 /// Trusts the authorities in `ca_file`, and the system's if `of_system`.

@@ -227,7 +227,9 @@ impl Fault {
     }
 
     fn check_values(&self, kind: FaultKind) -> Result<(), String> {
-        let bad_path = |path: &String| path.split('.').any(str::is_empty);
+        // A path may begin with a dot, as jq writes it.
+        let bad_path =
+            |path: &String| path.strip_prefix('.').unwrap_or(path).split('.').any(str::is_empty);
         let longest = Self::MAX_DURATION.as_millis() as u64;
         let problem = if kind == FaultKind::Set && (self.field.is_none() || self.value.is_none()) {
             "`set` needs --field PATH and --value JSON".to_owned()

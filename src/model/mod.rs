@@ -3,6 +3,7 @@
 mod blind_spot;
 mod catalogue;
 mod control;
+pub mod encoding;
 mod event;
 mod experiment;
 mod fault;
@@ -22,7 +23,7 @@ pub use control::{
 };
 pub use event::{Event, EventKind, Usage};
 pub use experiment::{Expectation, Limit, Measure, Phase, Plan, ProbeResult, Slot, Step};
-pub use fault::{Condition, Fault};
+pub use fault::Fault;
 pub use finding::{Finding, FindingKind};
 pub use message::{
     CommandEnd, Entry, Gap, Header, MAX_MESSAGE_BYTES, Message, Position, Record, Unread,

@@ -3,8 +3,8 @@
 use std::io::{self, Cursor, ErrorKind, Read};
 
 use anyhow::{Result, bail};
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::model::encoding;
 
 type Source = Box<dyn Read + Send>;
 
@@ -31,11 +31,8 @@ impl Input {
         if let Some((format, remedy)) = foreign(&start) {
             bail!("it is {format}; {remedy}");
         }
-        let source = match utf_16(&start) {
-            Some(encoding) => {
-                Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(source))
-            }
-            None => source,
+        let Some(source) = encoding::json_stream(&start, source) else {
+            bail!("it is in UTF-32; save it as UTF-8");
         };
         Ok(Self { source, is_cut: false })
     }
@@ -73,15 +70,6 @@ fn sniff(mut source: Source) -> io::Result<(Vec<u8>, Source)> {
     Ok((start.clone(), Box::new(Cursor::new(start).chain(source))))
 }
 
-/// Without a byte order mark it still shows, as JSON begins with ASCII.
-fn utf_16(start: &[u8]) -> Option<&'static Encoding> {
-    match start {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => Some(UTF_16LE),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => Some(UTF_16BE),
-        _ => None,
-    }
-}
-
 fn foreign(start: &[u8]) -> Option<(&'static str, &'static str)> {
     const EXPORT: &str = "export the events as JSON";
     Some(match start {
@@ -91,7 +79,6 @@ fn foreign(start: &[u8]) -> Option<(&'static str, &'static str)> {
         }
         [4, 0x22, 0x4d, 0x18, ..] => ("compressed with lz4", "pipe it through `lz4 -dc`"),
         [b'P', b'K', 3, 4, ..] => ("a zip archive", "pipe it through `unzip -p`"),
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => ("in UTF-32", "save it as UTF-8"),
         [b'O', b'b', b'j', 1, ..] => ("an Avro container", EXPORT),
         [b'P', b'A', b'R', b'1', ..] => ("a Parquet file", EXPORT),
         _ => return None,

@@ -8,25 +8,18 @@ use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use wildmatch::WildMatch;
 
 use super::Preamble;
 use crate::control::wire;
-use crate::decode::{Layout, stand_in_for};
+use crate::decode::{Globs, Layout, stand_in_for};
 use crate::fault::json;
 use crate::model::{Message, Status};
 
 /// A span of some JSON, and the JSON to put there.
 type Edit = (Range<usize>, String);
 
-struct Pattern {
-    path: String,
-    glob: WildMatch,
-    matched: bool,
-}
-
 pub struct Redactor {
-    patterns: Vec<Pattern>,
+    paths: Globs,
     salt: RandomState,
     control_topic: String,
     status_topic: String,
@@ -34,13 +27,8 @@ pub struct Redactor {
 
 impl Redactor {
     pub fn of(preamble: &Preamble) -> Option<Self> {
-        let pattern = |path: &String| Pattern {
-            path: path.clone(),
-            glob: WildMatch::new_case_insensitive(path),
-            matched: false,
-        };
         (!preamble.redacted.is_empty()).then(|| Self {
-            patterns: preamble.redacted.iter().map(pattern).collect(),
+            paths: Globs::new(&preamble.redacted),
             salt: RandomState::new(),
             control_topic: preamble.namespace.control(),
             status_topic: preamble.namespace.status(),
@@ -48,8 +36,7 @@ impl Redactor {
     }
 
     pub fn unmatched(&self) -> Vec<&str> {
-        let unmatched = self.patterns.iter().filter(|pattern| !pattern.matched);
-        unmatched.map(|pattern| pattern.path.as_str()).collect()
+        self.paths.unmatched()
     }
 
     pub fn apply(&mut self, original: &Message) -> Message {
@@ -58,11 +45,11 @@ impl Redactor {
             message.body = without_bodies(message.body()).map(Into::into);
         } else if message.topic != self.control_topic {
             message.body = original.body.as_ref().map(|body| self.body(body));
-            if message.key.is_some() && self.selects("key") {
+            if message.key.is_some() && self.paths.names_key() {
                 message.key = original.key().map(|key| self.stand_in(key).into());
             }
             for header in &mut message.headers {
-                if self.selects(&format!("headers.{}", header.name)) {
+                if self.paths.names_header(&header.name) {
                     header.value = header.value.as_ref().map(|value| self.stand_in(value).into());
                 }
             }
@@ -72,11 +59,6 @@ impl Redactor {
 
     fn stand_in(&self, value: &[u8]) -> String {
         format!("[redacted {:012x}]", self.salt.hash_one(value) >> 16)
-    }
-
-    fn selects(&mut self, path: &str) -> bool {
-        let matching = self.patterns.iter_mut().filter(|pattern| pattern.glob.matches(path));
-        matching.map(|pattern| pattern.matched = true).count() > 0
     }
 
     /// A body that cannot be read may hold the field anywhere, so all of it goes.
@@ -92,7 +74,7 @@ impl Redactor {
                     self.base64(&text[part.span.clone()], &part.name).map(|it| (part.span, it)),
                 );
             } else {
-                self.visit(text, part.span, [&part.name; 2], &mut edits);
+                edits.extend(self.edits(text, part.span, &part.name));
             }
         }
         if edits.is_empty() { body.clone() } else { layout.replace(edits) }
@@ -100,10 +82,9 @@ impl Redactor {
 
     /// What to put in place of a JSON string of base64, whose content goes by `name`.
     fn base64(&mut self, value: &str, name: &str) -> Option<String> {
-        let content = Bytes::from(BASE64_STANDARD.decode(json::plain(value)).unwrap_or_default());
+        let content = BASE64_STANDARD.decode(json::plain(value)).unwrap_or_default();
         let redacted = if let Some(layout) = Layout::of(&content) {
-            let mut edits = Vec::new();
-            self.visit(layout.json(), json::root(layout.json()), [name; 2], &mut edits);
+            let edits = self.edits(layout.json(), json::root(layout.json()), name);
             (!edits.is_empty()).then(|| layout.replace(edits))?
         } else {
             (value != "null").then(|| self.stand_in(value.as_bytes()).into())?
@@ -111,21 +92,11 @@ impl Redactor {
         Some(json::quoted(&BASE64_STANDARD.encode(redacted)))
     }
 
-    /// `paths` lead to the value at `span`, with and without array indexes: either may be named.
-    fn visit(&mut self, text: &str, span: Range<usize>, paths: [&str; 2], edits: &mut Vec<Edit>) {
-        let value = &text[span.clone()];
-        if paths.iter().any(|path| !path.is_empty() && self.selects(path)) {
-            edits.push((span, json::quoted(&self.stand_in(json::plain(value).as_bytes()))));
-        } else if value.starts_with(['{', '[']) {
-            for member in json::members(text, span) {
-                let join = |path: &str| match path {
-                    "" => member.name.clone(),
-                    _ => format!("{path}.{}", member.name),
-                };
-                let bare = if member.key.is_some() { join(paths[1]) } else { paths[1].to_owned() };
-                self.visit(text, member.value, [&join(paths[0]), &bare], edits);
-            }
-        }
+    /// The edits for the value at `span` of `text`, which goes by `name`.
+    fn edits(&mut self, text: &str, span: Range<usize>, name: &str) -> Vec<Edit> {
+        let values = self.paths.values_in(&text[span], name);
+        let stand_in = |value| json::quoted(&self.stand_in(json::plain(value).as_bytes()));
+        values.into_iter().map(|value| (json::span_in(text, value), stand_in(value))).collect()
     }
 }
 
@@ -167,6 +138,16 @@ mod tests {
         assert_eq!(body["users"][0]["Email"], body["users"][2]["email"]);
         assert_ne!(body["users"][1]["email"], body["users"][2]["email"]);
         assert_eq!((body["id"].as_str(), redactor.unmatched()), (Some("e1"), vec!["typo"]));
+    }
+
+    #[test]
+    fn a_path_may_be_spelled_as_for_a_mapping() {
+        let mut redactor = redactor(&["$.users[1].email", "@key", "header:user"]);
+        let body = r#"{"key":"kept","users":[{"email":"kept"},{"email":"a@x"}]}"#;
+        let message =
+            redactor.apply(&Message::new("t", body).with_key("a@x").with_header("User", "a@x"));
+        let shown = format!("{message:?}");
+        assert!(!shown.contains("@x") && shown.matches("kept").count() == 2, "{shown}");
     }
 
     const EVENT: &str = r#"{"id":"e1","agent":"a","payload":{"email":"ann@x","n":1}}"#;

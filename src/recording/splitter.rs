@@ -11,6 +11,7 @@ use memchr::{memchr, memchr3, memmem};
 
 use super::input::Input;
 use crate::model::Text;
+use crate::model::encoding::MARK;
 
 const READ_BYTES: usize = 128 << 10;
 /// How far past a `[` to look for its first item.
@@ -112,7 +113,10 @@ impl Splitter {
                 // DOS ends a file with the third, and `jq --seq` begins a value with the fourth.
                 b'\r' | b',' | 0x1a | 0x1e => {}
                 // A byte order mark: joined files have one each.
-                0xef if (self.peek(1)?, self.peek(2)?) == (Some(0xbb), Some(0xbf)) => {
+                _ if byte == MARK[0]
+                    && self.peek(2)?.is_some()
+                    && self.buffer[self.start..].starts_with(MARK) =>
+                {
                     self.start += 2;
                 }
                 // A comment or a Markdown fence.

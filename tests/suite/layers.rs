@@ -4,14 +4,17 @@ use std::path::{Path, PathBuf};
 
 use crate::support::repository;
 
-const LAYERS: [&[&str]; 6] = [
+const LAYERS: [&[&str]; 7] = [
     &["model"],
-    &["decode", "observe", "fault", "control"],
+    &["decode", "observe", "control"],
+    &["fault"],
     &["bus", "recording", "report"],
     &["session", "intercept"],
     &["console", "experiment", "demo"],
     &["cli"],
 ];
+/// The layers up to this one do no I/O and read no clock.
+const LAST_PURE_LAYER: usize = 2;
 /// The crate's root files, and helpers that exist only in tests.
 const OUTSIDE: [&str; 4] = ["lib", "main", "testing", "fuzz"];
 const IMPURE: [&str; 9] = [
@@ -54,10 +57,10 @@ fn violations(module: &str, code: &str) -> Vec<String> {
     });
     let upward =
         used.filter(|used| *used != module && layer_of(used).is_none_or(|other| other >= layer));
-    let impure = IMPURE.into_iter().filter(|name| layer <= 1 && code.contains(name));
+    let impure = IMPURE.into_iter().filter(|name| layer <= LAST_PURE_LAYER && code.contains(name));
     let client = ["rdkafka", "lapin", "aws_sdk"]
         .into_iter()
-        .filter(|name| layer > 1 && module != "bus" && code.contains(name));
+        .filter(|name| layer > LAST_PURE_LAYER && module != "bus" && code.contains(name));
     upward.chain(impure).chain(client).map(|name| format!("uses `{name}`")).collect()
 }
 
@@ -79,6 +82,22 @@ fn every_module_keeps_to_its_layer() {
 }
 
 #[test]
+fn one_module_turns_bytes_into_text() {
+    let source = repository("src");
+    let knows_encodings = |file: &PathBuf| {
+        let code = std::fs::read_to_string(file).unwrap().to_lowercase();
+        let code = code.split("mod tests {").next().unwrap_or_default();
+        ["feff", "0xef", "\\xef", "encoding_rs"].iter().any(|sign| code.contains(sign))
+    };
+    let mut files = rust_files(&source);
+    files.retain(|file| {
+        !file.strip_prefix(&source).unwrap().with_extension("").iter().any(|part| part == "tests")
+            && knows_encodings(file)
+    });
+    assert_eq!(files, [source.join("model/encoding.rs")]);
+}
+
+#[test]
 fn the_check_catches_each_kind_of_breach() {
     assert!(
         violations("bus", "use crate::model::Event; use crate::bus::Tap; rdkafka::x").is_empty()
@@ -87,6 +106,7 @@ fn the_check_catches_each_kind_of_breach() {
         ("model", "use crate::bus::Tap;"),
         ("observe", "use crate::decode::Decoder;"),
         ("observe", "use crate::{model, bus};"),
+        ("decode", "use crate::fault::json;"),
         ("fault", "let now = Instant::now();"),
         ("session", "use rdkafka::Offset;"),
     ] {

@@ -12,6 +12,7 @@ use rdkafka::client::OAuthToken;
 use serde_json::Value;
 
 use crate::model::Timestamp;
+use crate::model::encoding::unmarked_text;
 
 const TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
@@ -84,7 +85,7 @@ impl TokenCommand {
 
 /// The token alone, or an OAuth token response.
 fn read_token(output: &str, now: Timestamp) -> Result<Token> {
-    let output = output.trim_start_matches('\u{feff}').trim();
+    let output = unmarked_text(output).trim();
     let response = serde_json::from_str::<Value>(output).ok().filter(Value::is_object);
     let value = match &response {
         Some(response) => {

@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{Api, Part, ToolCall, add_parts, as_text, list};
 use crate::fault::json;
 use crate::model::Text;
+use crate::model::encoding::unmarked;
 use crate::model::text::shorten;
 
 const MAX_NAME_CHARS: usize = 128;
@@ -48,7 +49,7 @@ struct Body<'a> {
 
 impl<'a> Body<'a> {
     fn read(body: &'a [u8]) -> Option<Self> {
-        serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).ok()
+        serde_json::from_slice(unmarked(body)).ok()
     }
 
     /// Oldest first. A history is long and mostly seen before, so each is parsed only when reached.

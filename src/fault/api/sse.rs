@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::model::encoding::unmarked;
+
 /// A buffer that a large event has left behind is given up beyond this size.
 const MAX_SPARE_BYTES: usize = 64 << 10;
 
@@ -50,7 +52,7 @@ impl Splitter {
 }
 
 fn lines(event: &[u8]) -> impl Iterator<Item = &str> {
-    std::str::from_utf8(event).unwrap_or_default().trim_start_matches('\u{feff}').lines()
+    std::str::from_utf8(unmarked(event)).unwrap_or_default().lines()
 }
 
 /// `None` for a comment or a keep-alive.

@@ -4,7 +4,7 @@ mod prospect;
 mod reads;
 mod samples;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
@@ -21,8 +21,8 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::control::Armed;
 use crate::fault::rate_limit::Bucket;
-use crate::fault::{self, Dice, Edit, Effect, Rewrite, Selection, Selector, Traffic};
-use crate::model::{Point, Text};
+use crate::fault::{self, Dice, Edit, Effect, Rewrite, Selection, Selector, Traffic, observed};
+use crate::model::{Message, Text};
 
 /// A message that comes again after this many others counts as a first attempt.
 const ATTEMPTS_REMEMBERED: usize = 10_000;
@@ -44,6 +44,8 @@ struct LiveFault {
     ends: Instant,
     disarmed: watch::Sender<bool>,
     attempts: Mutex<LruCache<u64, u32>>,
+    /// By the name in their samples, how often messages have crashed earlier processes.
+    crashes: Mutex<HashMap<Text, u32>>,
     ordinal: AtomicU64,
     bucket: Mutex<Bucket>,
 }
@@ -130,6 +132,7 @@ impl Engine {
             ends: self.started + armed.ends,
             disarmed: watch::Sender::new(false),
             attempts: Mutex::new(LruCache::new(ATTEMPTS_REMEMBERED)),
+            crashes: Mutex::default(),
             ordinal: AtomicU64::new(0),
             bucket: Mutex::default(),
             armed: armed.clone(),
@@ -177,6 +180,7 @@ impl Engine {
                 live: Arc::clone(live),
                 dice,
                 identity,
+                message: traffic.as_message().cloned().map(Box::new),
                 agent,
             })
         };
@@ -187,11 +191,12 @@ impl Engine {
             .collect()
     }
 
-    /// Counts a delivery of `identity` that an earlier process of this agent crashed on.
-    pub fn count_earlier_crash(&self, fault: &str, identity: &str) {
+    /// Counts a delivery of `event` that an earlier process of this agent crashed on.
+    pub fn count_earlier_crash(&self, fault: &str, event: &str) {
         let faults = self.faults.read().unwrap_or_else(PoisonError::into_inner);
         if let Some(live) = faults.iter().find(|live| live.armed.id == fault) {
-            live.next_attempt(identity, Point::Consume);
+            let mut crashes = live.crashes.lock().unwrap_or_else(PoisonError::into_inner);
+            *crashes.entry(event.into()).or_default() += 1;
         }
     }
 
@@ -215,17 +220,27 @@ impl LiveFault {
         let Some(identity) = identity else {
             return (format!("#{}", self.ordinal.fetch_add(1, Ordering::Relaxed)), 0);
         };
-        let attempt = self.next_attempt(&identity, traffic.point());
+        let key = xxh3_64_with_seed(identity.as_bytes(), traffic.point() as u64);
+        let mut attempts = self.attempts.lock().unwrap_or_else(PoisonError::into_inner);
+        let next = attempts.get(&key).map(|last| last.saturating_add(1));
+        let attempt = next.unwrap_or_else(|| self.earlier_crashes(&identity, traffic));
+        attempts.insert(key, attempt);
         (identity, attempt)
     }
 
-    fn next_attempt(&self, identity: &str, point: Point) -> u32 {
-        let key = xxh3_64_with_seed(identity.as_bytes(), point as u64);
-        let mut attempts = self.attempts.lock().unwrap_or_else(PoisonError::into_inner);
-        let attempt = attempts.get(&key).map_or(0, |last| last.saturating_add(1));
-        attempts.insert(key, attempt);
-        attempt
+    fn earlier_crashes(&self, identity: &str, traffic: &Traffic<'_>) -> u32 {
+        let crashes = self.crashes.lock().unwrap_or_else(PoisonError::into_inner);
+        if crashes.is_empty() {
+            return 0;
+        }
+        let name = sample_name(traffic.as_message(), identity);
+        crashes.get(&*samples::shortened(&name)).copied().unwrap_or(0)
     }
+}
+
+/// A hit goes by the observer's name for its message, else by the identity that it rolled with.
+fn sample_name(message: Option<&Message>, identity: &str) -> Text {
+    message.and_then(observed::hit_name).unwrap_or_else(|| identity.into())
 }
 
 /// A fault about to hit one message or call. It counts as a hit only once it has had an effect.
@@ -234,6 +249,8 @@ pub struct Strike {
     live: Arc<LiveFault>,
     pub dice: Dice,
     identity: String,
+    /// As it was before any fault. It is decoded only if a sample has room for its name.
+    message: Option<Box<Message>>,
     agent: usize,
 }
 
@@ -284,11 +301,18 @@ impl Strike {
         let change = change.filter(|_| self.engine.publishes_bodies);
         self.engine.count(&self.live, self.agent, |tally| {
             tally.hits += 1;
-            tally.samples.add(&self.identity, change);
+            if tally.samples.has_room() {
+                tally.samples.add(&sample_name(self.message.as_deref(), &self.identity), change);
+            }
         });
     }
 
-    /// The body as `edit` changes it, if it does.
+    /// The body of `message` as `edit` changes it, if it does.
+    pub fn rewrite_message(&self, edit: &Edit, message: &Message) -> Option<Vec<u8>> {
+        self.rewrite_with(message.body(), || fault::rewrite_message(edit, message, &self.dice))
+    }
+
+    /// The answer to a call as `edit` changes it, if it does.
     pub fn rewrite(&self, edit: &Edit, body: &[u8]) -> Option<Vec<u8>> {
         self.rewrite_with(body, || fault::rewrite(edit, body, &self.dice))
     }

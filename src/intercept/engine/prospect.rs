@@ -84,6 +84,7 @@ impl Prospect {
             live: Arc::clone(live),
             dice,
             identity,
+            message: traffic.as_message().cloned().map(Box::new),
             agent: *agent,
         })
     }

@@ -1,5 +1,7 @@
 //! The hits that the next status names, within bounds that keep the status under 400 KiB.
 
+use std::borrow::Cow;
+
 use crate::fault::json::quoted;
 use crate::intercept::secrets::masked;
 use crate::model::HitSample;
@@ -29,13 +31,22 @@ fn fits(used: &mut usize, budget: usize, texts: &[&str]) -> bool {
     total <= budget
 }
 
+/// The name of an event as a sample gives it.
+pub fn shortened(event: &str) -> Cow<'_, str> {
+    shorten(event, MAX_NAME_CHARS)
+}
+
 impl Samples {
+    pub fn has_room(&self) -> bool {
+        self.list.len() < MAX_NAMED
+    }
+
     /// `change` is the body before and after the hit.
     pub fn add(&mut self, event: &str, change: Option<(&[u8], &[u8])>) {
-        if self.list.len() == MAX_NAMED {
+        if !self.has_room() {
             return;
         }
-        let event = shorten(event, MAX_NAME_CHARS);
+        let event = shortened(event);
         if !fits(&mut self.name_bytes, NAMES_BUDGET_BYTES, &[&event]) {
             return;
         }

@@ -79,8 +79,10 @@ pub fn change_value(
     room: &mut usize,
     count: bool,
 ) -> bool {
-    let value = content.value();
-    let mut rewrite = || match fault::rewrite(edit, value, &strike.dice) {
+    // No edit looks at the topic.
+    let message = content.message("");
+    let value = message.body();
+    let mut rewrite = || match fault::rewrite_message(edit, &message, &strike.dice) {
         Rewrite::Changed(new) => match room.checked_sub(new.len().saturating_sub(value.len())) {
             Some(left) => {
                 *room = left;

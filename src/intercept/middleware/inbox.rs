@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::Interceptor;
 use super::treatment::{Held, Treatment, overtake, try_hold};
-use crate::fault::Traffic;
+use crate::fault::observed::receipt_names;
 use crate::fault::reorder::Hold;
 use crate::intercept::delays::{Delays, wait_out};
 use crate::intercept::engine::Pause;
@@ -121,9 +121,10 @@ impl Inbox {
     fn send_receipt(&self, message: &Message) {
         if self.interceptor.sends_receipts
             && let Some(connection) = &self.interceptor.connection
-            && let Some(id) = Traffic::message(Point::Consume, message).identity()
         {
-            connection.telemetry.add_receipt(id.into());
+            for name in receipt_names(message) {
+                connection.telemetry.add_receipt(name);
+            }
         }
     }
 }

@@ -200,7 +200,8 @@ async fn hits_follow_ids_not_order_and_a_retry_rolls_anew() {
 
 #[tokio::test(start_paused = true)]
 async fn a_crash_strikes_only_when_asked_and_a_new_process_rolls_anew() {
-    let (flags, message) = ([("rate", "50%")], Message::new("t", r#"{"id":"m-1"}"#));
+    let flags = [("rate", "50%")];
+    let message = Message::new("t", r#"{"id":"order-1","event_id":"m-1"}"#);
     let rolls = async |chaos: &Interceptor| {
         let mut rolls = Vec::new();
         for _ in 0..20 {
@@ -218,4 +219,30 @@ async fn a_crash_strikes_only_when_asked_and_a_new_process_rolls_anew() {
     let restarted = armed(&[("crash", &flags)]);
     restarted.engine.count_earlier_crash("f0", "m-1");
     assert_eq!(rolls(&restarted).await[..19], first[1..]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hit_has_the_observer_s_name_though_the_dice_go_by_the_id() {
+    let hits = async |body: fn(u32) -> String| {
+        let chaos = armed(&[("drop", &[("rate", "50%")])]);
+        published(&chaos, &(0..40).map(body).collect::<Vec<_>>().join(" ")).await;
+        let samples =
+            chaos.engine.tallies.get_mut("f0").unwrap().entry(0).or_default().samples.take();
+        samples.into_iter().map(|sample| sample.event.to_string()).collect::<Vec<_>>()
+    };
+    let by_id = hits(|n| format!(r#"{{"id":"order-{n}"}}"#)).await;
+    let by_event = hits(|n| format!(r#"{{"id":"order-{n}","event_id":"e-{n}"}}"#)).await;
+    assert!((10..30).contains(&by_id.len()));
+    assert_eq!(by_event, by_id.iter().map(|id| id.replace("order", "e")).collect::<Vec<_>>());
+}
+
+#[tokio::test(start_paused = true)]
+async fn drift_keeps_the_frame_and_the_envelope() {
+    let framed = |total: &str| {
+        let meta = r#"{"eventId":"e","emittedAt":"2026-03-01T10:00:00Z","tier":"gold"}"#;
+        format!("\0\0\0\0\x07{{\"meta\":{meta},\"body\":{{\"total\":{total}}}}}")
+    };
+    let chaos = armed(&[("drift", &[("where", "meta.tier=gold")])]);
+    let wire = published(&chaos, &vec![framed("5"); 10].join(" ")).await;
+    assert_eq!(wire.seen(), vec![framed("\"5\""); 10].join(" "));
 }

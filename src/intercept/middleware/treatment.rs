@@ -71,7 +71,7 @@ impl Treatment {
                 self.deliveries += copies;
             }
             Effect::Edit(ref edit) => {
-                if let Some(body) = strike.rewrite(edit, self.message.body()) {
+                if let Some(body) = strike.rewrite_message(edit, &self.message) {
                     self.message.body = Some(body.into());
                 }
             }

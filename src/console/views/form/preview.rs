@@ -6,8 +6,8 @@ use crate::console::theme::Theme;
 use crate::console::widgets::json;
 use crate::console::widgets::text::{BOLD, ink, line, plain, wrap};
 use crate::fault::api::Api;
-use crate::fault::json::{document, get};
-use crate::fault::{Asked, Dice, Edit, Rewrite, rewrite_reply};
+use crate::fault::json::{get, opened};
+use crate::fault::{Asked, Dice, Edit, Rewrite, rewrite_message, rewrite_reply};
 use crate::model::text::counted;
 use crate::model::{Event, EventKind, Fault, FaultKind};
 use crate::observe::Board;
@@ -36,15 +36,20 @@ fn rewritten(kind: FaultKind, fault: &Fault, event: &Event, body: &[u8]) -> Opti
         _ => Api::Plain,
     };
     let asked = Asked { api, request: b"{}", last_call: None, nonce: 0 };
-    match rewrite_reply(&Edit::of(kind, fault)?, &asked, body, &Dice::new(fault, &event.name(), 0))
-    {
+    let (edit, dice) = (Edit::of(kind, fault)?, Dice::new(fault, &event.name(), 0));
+    let rewrite = if event.from_interceptor {
+        rewrite_reply(&edit, &asked, body, &dice)
+    } else {
+        rewrite_message(&edit, &event.message, &dice)
+    };
+    match rewrite {
         Rewrite::Changed(after) if after != body => Some(after),
         _ => None,
     }
 }
 
 fn has(body: &[u8], path: &str) -> bool {
-    document(body).is_some_and(|text| get(text, path).is_some())
+    opened(body).is_some_and(|text| get(&text, path).is_some())
 }
 
 pub fn lines(

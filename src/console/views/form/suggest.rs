@@ -67,7 +67,7 @@ pub fn values(form: &Form, field: &str, board: &Board) -> Vec<String> {
 }
 
 fn leaves_of(body: &[u8]) -> Vec<(String, String)> {
-    let Some(text) = json::document(body) else { return Vec::new() };
+    let Some(text) = &json::opened(body) else { return Vec::new() };
     let leaves = json::leaves(text, json::root(text)).into_iter().take(MAX_SUGGESTIONS);
     leaves.map(|(path, place)| (path, place.value(text).to_owned())).collect()
 }

@@ -102,7 +102,7 @@ impl Content {
         Self { fields: Bytes::copy_from_slice(&self.fields), ..self.clone() }
     }
 
-    /// What selectors look at: the topic, the value and the headers.
+    /// What selectors look at: the topic, the key, the value and the headers.
     pub fn message(&self, topic: &str) -> Message {
         let encoded = self.fields.slice(self.value.end..);
         let mut cursor = Cursor::new(&encoded);
@@ -111,11 +111,27 @@ impl Content {
             let name = Text::from_utf8_lossy(&encoded[span(&mut cursor)?]);
             Some(Header { name, value: Some(encoded.slice(span(&mut cursor)?)) })
         };
+        let key = span(&mut Cursor::new(&self.fields)).filter(|key| !key.is_empty());
         Message {
             topic: topic.into(),
+            key: key.map(|key| self.fields.slice(key)),
             headers: std::iter::from_fn(header).take(MAX_HEADERS).collect(),
             body: Some(self.fields.slice(self.value.clone())),
             ..Message::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn selectors_see_the_key_unless_it_is_null() {
+        // Each length is a zigzag varint, and the last byte counts the headers.
+        for (fields, key) in [(&b"\x02k\x04{}\0"[..], Some(&b"k"[..])), (b"\x01\x04{}\0", None)] {
+            let message = Content::read(0, Bytes::from_static(fields)).unwrap().message("t");
+            assert_eq!((message.key(), message.body()), (key, &b"{}"[..]));
         }
     }
 }
