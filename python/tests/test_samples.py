@@ -1,12 +1,18 @@
 """The hits that a status names."""
 
 import json
+import math
+from collections import Counter
 from collections.abc import Callable
 
 import pytest
 
 from faultdeck import ChaosInterceptor
+from faultdeck._armory import Armed
+from faultdeck._engine import LiveFault
+from faultdeck._fault import parse_fault
 from faultdeck._samples import Samples
+from faultdeck._select import Traffic
 from memory_bus import MemoryBus
 
 
@@ -33,3 +39,21 @@ def test_names_and_bodies_that_json_must_escape_still_fit_in_a_message() -> None
     assert "after" in samples.listed[0]
     assert len(samples.listed) > 8
     assert len(json.dumps(samples.listed)) < 400 << 10
+
+
+def test_a_hit_has_the_observer_s_name_and_a_new_process_counts_on_from_it() -> None:
+    def hits(body: bytes, crashes: list[str]) -> list[str | None]:
+        fault = parse_fault('{"kind":"crash","rate":0.5}')
+        live = LiveFault(Armed("f", fault, 0, math.inf, crashes=Counter(crashes)), False)
+        names = []
+        for _ in range(12):
+            if strike := live.strike(Traffic("consume", body, "orders")):
+                strike.count_hit()
+            names.append(live.take_counts()["samples"][0]["event"] if strike else None)
+        return names
+
+    both = b'{"id":"order-1","event_id":"e"}'
+    first = hits(both, [])
+    assert set(first) == {"e", None}
+    assert first == [name and "e" for name in hits(b'{"id":"order-1"}', [])]
+    assert hits(both, ["e"])[:-1] == first[1:]

@@ -7,8 +7,9 @@ from typing import Any
 import pytest
 
 from faultdeck._calls import failure
+from faultdeck._decode import roles
 from faultdeck._dice import Dice
-from faultdeck._fault import Fault, glob_matches, parse_fault
+from faultdeck._fault import POINTS, Fault, glob_matches, parse_fault
 from faultdeck._mask import masked
 from faultdeck._rewrite import UndecodableError, rewrite
 from faultdeck._select import Traffic
@@ -37,20 +38,38 @@ def test_refused(case: Any) -> None:
         fault_of(case)
 
 
-@cases("selectors")
-def test_selectors(case: Any) -> None:
-    fault = fault_of(case["fault"])
-    traffic = Traffic(
-        case["point"],
+def traffic_of(case: Any, point: str, topic: str | None) -> Traffic:
+    return Traffic(
+        point,
         case["body"].encode(),
-        case.get("topic"),
+        topic,
         [(name, value.encode()) for name, value in case.get("headers", ())],
         "@".join(map(str, case.get("position", ()))),
         case.get("tool"),
+        key=case.get("key"),
     )
+
+
+@cases("selectors")
+def test_selectors(case: Any) -> None:
+    fault, traffic = fault_of(case["fault"]), traffic_of(case, case["point"], case.get("topic"))
     is_ours = fault.agent is None or glob_matches(fault.agent, "billing")
     assert (traffic.selection(fault) if is_ours else "passed") == case["selection"]
     assert traffic.identity == case.get("identity")
+
+
+@cases("names")
+def test_names(case: Any) -> None:
+    traffic = traffic_of(case, "consume", "t")
+    assert (traffic.hit_name, traffic.receipt_names) == (case.get("hit"), case["receipts"])
+
+
+def test_the_table_of_roles_is_the_observer_s() -> None:
+    source = (REPOSITORY / "src/decode/names.rs").read_text()
+    for kind, table in (("Role", roles.FIELDS), ("Scope", roles.WRAPPERS)):
+        rows = re.findall(rf'\(\s*{kind}::(\w+),\s*"([^"]*)"', source)
+        theirs = {row: names.replace("\\", "").split() for row, names in rows}
+        assert {row: names.split() for row, names in table.items()} == theirs
 
 
 @cases("hits")
@@ -64,12 +83,15 @@ def test_hits(case: Any) -> None:
 @cases("mutations")
 def test_mutations(case: Any) -> None:
     fault = fault_of(case["fault"])
-    arguments = fault, case["before"].encode(), Dice(fault, case.get("identity", ""), 0)
-    if case.get("undecodable"):
-        with pytest.raises(UndecodableError):
-            rewrite(*arguments)
-    else:
-        assert rewrite(*arguments) == (case["after"].encode() if "after" in case else None)
+    dice = Dice(fault, case.get("identity", ""), 0)
+    for point in filter(fault.works_at, POINTS):
+        headers = case.get("headers", ()) if point in ("publish", "consume") else None
+        arguments = fault, case["before"].encode(), dice, headers
+        if case.get("undecodable"):
+            with pytest.raises(UndecodableError):
+                rewrite(*arguments)
+        else:
+            assert rewrite(*arguments) == (case["after"].encode() if "after" in case else None)
 
 
 @cases("failures")

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use crate::control::{Secret, Signer};
 use crate::fault::error::Problem;
 use crate::fault::latency::Latency;
-use crate::fault::{self, Dice, Edit, Effect, Rewrite, Selection, Selector, Traffic};
-use crate::model::{Fault, Message, Point};
+use crate::fault::{self, Dice, Edit, Effect, Rewrite, Selection, Selector, Traffic, observed};
+use crate::model::{Fault, Message, Point, Text};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -14,6 +14,7 @@ struct Vectors {
     version: u32,
     refused: Vec<Box<serde_json::value::RawValue>>,
     selectors: Vec<Selecting>,
+    names: Vec<Naming>,
     hits: Vec<Hit>,
     mutations: Vec<Mutation>,
     failures: Vec<Failure>,
@@ -28,12 +29,26 @@ struct Selecting {
     point: Point,
     topic: Option<String>,
     tool: Option<String>,
+    key: Option<String>,
     #[serde(default)]
     headers: Vec<(String, String)>,
     position: Option<(u32, u64)>,
     body: String,
     selection: String,
     identity: Option<String>,
+}
+
+/// A message on the topic `t`, and what a hit and a receipt call it.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Naming {
+    key: Option<String>,
+    #[serde(default)]
+    headers: Vec<(String, String)>,
+    position: Option<(u32, u64)>,
+    body: String,
+    hit: Option<Text>,
+    receipts: Vec<Text>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -46,12 +61,15 @@ struct Hit {
     delay_ms: Option<u128>,
 }
 
+/// It holds for a message and for the answer to a call, unless the fault's `on` names one.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Mutation {
     fault: Fault,
     #[serde(default)]
     identity: String,
+    #[serde(default)]
+    headers: Vec<(String, String)>,
     before: String,
     /// Absent if the body is left alone.
     after: Option<String>,
@@ -93,6 +111,11 @@ fn vectors() -> Vectors {
     vectors
 }
 
+fn message(body: &str, key: Option<&str>, headers: &[(String, String)]) -> Message {
+    let message = Message { key: key.map(|key| key.to_owned().into()), ..Message::new("t", body) };
+    headers.iter().fold(message, |message, (name, value)| message.with_header(name, &**value))
+}
+
 #[test]
 fn refused() {
     for text in vectors().refused {
@@ -104,10 +127,8 @@ fn refused() {
 #[test]
 fn selectors() {
     for case in vectors().selectors {
-        let mut message = Message::new(case.topic.as_deref().unwrap_or_default(), &*case.body);
-        for (name, value) in &case.headers {
-            message = message.with_header(name, &**value);
-        }
+        let mut message = message(&case.body, case.key.as_deref(), &case.headers);
+        message.topic = case.topic.as_deref().unwrap_or_default().into();
         if let Some((partition, offset)) = case.position {
             message = message.with_position(partition, offset);
         }
@@ -131,6 +152,18 @@ fn selectors() {
 }
 
 #[test]
+fn names() {
+    for case in vectors().names {
+        let mut message = message(&case.body, case.key.as_deref(), &case.headers);
+        if let Some((partition, offset)) = case.position {
+            message = message.with_position(partition, offset);
+        }
+        assert_eq!(observed::hit_name(&message), case.hit, "{case:?}");
+        assert_eq!(observed::receipt_names(&message), case.receipts, "{case:?}");
+    }
+}
+
+#[test]
 fn hits() {
     for case in vectors().hits {
         let dice = |attempt| Dice::new(&case.fault, &case.identity, attempt);
@@ -148,12 +181,19 @@ fn mutations() {
     for case in vectors().mutations {
         let (kind, dice) = (case.fault.check().unwrap(), Dice::new(&case.fault, &case.identity, 0));
         let edit = Edit::of(kind, &case.fault).unwrap();
-        let outcome = match fault::rewrite(&edit, case.before.as_bytes(), &dice) {
-            Rewrite::Changed(body) => (Some(String::from_utf8(body).unwrap()), false),
-            Rewrite::Untouched => (None, false),
-            Rewrite::Undecodable => (None, true),
-        };
-        assert_eq!(outcome, (case.after.clone(), case.undecodable), "{case:?}");
+        let message = message(&case.before, None, &case.headers);
+        for point in case.fault.points(kind) {
+            let rewrite = match point {
+                Point::Publish | Point::Consume => fault::rewrite_message(&edit, &message, &dice),
+                Point::Llm | Point::Tool => fault::rewrite(&edit, message.body(), &dice),
+            };
+            let outcome = match rewrite {
+                Rewrite::Changed(body) => (Some(String::from_utf8(body).unwrap()), false),
+                Rewrite::Untouched => (None, false),
+                Rewrite::Undecodable => (None, true),
+            };
+            assert_eq!(outcome, (case.after.clone(), case.undecodable), "on {point}: {case:?}");
+        }
     }
 }
 

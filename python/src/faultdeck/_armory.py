@@ -38,7 +38,7 @@ class Armed:
     #: On the monotonic clock.
     ends: float
     refused_disarm: str | None = None
-    #: By identity, how often this fault has killed earlier runs of the agent.
+    #: By the name in their samples, how often messages have crashed earlier runs of the agent.
     crashes: Counter[str] = field(default_factory=Counter)
 
 

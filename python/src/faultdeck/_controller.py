@@ -67,7 +67,7 @@ class Controller:
         self._urgent.append((strike.live, stored))
         if stored.wait(_REPORT_TIMEOUT):
             return True
-        strike.live.withdraw_hit(strike.identity)
+        strike.live.withdraw_hit(strike.name)
         return False
 
     def _run(self, connect: Connector) -> None:

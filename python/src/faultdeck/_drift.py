@@ -1,19 +1,18 @@
 """Valid JSON, changed meaning."""
 
+from bisect import bisect_left
+
 from . import _json
+from ._decode import Headers, payload_spans
 from ._dice import Dice
 from ._fault import Fault
+from ._pinned import NEVER_PICKED, PAYLOADS
 
 CORRUPTED = "NULL_OR_CORRUPTED"
-_PAYLOADS = ("payload", "data")
-# In a flat message these route and identify it, so they are not picked at random.
-_ENVELOPE = frozenset(
-    ("id", "ts", "agent", "to", "type", "conversation", "parent_id", "seq", "idempotency_key")
-)
 
 
-def drift(fault: Fault, text: str, dice: Dice) -> str | None:
-    places = [_json.find(text, fault.field)] if fault.field else _payload_fields(text)
+def drift(fault: Fault, text: str, dice: Dice, headers: Headers | None) -> str | None:
+    places = [_json.find(text, fault.field)] if fault.field else _payload_fields(text, headers)
     place = dice.pick_field([p for p in places if p and _can_change(fault.mode, p.value)])
     if place is None:
         return None
@@ -35,11 +34,20 @@ def drift(fault: Fault, text: str, dice: Dice) -> str | None:
             return place.replace("null")
 
 
-def _payload_fields(text: str) -> list[_json.Place]:
-    for name in _PAYLOADS:
-        if payload := _json.find(text, name):
+def _payload_fields(text: str, headers: Headers | None) -> list[_json.Place]:
+    """The fields among which the dice pick. None is part of a message's envelope."""
+    spans = [_json.root(text)] if headers is None else payload_spans(text, headers)
+
+    def is_payload(place: _json.Place) -> bool:
+        value = place.member.value
+        at = bisect_left(spans, value.stop, key=lambda span: span.stop)
+        return at < len(spans) and bool(spans[at].start <= value.start)
+
+    for name in PAYLOADS:
+        if (payload := _json.find(text, name)) and is_payload(payload):
             return [place for _, place in _json.leaves(text, payload.member.value)] or [payload]
-    return [place for path, place in _json.leaves(text, _json.root(text)) if path not in _ENVELOPE]
+    leaves = _json.leaves(text, _json.root(text))
+    return [place for path, place in leaves if path not in NEVER_PICKED and is_payload(place)]
 
 
 def _is_number(value: str) -> bool:

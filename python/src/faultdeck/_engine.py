@@ -45,34 +45,37 @@ class LiveFault:
             self.count_undecodable()
         if selection != "selected":
             return None
-        identity, attempt = self._attempt(traffic.point, traffic.identity)
+        identity, attempt = self._attempt(traffic)
         dice = Dice(self.armed.fault, identity, attempt)
-        return Strike(self, dice, identity) if dice.hits() else None
+        return Strike(self, dice, identity, traffic) if dice.hits() else None
 
-    def _attempt(self, point: str, identity: str | None) -> tuple[str, int]:
+    def _attempt(self, traffic: Traffic) -> tuple[str, int]:
+        identity, crashes = traffic.identity, self.armed.crashes
         with self._lock:
             if identity is None:
                 self._ordinal += 1
                 return f"#{self._ordinal - 1}", 0
-            key = hash((point, identity))
-            first = self.armed.crashes[sample_name(identity)]
+            key = hash((traffic.point, identity))
+            first = crashes[sample_name(traffic.hit_name or identity)] if crashes else 0
             attempt = self._attempts.pop(key, first)
             self._attempts[key] = attempt + 1
             if len(self._attempts) > _ATTEMPTS_REMEMBERED:
                 self._attempts.popitem(last=False)
             return identity, attempt
 
-    def count_hit(self, identity: str, change: Change | None) -> None:
+    def count_hit(self, strike: "Strike", change: Change | None) -> None:
         with self._lock:
             self._hits += 1
-            self._samples.add(identity, change)
+            # Finding the name takes a search of the whole message.
+            if self._samples.has_room():
+                self._samples.add(strike.name, change)
             self.changed = True
 
-    def withdraw_hit(self, identity: str) -> None:
+    def withdraw_hit(self, name: str) -> None:
         """For a hit that was counted before its effect, which then did not happen."""
         with self._lock:
             self._hits -= 1
-            self._samples.remove(identity)
+            self._samples.remove(name)
             self.changed = True
 
     def count_undecodable(self) -> None:
@@ -90,13 +93,18 @@ class LiveFault:
 class Strike:
     """A fault about to hit one message or call. It is a hit only once it has had an effect."""
 
-    def __init__(self, live: LiveFault, dice: Dice, identity: str) -> None:
-        self.live, self.dice, self.identity = live, dice, identity
+    def __init__(self, live: LiveFault, dice: Dice, identity: str, traffic: Traffic) -> None:
+        self.live, self.dice, self._identity, self._traffic = live, dice, identity, traffic
         self.id, self.fault = live.armed.id, live.armed.fault
         self._change: Change | None = None
 
+    @property
+    def name(self) -> str:
+        """The observer's name for its message, else the identity that it rolled with."""
+        return self._traffic.hit_name or self._identity
+
     def count_hit(self) -> None:
-        self.live.count_hit(self.identity, self._change)
+        self.live.count_hit(self, self._change)
 
     def lands(self) -> bool:
         """Counts the hit, unless the fault has ended since it struck."""
@@ -106,8 +114,9 @@ class Strike:
 
     def rewrite(self, body: bytes) -> bytes:
         """The body as this fault leaves it."""
+        headers = None if self._traffic.topic is None else self._traffic.headers
         try:
-            changed = rewrite(self.fault, body, self.dice)
+            changed = rewrite(self.fault, body, self.dice, headers)
         except (UndecodableError, ValueError, RecursionError):
             self.live.count_undecodable()
             return body

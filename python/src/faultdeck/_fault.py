@@ -112,7 +112,7 @@ def parse_fault(text: str) -> Fault:
     paths = [fault.field, *(path for path, _ in fault.where)]
     if kind == "set" and None in (fault.field, fault.value):
         raise ValueError("`set` needs --field PATH and --value JSON")
-    if any(path is not None and "" in path.split(".") for path in paths):
+    if any(path is not None and "" in path.removeprefix(".").split(".") for path in paths):
         raise ValueError("a path has an empty part; write it like payload.confidence")
     if fault.on not in (None, *KINDS[kind].points):
         points = "|".join(KINDS[kind].points)

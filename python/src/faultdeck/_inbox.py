@@ -135,7 +135,8 @@ class Inbox(Generic[M]):
             if treatment.crash:
                 self._doomed, treatment.crash = (parcel, treatment.crash), None
         if self._runtime.settings.sends_receipts:
-            self._runtime.telemetry.add_receipt(self._describe(parcel.message).identity)
+            for name in self._describe(parcel.message).receipt_names:
+                self._runtime.telemetry.add_receipt(name)
 
     def _reach(self, parcel: Parcel[M]) -> None:
         partition = parcel.partition

@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn
 _MAX_DEPTH = 32
 _MAX_LEAVES = 10_000
 _SPACE = " \t\n\r\f"
+_NEEDS_NO_PARSING = re.compile(r'"[^"\\\x00-\x1f]*"')
 _SEPARATORS = re.compile(r"[ \t\n\r,:]*")
 
 
@@ -101,6 +102,8 @@ def plain(value: str) -> str:
     """A string without its quotes and escapes; any other value as written."""
     if not value.lstrip().startswith('"'):
         return value
+    if _NEEDS_NO_PARSING.fullmatch(value):
+        return value[1:-1]
     try:
         # Encoding fails on half of a surrogate pair, which is not text.
         return str(json.loads(value)).encode().decode()
@@ -138,14 +141,29 @@ def _walk(text: str, path: str) -> tuple[Place | None, str]:
     return place, path
 
 
+def _dotted(path: str) -> str:
+    """Turns the spellings of jq and JSONPath, such as `$.items[0].sku`, into `items.0.sku`."""
+    path = path[1:] if path.startswith(("$.", "$[")) else path
+    path = path.removeprefix(".").replace("[]", "").removeprefix("[")
+    return path.replace("[", ".").replace("]", "")
+
+
+def _follow(text: str, path: str) -> tuple[Place | None, str]:
+    """Walks `path` as it is written or as it is dotted, whichever has fewer parts missing."""
+    written, dotted = _walk(text, path), _dotted(path)
+    if not written[1] or dotted in (path, ""):
+        return written
+    return min(_walk(text, dotted), written, key=lambda it: it[1].count(".") + bool(it[1]))
+
+
 def find(text: str, path: str) -> Place | None:
-    place, rest = _walk(text, path)
+    place, rest = _follow(text, path)
     return None if rest else place
 
 
 def put(text: str, path: str, value: str) -> str | None:
     """Sets `path`, adding the objects that lead to it. `None` if something else is in the way."""
-    place, rest = _walk(text, path)
+    place, rest = _follow(text, path)
     span = place.member.value if place else root(text)
     if not rest:
         return splice(text, span, value)

@@ -3,6 +3,8 @@
 import math
 
 from . import _json
+from ._body import open_body
+from ._decode import Headers
 from ._dice import Dice
 from ._drift import drift
 from ._fault import MALFORMED_MODES, Fault
@@ -18,20 +20,31 @@ class UndecodableError(Exception):
     """The fault has to read the body, and cannot."""
 
 
-def rewrite(fault: Fault, body: bytes, dice: Dice) -> bytes | None:
-    """`None` if the body has nothing for this fault to change, such as the named field."""
-    if fault.kind == "malformed":
-        return _malformed(fault.mode or dice.pick_mode(MALFORMED_MODES), body)
-    if fault.kind == "token-bloat":
-        return _bloated(body, fault.factor or _DEFAULT_BLOAT)
-    text = _json.document(body)
-    if text is None:
+def rewrite(fault: Fault, body: bytes, dice: Dice, headers: Headers | None = None) -> bytes | None:
+    """`None` if the body has nothing for this fault to change, such as the named field.
+
+    A message has `headers`, even if empty. The answer to a call has none, and no envelope either.
+    """
+    opened = open_body(body)
+    if fault.kind in ("malformed", "token-bloat"):
+        # These work on any text, so they need only step over a frame.
+        if opened is None or opened.format != "registry":
+            return _rewrite_text(fault, body, dice)
+        changed = _rewrite_text(fault, opened.json, dice)
+        return None if changed is None else opened.close(changed)
+    if opened is None or (text := _json.document(opened.json)) is None:
         raise UndecodableError
     if fault.field is not None and fault.value is not None:
-        changed = _json.put(text, fault.field, fault.value)
+        edited = _json.put(text, fault.field, fault.value)
     else:
-        changed = drift(fault, text, dice)
-    return None if changed is None else changed.encode()
+        edited = drift(fault, text, dice, headers)
+    return None if edited is None else opened.close(edited.encode())
+
+
+def _rewrite_text(fault: Fault, body: bytes, dice: Dice) -> bytes | None:
+    if fault.kind == "malformed":
+        return _malformed(fault.mode or dice.pick_mode(MALFORMED_MODES), body)
+    return _bloated(body, fault.factor or _DEFAULT_BLOAT)
 
 
 def _text(body: bytes) -> str | None:

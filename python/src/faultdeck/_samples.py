@@ -19,8 +19,8 @@ def _shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[:limit] + "…"
 
 
-def sample_name(identity: str) -> str:
-    return _shorten(identity, _MAX_NAME_CHARS)
+def sample_name(name: str) -> str:
+    return _shorten(name, _MAX_NAME_CHARS)
 
 
 class Samples:
@@ -28,10 +28,13 @@ class Samples:
         self.listed: list[dict[str, str]] = []
         self._name_bytes = self._body_bytes = 0
 
-    def add(self, identity: str, change: Change | None) -> None:
-        if len(self.listed) == _MAX_NAMED:
+    def has_room(self) -> bool:
+        return len(self.listed) < _MAX_NAMED
+
+    def add(self, name: str, change: Change | None) -> None:
+        if not self.has_room():
             return
-        sample = {"event": sample_name(identity)}
+        sample = {"event": sample_name(name)}
         name_bytes = self._name_bytes + len(compact(sample["event"]))
         if name_bytes > _NAMES_BUDGET_BYTES:
             return
@@ -46,7 +49,7 @@ class Samples:
                 sample |= {"before": before, "after": after}
         self.listed.append(sample)
 
-    def remove(self, identity: str) -> None:
-        sample = {"event": sample_name(identity)}
+    def remove(self, name: str) -> None:
+        sample = {"event": sample_name(name)}
         if sample in self.listed:
             self.listed.remove(sample)

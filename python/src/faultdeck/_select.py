@@ -1,20 +1,15 @@
 """Whether a fault's selectors match a message or a call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from . import _json
+from . import _decode, _json, _pinned
+from ._body import Body, open_body
+from ._decode import Event, Headers, header_value
 from ._fault import Fault, glob_matches
-
-_ID_NAMES = ("id", "eventid", "messageid", "msgid")
-_TYPE_NAMES = ("type", "eventtype", "messagetype", "kind")
-_TOOL_NAMES = ("tool", "toolname")
-
-
-def _folded(name: str) -> str:
-    return name.replace("_", "").replace("-", "").lower() if name.isascii() else name
 
 
 @dataclass
@@ -24,59 +19,122 @@ class Traffic:
     point: str
     body: bytes
     topic: str | None = None
-    headers: Sequence[tuple[str, str | bytes | None]] = ()
+    headers: Headers = ()
     #: `PARTITION@OFFSET` of a consumed message.
     position: str | None = None
     tool: str | None = None
     call_id: str | None = None
+    key: str | bytes | None = None
 
     @cached_property
     def identity(self) -> str | None:
+        """What the dice are rolled with. Reports go by `hit_name` instead."""
         if self.topic is None:
             return self.call_id
-        own = self._field(_ID_NAMES)
-        return f"{self.topic} {self.position}" if own is None and self.position else own
+        own = self._pinned(_pinned.IDS)
+        return self._place if own is None else own
+
+    @property
+    def hit_name(self) -> str | None:
+        """The observer's name for a message: its event's id, else its place.
+
+        A batch goes by its place if it has one, because that names all of its events.
+        """
+        if self._place and len(self._events) > 1:
+            return self._place
+        return next((event.id for event in self._events if event.id), self._place)
+
+    @property
+    def receipt_names(self) -> list[str]:
+        """The name of each event in a message."""
+        names = [event.id for event in self._events]
+        if not any(names):
+            # An `id` that looks like business data is the event's name if a mapping says so.
+            names = [self._pinned(_pinned.IDS), self._place]
+        elif not all(names):
+            names.append(self._place)
+        return [name for name in names if name is not None]
+
+    @property
+    def _place(self) -> str | None:
+        return f"{self.topic} {self.position}" if self.position else None
+
+    @cached_property
+    def _events(self) -> list[Event]:
+        # A client may take headers of any type, and naming a message must never fail it.
+        with suppress(TypeError, ValueError, RecursionError):
+            if self.topic is not None:
+                return _decode.events(self.body, self.key, self.headers)
+        return []
+
+    @cached_property
+    def _opened(self) -> Body | None:
+        return open_body(self.body)
 
     @cached_property
     def _document(self) -> str | None:
-        return _json.document(self.body)
+        return None if self._opened is None else _json.document(self._opened.json)
 
     @cached_property
     def _top(self) -> dict[str, str]:
-        text = self._document or ""
-        members = reversed(_json.members(text, _json.root(text)))
-        return {_folded(member.name): text[member.value] for member in members}
+        """Only plain JSON is looked into, so that no seed's hits change when a format is added."""
+        is_plain = self._opened is not None and self._opened.format == "plain"
+        return _pinned.top_of(self._document or "") if is_plain else {}
 
-    def _field(self, names: Sequence[str]) -> str | None:
-        """The first of `names` at the top of the body, else in the headers, however spelt."""
-        value = next((self._top[name] for name in names if name in self._top), "null")
-        if value != "null":
-            return _json.plain(value)
-        headers = {_folded(name.removeprefix("ce_")): v for name, v in reversed(self.headers)}
-        found = next((headers[name] for name in names if headers.get(name) is not None), None)
-        return found.decode(errors="replace") if isinstance(found, bytes) else found
+    def _pinned(self, names: tuple[str, ...]) -> str | None:
+        return _pinned.field(names, self._top, self.headers)
 
-    def _holds(self, path: str, wanted: str) -> bool:
-        place = None if self._document is None else _json.find(self._document, path)
-        return place is not None and _json.plain(place.value) in (wanted, _json.plain(wanted))
+    def _label(self, names: tuple[str, ...], role: Callable[[Event], str | None]) -> str | None:
+        """The first of the pinned `names`, else what the observer finds for `role`."""
+        label = self._pinned(names)
+        return role(self._events[0]) if label is None and len(self._events) == 1 else label
+
+    def _value(self, path: str) -> str | None:
+        """A body can have a key such as `@key`, so the path is first taken as it is written."""
+        if self._document is not None and (place := _json.find(self._document, path)):
+            return place.value
+        if path == "@topic":
+            return self.topic
+        values = [self.key] if path == "@key" else []
+        if path.startswith("header:"):
+            wanted = path.removeprefix("header:").lower()
+            values = [value for name, value in self.headers if name.lower() == wanted]
+        return next((it.written for it in map(header_value, values) if it), None)
+
+    def _all_hold(self, fault: Fault, on_body: bool) -> bool:
+        def holds(path: str, wanted: str) -> bool:
+            value = self._value(path)
+            return value is not None and _json.plain(value) in (wanted, _json.plain(wanted))
+
+        return all(holds(*it) for it in fault.where if _is_on_body(it[0]) == on_body)
 
     def _has_labels(self, fault: Fault) -> bool:
-        if fault.tool is not None and not _fits(fault.tool, self.tool or self._field(_TOOL_NAMES)):
-            return False
+        if fault.tool is not None:
+            tool = self.tool or self._label(_pinned.TOOLS, lambda event: event.tool)
+            if not _fits(fault.tool, tool):
+                return False
         if self.topic is None:
             return _fits(fault.type, f"{self.point}_call")
-        return fault.type is None or _fits(fault.type, self._field(_TYPE_NAMES))
+        return fault.type is None or _fits(
+            fault.type, self._label(_pinned.TYPES, lambda event: event.type)
+        )
 
     def selection(self, fault: Fault) -> Literal["selected", "passed", "undecodable"]:
         """By every selector but the agent, which is settled when the fault is armed."""
         if not fault.works_at(self.point) or not _fits(fault.topic, self.topic):
             return "passed"
+        if not self._all_hold(fault, on_body=False):
+            return "passed"
         labelled = self._has_labels(fault)
-        if labelled and all(self._holds(path, value) for path, value in fault.where):
+        if labelled and self._all_hold(fault, on_body=True):
             return "selected"
         if (labelled or self.topic is not None) and self._document is None:
             return "undecodable"
         return "passed"
+
+
+def _is_on_body(path: str) -> bool:
+    return path not in ("@key", "@topic") and not path.startswith("header:")
 
 
 def _fits(glob: str | None, value: str | None) -> bool:

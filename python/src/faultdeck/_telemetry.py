@@ -66,11 +66,11 @@ class Telemetry:
                 self._events.append((str(conversation or self._agent), event))
                 self._bytes += len(event)
 
-    def add_receipt(self, event: str | None) -> None:
+    def add_receipt(self, event: str) -> None:
         with self._lock:
             if len(self._receipts) >= _MAX_RECEIPTS:
                 self.dropped += 1
-            elif event is not None:
+            else:
                 self._receipts.append(event)
 
     def take_events(self) -> deque[tuple[str, bytes]]:

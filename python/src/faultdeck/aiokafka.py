@@ -71,7 +71,9 @@ class Producer(AIOKafkaProducer):
         engine = self._runtime.engine
         if not engine.faults or not isinstance(value, bytes | bytearray | memoryview | None):
             return await send(value)
-        traffic = Traffic("publish", bytes(value or b""), topic, headers or ())
+        # A key that is still to be serialised cannot be compared.
+        known = key if isinstance(key, str | bytes) else None
+        traffic = Traffic("publish", bytes(value or b""), topic, headers or (), key=known)
         treatment = Treatment(engine.strikes(traffic), traffic.body)
         await await_out(treatment.before())
         if treatment.failure:
@@ -153,7 +155,8 @@ async def _acknowledged(treatment: Treatment, delivery: Awaitable[RecordMetadata
 
 def _describe(record: _Record) -> Traffic:
     position = f"{record.partition}@{record.offset}"
-    return Traffic("consume", record.value or b"", record.topic, record.headers, position)
+    key = record.key if isinstance(record.key, str | bytes) else None
+    return Traffic("consume", record.value or b"", record.topic, record.headers, position, key=key)
 
 
 class Consumer(AIOKafkaConsumer):

@@ -26,7 +26,8 @@ def _keys(partitions: Iterable[TopicPartition]) -> set[Partition]:
 def _describe(message: Message) -> Traffic:
     position = f"{message.partition()}@{message.offset()}"
     headers = header_pairs(message.headers())
-    return Traffic("consume", message.value() or b"", message.topic(), headers, position)
+    body = message.value() or b""
+    return Traffic("consume", body, message.topic(), headers, position, key=message.key())
 
 
 def _unwrap(message: Message, body: bytes | None) -> Message:

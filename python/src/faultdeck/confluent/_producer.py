@@ -53,7 +53,7 @@ class Producer(confluent_kafka.Producer):
         if not engine.faults:
             send(value, report)
             return
-        traffic = Traffic("publish", _bytes(value) or b"", topic, header_pairs(headers))
+        traffic = Traffic("publish", _bytes(value) or b"", topic, header_pairs(headers), key=key)
         treatment = Treatment(engine.strikes(traffic), traffic.body)
         wait_out(treatment.before())
         if not treatment.deliveries:
