@@ -3,6 +3,7 @@
 mod blind_spot;
 mod catalogue;
 mod control;
+pub mod encoding;
 mod event;
 mod experiment;
 mod fault;
@@ -23,7 +24,7 @@ pub use control::{
 };
 pub use event::{Event, EventKind, Lineage, Usage};
 pub use experiment::{Expectation, Limit, Measure, Phase, Plan, ProbeResult, Slot, Step};
-pub use fault::{Condition, Fault};
+pub use fault::Fault;
 pub use finding::Finding;
 pub use finding_kind::FindingKind;
 pub use message::{
