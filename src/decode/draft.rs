@@ -38,32 +38,32 @@ impl<'a> Draft<'a> {
         fn set<T>(slot: &mut Option<T>, value: Option<T>) -> bool {
             value.map(|value| *slot = Some(value)).is_some()
         }
-        let name = || raw.text(role).map(|text| value::name(&text));
-        let count = || value::count(&raw.text(role)?);
-        match role {
-            Role::Id => set(&mut self.id, name()),
-            Role::Time => set(&mut self.ts, raw.text(role).and_then(|text| value::time(&text))),
-            Role::Agent => set(&mut self.agent, name()),
-            Role::To => set(&mut self.to, name()),
-            Role::Type => set(&mut self.type_name, name()),
-            Role::Tool => set(&mut self.tool, name()),
-            Role::Conversation => {
-                let trace = raw.text(role).map(|text| value::name(value::trace_of(&text)));
-                set(&mut self.conversation, trace)
-            }
-            Role::Parent => set(&mut self.parent_id, name()),
-            Role::Seq => set(&mut self.seq, count()),
-            Role::IdempotencyKey => set(&mut self.idempotency_key, name()),
-            Role::Effect => set(&mut self.effect, name()),
-            Role::State => set(&mut self.state, name()),
-            Role::Model => set(&mut self.model, name()),
-            Role::InputTokens => set(&mut self.input_tokens, count()),
-            Role::OutputTokens => set(&mut self.output_tokens, count()),
-            Role::TotalTokens => set(&mut self.total_tokens, count()),
-            Role::Payload => {
-                set(&mut self.payload, Some(raw).filter(|raw| *raw != Raw::Json("null")))
-            }
+        if role == Role::Payload {
+            return set(&mut self.payload, Some(raw).filter(|raw| *raw != Raw::Json("null")));
         }
+        let Some(text) = raw.text(role) else { return false };
+        let slot = match role {
+            Role::Time => return set(&mut self.ts, value::time(&text)),
+            Role::Seq => return set(&mut self.seq, value::count(&text)),
+            Role::InputTokens => return set(&mut self.input_tokens, value::count(&text)),
+            Role::OutputTokens => return set(&mut self.output_tokens, value::count(&text)),
+            Role::TotalTokens => return set(&mut self.total_tokens, value::count(&text)),
+            Role::Payload => return false,
+            Role::Id => &mut self.id,
+            Role::Agent => &mut self.agent,
+            Role::To => &mut self.to,
+            Role::Type => &mut self.type_name,
+            Role::Tool => &mut self.tool,
+            Role::Conversation => &mut self.conversation,
+            Role::Parent => &mut self.parent_id,
+            Role::IdempotencyKey => &mut self.idempotency_key,
+            Role::Effect => &mut self.effect,
+            Role::State => &mut self.state,
+            Role::Model => &mut self.model,
+        };
+        let name = if role == Role::Conversation { value::trace_of(&text) } else { &text };
+        *slot = Some(value::name(name));
+        true
     }
 
     pub fn has_agent(&self) -> bool {
@@ -78,6 +78,7 @@ impl<'a> Draft<'a> {
         Some(Usage { input_tokens, output_tokens: self.output_tokens.unwrap_or_else(unnamed) })
     }
 
+    #[inline]
     pub fn finish(self, message: &Arc<Message>, payload: Bytes) -> Event {
         let topic = || if message.topic.is_empty() { UNKNOWN_AGENT } else { &message.topic };
         Event {

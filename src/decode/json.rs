@@ -61,9 +61,12 @@ fn between_quotes(value: &str) -> Option<&str> {
 
 #[inline]
 pub fn unescape(text: &str) -> Cow<'_, str> {
-    if memchr::memchr(b'\\', text.as_bytes()).is_none() {
-        return Cow::Borrowed(text);
-    }
+    // Names are short, so a test of every byte with no branch is quicker than a search.
+    let has_escape = text.bytes().fold(false, |found, byte| found | (byte == b'\\'));
+    if has_escape { without_escapes(text) } else { Cow::Borrowed(text) }
+}
+
+fn without_escapes(text: &str) -> Cow<'_, str> {
     // Half of a surrogate pair has no character, so it stays as it was written.
     serde_json::from_str(&format!("\"{text}\"")).map_or(Cow::Borrowed(text), Cow::Owned)
 }

@@ -22,7 +22,7 @@ type Span = std::ops::Range<usize>;
 
 #[inline]
 fn after_space(bytes: &[u8], mut at: usize) -> usize {
-    while matches!(bytes.get(at), Some(b' ' | b'\n' | b'\r' | b'\t')) {
+    while bytes.get(at).is_some_and(|byte| *byte <= b' ' && b" \n\r\t".contains(byte)) {
         at += 1;
     }
     at
@@ -92,9 +92,12 @@ fn end_of_other_value(bytes: &[u8], at: usize, depth: u8) -> Option<usize> {
 }
 
 fn end_of_number(bytes: &[u8], start: usize) -> Option<usize> {
-    let digits = |at: usize| {
-        let count = bytes.get(at..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
-        (count > 0).then_some(at + count)
+    let digits = |start: usize| {
+        let mut at = start;
+        while bytes.get(at).is_some_and(u8::is_ascii_digit) {
+            at += 1;
+        }
+        (at > start).then_some(at)
     };
     let mut at = if bytes.get(start) == Some(&b'0') { start + 1 } else { digits(start)? };
     if bytes.get(at) == Some(&b'.') {
@@ -108,8 +111,14 @@ fn end_of_number(bytes: &[u8], start: usize) -> Option<usize> {
 }
 
 /// `at` is just after the opening quote.
-#[inline]
+#[expect(clippy::inline_always, reason = "most strings are shorter than a call")]
+#[inline(always)]
 fn end_of_string(bytes: &[u8], mut at: usize) -> Option<usize> {
+    at = next_special(bytes, at);
+    if bytes.get(at) == Some(&b'"') { Some(at + 1) } else { end_of_escaped_string(bytes, at) }
+}
+
+fn end_of_escaped_string(bytes: &[u8], mut at: usize) -> Option<usize> {
     loop {
         at = next_special(bytes, at);
         match bytes.get(at..)? {
@@ -122,10 +131,11 @@ fn end_of_string(bytes: &[u8], mut at: usize) -> Option<usize> {
 }
 
 /// The next quote, backslash or control character, or else the end. It tests eight bytes at once.
-#[inline]
+#[expect(clippy::inline_always, reason = "most strings are shorter than a call")]
+#[inline(always)]
 fn next_special(bytes: &[u8], mut at: usize) -> usize {
     const EACH: u64 = u64::MAX / 0xff;
-    while let Some(chunk) = bytes.get(at..).and_then(<[u8]>::first_chunk) {
+    for chunk in bytes.get(at..).unwrap_or_default().as_chunks().0 {
         let word = u64::from_le_bytes(*chunk);
         // Flipping this bit puts the quote just above the control characters.
         let quote_or_control = (word ^ (EACH * 2)).wrapping_sub(EACH * 0x21);
@@ -136,8 +146,10 @@ fn next_special(bytes: &[u8], mut at: usize) -> usize {
         }
         at += 8;
     }
-    let is_plain = |byte: &&u8| !matches!(byte, b'"' | b'\\' | ..b' ');
-    at + bytes.iter().skip(at).take_while(is_plain).count()
+    while bytes.get(at).is_some_and(|byte| !matches!(byte, b'"' | b'\\' | ..b' ')) {
+        at += 1;
+    }
+    at
 }
 
 #[cfg(test)]

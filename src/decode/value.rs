@@ -74,9 +74,10 @@ fn inner_text(value: &str, role: Role) -> Option<Cow<'_, str>> {
 #[inline]
 pub fn name(text: &str) -> Text {
     let text = text.trim_ascii();
-    if text.len() <= MAX_NAME_BYTES {
-        return text.into();
-    }
+    if text.len() <= MAX_NAME_BYTES { text.into() } else { shortened(text) }
+}
+
+fn shortened(text: &str) -> Text {
     let start = &text[..text.floor_char_boundary(MAX_NAME_BYTES - 20)];
     format_compact!("{start}…{:016x}", xxh3_64(text.as_bytes()))
 }

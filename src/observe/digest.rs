@@ -37,7 +37,7 @@ pub struct Keys {
     pub topic: u64,
     /// Of its topic and partition, within which order is kept.
     pub partition: u64,
-    /// Of its partition and offset.
+    /// Of that and its offset.
     pub position: u64,
     pub payload: u64,
     /// Of its sender, type and tool.
@@ -54,21 +54,22 @@ pub struct Keys {
 impl Keys {
     fn of(event: &Event, name: &str) -> Self {
         let key = |text: &Option<Text>| text.as_ref().map(|text| key_of(&[text]));
-        let or_empty = |text: &Option<Text>| key_of(&[text.as_deref().unwrap_or_default()]);
+        let or_empty = |text: &Option<Text>| key(text).unwrap_or(0);
         let (message, place) = (&event.message, &event.message.position);
         let (name, agent, topic) =
             (key_of(&[name]), key_of(&[&event.agent]), key_of(&[&message.topic]));
         let type_name = or_empty(&event.type_name);
         // With no type, the topic is the best sign of what an event is.
         let sort = if event.type_name.is_some() { type_name } else { topic };
-        Self {
+        let partition = topic ^ key_of(&[&place.partition]).rotate_left(1);
+        let keys = Self {
             name,
             agent,
             type_name,
             model: or_empty(&event.model),
             topic,
-            partition: key_of(&[&message.topic, &place.partition]),
-            position: key_of(&[&place.partition, &place.offset]),
+            partition,
+            position: partition ^ key_of(&[&place.offset]),
             payload: xxh3_64(&event.payload),
             stream: agent ^ sort.rotate_left(1) ^ or_empty(&event.tool).rotate_left(2),
             id: event.id.is_some().then_some(name),
@@ -76,12 +77,14 @@ impl Keys {
             conversation: key(&event.conversation),
             parent: key(&event.parent_id),
             effect: key(&event.effect),
-            step: duplicate_key::step_of(event),
-        }
+            step: None,
+        };
+        Self { step: duplicate_key::step_of(event, &keys), ..keys }
     }
 }
 
 impl Digested {
+    #[inline]
     pub fn new(event: Event) -> Self {
         let place = event.id.is_none().then(|| event.message.place());
         let name = event.id.as_deref().or(place.as_deref()).unwrap_or_default();

@@ -35,9 +35,8 @@ impl Share {
     /// Of the usual 256.
     fn mebibytes(self) -> usize {
         match self {
-            Self::Conversations => 52,
-            Self::Sequencer => 48,
-            Self::Loan => 40,
+            Self::Conversations | Self::Sequencer => 48,
+            Self::Loan => 42,
             Self::Keys => 20,
             Self::Ledger => 16,
             Self::Ids => 12,

@@ -12,6 +12,18 @@ const MAX_BYTES: usize = 16 * LINE_BYTES;
 /// The map of conversations cannot ask in advance, but the waits of look-ups in a row overlap.
 const LOOK_UPS_IN_A_ROW: usize = 8;
 
+impl Digested {
+    /// Asks for what the sequencer reads.
+    pub fn prefetch(&self) {
+        prefetch(&self.event);
+        prefetch(&self.digest.keys.conversation);
+    }
+
+    pub fn prefetch_message(&self) {
+        prefetch(&*self.event.message);
+    }
+}
+
 impl Observer {
     /// Each step reads what the one before has fetched, so they work at different distances.
     pub(super) fn prefetch_upcoming(&self) {
@@ -29,7 +41,7 @@ impl Observer {
             self.detectors.iter().for_each(|(_, detector)| detector.prefetch(&next.digest.keys));
         }
         if let Some(next) = upcoming(0) {
-            prefetch(&*next.event.message);
+            next.prefetch_message();
             conversation(next).inspect(|key| self.conversations.prefetch_parts(*key));
             self.links.prefetch_parent(&next.digest.keys);
         }
@@ -42,8 +54,12 @@ impl Observer {
 #[inline]
 pub fn prefetch<T: ?Sized>(value: &T) {
     let start = std::ptr::from_ref(value).cast::<i8>();
-    let length = size_of_val(value).min(MAX_BYTES) + start.addr() % LINE_BYTES;
-    (0..length).step_by(LINE_BYTES).for_each(|offset| prefetch_line(start.wrapping_add(offset)));
+    // The count of lines does not depend on the address, so for most types the loop unrolls.
+    let length = size_of_val(value).min(MAX_BYTES);
+    for line in 0..length.div_ceil(LINE_BYTES) {
+        prefetch_line(start.wrapping_add(line * LINE_BYTES));
+    }
+    prefetch_line(start.wrapping_add(length).wrapping_sub(1));
 }
 
 #[cfg(target_arch = "x86_64")]

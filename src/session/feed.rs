@@ -29,7 +29,7 @@ pub struct Batch {
 }
 
 /// Ends when the receiver is gone. A full channel holds the tap up, and then it lags and says so.
-pub fn run<T: From<Batch> + Send>(
+pub fn run<T: From<Batch>>(
     feed: usize,
     mut tap: Box<dyn Tap>,
     interpreter: &Interpreter,
@@ -65,5 +65,5 @@ pub fn run<T: From<Batch> + Send>(
         Batch { feed, entries, meanings, decoder, health }
     };
     let send = |batch: Batch| batches.send(batch.into()).map_err(|_| anyhow!("the session ended"));
-    let _ = in_order(threads, polls, digest, send);
+    let _ = in_order(threads.for_a_tap(), polls, digest, send);
 }

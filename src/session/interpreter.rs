@@ -26,6 +26,20 @@ pub enum Meaning {
     Other(Box<Entry>),
 }
 
+/// Another core may have made them, so each event is asked for a little before its turn.
+pub fn fetching_ahead(meanings: Vec<Meaning>) -> impl Iterator<Item = Meaning> {
+    let mut meanings = meanings.into_iter();
+    std::iter::from_fn(move || {
+        if let Some(Meaning::Event(far)) = meanings.as_slice().get(8) {
+            far.prefetch();
+        }
+        if let Some(Meaning::Event(near)) = meanings.as_slice().get(4) {
+            near.prefetch_message();
+        }
+        meanings.next()
+    })
+}
+
 #[derive(Clone)]
 pub struct Interpreter {
     pub decoder: Decoder,

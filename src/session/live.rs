@@ -10,7 +10,7 @@ use tokio::sync::watch;
 
 use super::feed::{self, Batch};
 use super::handle::{Input, Mailbox};
-use super::interpreter::Meaning;
+use super::interpreter::{Meaning, fetching_ahead};
 use super::pipeline::observe;
 use super::player::Player;
 use super::recorder::Recorder;
@@ -107,8 +107,8 @@ impl Session {
         })?;
         for (index, tap) in taps.into_iter().enumerate() {
             let (batches, interpreter) = (session.inputs.clone(), interpreter.clone());
-            // The observer has a thread of its own, and control needs no more than one.
-            let threads = if index == 0 { Threads::ONE } else { options.threads.less_one() };
+            // Control needs no more than one.
+            let threads = if index == 0 { Threads::ONE } else { options.threads };
             thread::Builder::new()
                 .name("faultdeck-tap".into())
                 .spawn(move || feed::run(index, tap, &interpreter, threads, &batches))?;
@@ -168,7 +168,7 @@ impl Worker {
                     let Batch { feed, entries, meanings, decoder, health } = *batch;
                     self.decoder.absorb(decoder);
                     changed |= !entries.is_empty() || health != self.health[feed];
-                    self.take(entries, meanings)?;
+                    self.take(entries, fetching_ahead(meanings))?;
                     let is_news = health.unread != self.health[feed].unread;
                     self.health[feed] = health;
                     if is_news {

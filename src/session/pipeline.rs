@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::Analysis;
-use super::interpreter::{Interpreter, Meaning};
+use super::interpreter::{Interpreter, Meaning, fetching_ahead};
 use super::workers::{Threads, in_order};
 use crate::decode::{Decoder, Mapping, Role};
 use crate::model::{Entry, FindingKind, Record, Subjects, Unreadable};
@@ -75,17 +75,17 @@ pub(super) fn read_through(
     reader: &mut Reader,
     Pipeline { interpreter, mut observer }: Pipeline,
     threads: Threads,
-    mut after: impl FnMut(&mut Observer) -> Result<()> + Send,
+    mut after: impl FnMut(&mut Observer) -> Result<()>,
 ) -> Result<Board> {
     let mut decoder = interpreter.decoder.clone();
     let chunks = std::iter::from_fn(|| reader.next_chunk().transpose());
     in_order(
-        threads,
+        threads.for_a_file(),
         chunks,
         |chunk| interpreter.read_all(chunk.records()),
         |(meanings, copy)| {
             decoder.absorb(copy);
-            for meaning in meanings {
+            for meaning in fetching_ahead(meanings) {
                 if matches!(meaning, Meaning::Arrival(_)) {
                     after(&mut observer)?;
                 }

@@ -51,15 +51,15 @@ impl Session {
         };
         let preamble = reader.preamble().cloned().unwrap_or_default();
         let pipeline = Pipeline::new(&preamble, analysis)?;
-        Self::spawn(preamble, indexing(0.0), move |mut mailbox, publisher| {
-            let (mut published, inputs) = (Instant::now(), &mut mailbox.inputs);
-            let indexed = index(&mut reader, pipeline, threads, move || {
+        Self::spawn(preamble, indexing(0.0), move |mailbox, publisher| {
+            let mut published = Instant::now();
+            let indexed = index(&mut reader, pipeline, threads, || {
                 if published.elapsed() >= FRAME {
                     let share = read.load(Ordering::Relaxed) as f64 / size.max(1) as f64;
                     publisher.send_replace(Arc::new(indexing(share.min(1.0))));
                     published = Instant::now();
                 }
-                match inputs.try_recv() {
+                match mailbox.inputs.try_recv() {
                     Ok(Input::Stop) | Err(mpsc::TryRecvError::Disconnected) => Err(Stopped.into()),
                     _ => Ok(()),
                 }
@@ -88,7 +88,7 @@ pub(super) fn index(
     reader: &mut Reader,
     mut pipeline: Pipeline,
     threads: Threads,
-    mut look_up: impl FnMut() -> Result<()> + Send,
+    mut look_up: impl FnMut() -> Result<()>,
 ) -> Result<Tape> {
     pipeline.observer.take_changes();
     let (mut tape, mut records) = (Tape::on_disk(pipeline.observer.board())?, 0u64);

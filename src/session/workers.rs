@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 /// The results are taken one at a time, so more than this would only wait.
 const USUAL_THREADS: usize = 4;
 const MAX_THREADS: usize = 256;
 /// For each thread: how many results may be waiting for their turn.
-const RESULTS_AHEAD: usize = 2;
+const RESULTS_AHEAD: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Threads(usize);
@@ -18,9 +18,16 @@ pub struct Threads(usize);
 impl Threads {
     pub const ONE: Self = Self(1);
 
-    /// Leaves one for other work, unless that would leave none.
-    pub(super) fn less_one(self) -> Self {
-        Self((self.0 - 1).max(1))
+    /// For jobs that are always at hand, as a file's are.
+    pub(super) fn for_a_file(self) -> Crew {
+        Crew { helpers: self.0 - 1, caller_works: true }
+    }
+
+    /// One is left for the observer. A tap waits for its jobs, and a caller that waited too would
+    /// hold back the helpers' results.
+    pub(super) fn for_a_tap(self) -> Crew {
+        let helpers = if self.0 > 2 { self.0 - 1 } else { 0 };
+        Crew { helpers, caller_works: helpers == 0 }
     }
 }
 
@@ -39,96 +46,102 @@ impl FromStr for Threads {
     }
 }
 
-struct Queue<R, T> {
-    /// By the place of their jobs.
-    ready: BTreeMap<usize, Result<R>>,
-    next: usize,
-    /// Absent while a thread is using it.
-    take: Option<T>,
-    /// Present once nothing more is to be done.
-    outcome: Option<Result<()>>,
+#[derive(Clone, Copy)]
+pub struct Crew {
+    helpers: usize,
+    /// The caller takes a job whenever it has no result to take.
+    caller_works: bool,
 }
 
-struct Shared<R, T> {
-    queue: Mutex<Queue<R, T>>,
-    has_room: Condvar,
+struct Queue<R> {
+    /// By the place of their jobs. After the last comes `None`.
+    ready: BTreeMap<usize, Option<Result<R>>>,
+    has_more_jobs: bool,
+    is_stopped: bool,
+}
+
+struct Shared<R> {
+    queue: Mutex<Queue<R>>,
+    changed: Condvar,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl<R, T: FnMut(R) -> Result<()>> Shared<R, T> {
-    /// Takes all the results whose turn has come, unless another thread is doing that. Returns
-    /// whether to go on.
-    fn deliver(&self, place: usize, result: Result<R>, most_ready: usize) -> bool {
-        let mut queue = lock(&self.queue);
-        queue.ready.insert(place, result);
-        if let Some(mut take) = queue.take.take() {
-            while let Queue { ready, next, outcome: None, .. } = &mut *queue
-                && let Some(result) = ready.remove(next)
-            {
-                *next += 1;
-                drop(queue);
-                self.has_room.notify_all();
-                let taken = result.and_then(&mut take);
-                queue = lock(&self.queue);
-                if taken.is_err() {
-                    queue.outcome = Some(taken);
-                    self.has_room.notify_all();
-                }
-            }
-            queue.take = Some(take);
-        }
-        let is_full =
-            |queue: &mut Queue<R, T>| queue.ready.len() >= most_ready && queue.outcome.is_none();
-        self.has_room.wait_while(queue, is_full).is_ok_and(|queue| queue.outcome.is_none())
+impl<R> Shared<R> {
+    fn wait_until(&self, holds: impl Fn(&Queue<R>) -> bool) -> MutexGuard<'_, Queue<R>> {
+        let waits = |queue: &mut Queue<R>| !holds(queue) && !queue.is_stopped;
+        self.changed.wait_while(lock(&self.queue), waits).unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// Without it, the other threads would wait for ever for one that has panicked.
-struct StopOnPanic<'a, R, T>(&'a Shared<R, T>);
+/// Without it, the other threads would wait for ever for one that has panicked or returned.
+struct Stopper<'a, R> {
+    shared: &'a Shared<R>,
+    is_caller: bool,
+}
 
-impl<R, T> Drop for StopOnPanic<'_, R, T> {
+impl<R> Drop for Stopper<'_, R> {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            lock(&self.0.queue).outcome = Some(Ok(()));
-            self.0.has_room.notify_all();
-        }
+        lock(&self.shared.queue).is_stopped |= self.is_caller || std::thread::panicking();
+        self.shared.changed.notify_all();
     }
 }
 
 /// Runs `work` on each of the `jobs`, and gives the results to `take` in the order of the jobs.
 /// The first error in that order ends it.
 ///
-/// Every thread, the caller's included, does whichever of the three is wanting, so none idles
-/// while there is work.
-pub fn in_order<J, R: Send>(
-    Threads(threads): Threads,
+/// Only the caller's thread runs `take`, so that what it uses stays in one core's cache.
+pub fn in_order<J: Send, R: Send>(
+    crew: Crew,
     jobs: impl Iterator<Item = Result<J>> + Send,
     work: impl Fn(J) -> R + Sync,
-    take: impl FnMut(R) -> Result<()> + Send,
+    mut take: impl FnMut(R) -> Result<()>,
 ) -> Result<()> {
-    let jobs = Mutex::new(jobs.fuse().enumerate());
-    let queue = Queue { ready: BTreeMap::new(), next: 0, take: Some(take), outcome: None };
-    let shared = Shared { queue: Mutex::new(queue), has_room: Condvar::new() };
-    let run = || {
-        let _guard = StopOnPanic(&shared);
-        let next_job = || lock(&jobs).next();
-        while let Some((place, job)) = next_job()
-            && shared.deliver(place, job.map(&work), RESULTS_AHEAD * threads)
-        {}
+    let jobs = Mutex::new(jobs.map(Some).chain([None]).enumerate());
+    let queue = Queue { ready: BTreeMap::new(), has_more_jobs: true, is_stopped: false };
+    let shared = Shared { queue: Mutex::new(queue), changed: Condvar::new() };
+    let has_room = |queue: &Queue<R>| queue.ready.len() < RESULTS_AHEAD * (crew.helpers + 1);
+    let do_a_job = || {
+        let Some((place, job)) = lock(&jobs).next() else { return false };
+        let result = job.map(|job| job.map(&work));
+        let mut queue = lock(&shared.queue);
+        queue.has_more_jobs &= result.is_some();
+        queue.ready.insert(place, result);
+        shared.changed.notify_all();
+        true
+    };
+    let help = || {
+        let _stopper = Stopper { shared: &shared, is_caller: false };
+        while !shared.wait_until(has_room).is_stopped && do_a_job() {}
     };
     std::thread::scope(|scope| {
-        for _ in 1..threads {
-            // If the system has no more threads to give, the others do this one's share.
-            let _ = std::thread::Builder::new()
-                .name("faultdeck-digest".into())
-                .spawn_scoped(scope, run);
+        let _stopper = Stopper { shared: &shared, is_caller: true };
+        for _ in 0..crew.helpers {
+            let thread = std::thread::Builder::new().name("faultdeck-digest".into());
+            thread.spawn_scoped(scope, help).context("cannot start a thread; lower --threads")?;
         }
-        run();
-    });
-    lock(&shared.queue).outcome.take().unwrap_or(Ok(()))
+        let mut next = 0;
+        loop {
+            let can_work =
+                |queue: &Queue<R>| crew.caller_works && queue.has_more_jobs && has_room(queue);
+            let mut queue =
+                shared.wait_until(|queue| queue.ready.contains_key(&next) || can_work(queue));
+            let (result, is_stopped) = (queue.ready.remove(&next), queue.is_stopped);
+            drop(queue);
+            match result {
+                Some(Some(result)) => {
+                    next += 1;
+                    shared.changed.notify_all();
+                    take(result?)?;
+                }
+                None if !is_stopped => drop(do_a_job()),
+                // If a helper has panicked, the scope passes that on.
+                Some(None) | None => return Ok(()),
+            }
+        }
+    })
 }
 
 #[cfg(test)]
@@ -152,7 +165,7 @@ mod tests {
             taken.push(result);
             Ok(())
         };
-        in_order(Threads(4), (0..5000).map(Ok), work, take).unwrap();
+        in_order(Threads(4).for_a_file(), (0..5000).map(Ok), work, take).unwrap();
         assert!(taken.into_iter().eq((0..5000).map(|job| job * 2)));
     }
 
@@ -164,7 +177,7 @@ mod tests {
                 ensure!(job < refused, "refused");
                 Ok(())
             };
-            let outcome = in_order(Threads(3), jobs.clone(), |job| job, take);
+            let outcome = in_order(Threads(3).for_a_tap(), jobs.clone(), |job| job, take);
             assert_eq!(outcome.unwrap_err().to_string(), expected);
         }
     }
@@ -173,6 +186,6 @@ mod tests {
     #[should_panic = "panicked"]
     fn a_panic_in_one_thread_does_not_hang_the_others() {
         let work = |job| assert!(job != 10, "the work panicked");
-        let _ = in_order(Threads(3), (0..).map(Ok), work, |()| Ok(()));
+        let _ = in_order(Threads(3).for_a_file(), (0..).map(Ok), work, |()| Ok(()));
     }
 }

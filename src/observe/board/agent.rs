@@ -215,8 +215,9 @@ fn record(histogram: &mut Histogram<u32>, value: u64) {
 }
 
 fn entry<'a, V: Default>(map: &'a mut BTreeMap<Text, V>, name: &Text) -> Option<&'a mut V> {
-    if map.len() < MAX_NAMES && !map.contains_key(name) {
-        map.insert(name.clone(), V::default());
+    if map.len() < MAX_NAMES {
+        Some(map.entry(name.clone()).or_default())
+    } else {
+        map.get_mut(name)
     }
-    map.get_mut(name)
 }

@@ -16,6 +16,9 @@ impl<T: Default> Series<T> {
     /// The value for the second that holds `at`, unless that has already left the window.
     pub fn at_mut(&mut self, at: Timestamp) -> Option<&mut T> {
         let second = at.seconds();
+        if self.0.back().is_some_and(|(newest, _)| *newest == second) {
+            return self.0.back_mut().map(|(_, value)| value);
+        }
         let newest = self.0.back().map_or(second, |(newest, _)| second.max(*newest));
         if second <= newest - Self::SECONDS {
             return None;

@@ -36,11 +36,17 @@ impl Agenda {
 
     /// Takes off the conversations that are due by `now`, or else all of them.
     pub fn take_due(&mut self, now: Option<Timestamp>, records: &mut Conversations) -> Vec<u64> {
-        let mut taken = Vec::new();
+        let mut due_entries = Vec::new();
         while let Some(&Reverse((due, key))) = self.entries.peek()
             && now.is_none_or(|now| due <= now)
         {
             self.entries.pop();
+            due_entries.push((due, key));
+        }
+        // In a pass of its own, so that the waits for memory overlap.
+        due_entries.iter().for_each(|(_, key)| records.prefetch_record(*key));
+        let mut taken = Vec::new();
+        for (due, key) in due_entries {
             let slot = records.slots.get_mut(&key);
             if let Some(listing) = slot.and_then(|slot| (self.listing_of)(&mut slot.record))
                 && listing.due.take_if(|listed| *listed == due).is_some()

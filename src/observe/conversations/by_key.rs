@@ -28,7 +28,7 @@ impl<V> ByKey<V> {
                 self.0.clear();
             }
             if self.0.len() == self.0.capacity() {
-                self.0.reserve_exact(2.max(self.0.len() / 2));
+                self.0.reserve_exact(if self.0.is_empty() { 2 } else { 4.max(self.0.len() / 2) });
             }
             self.0.insert(place, (key, create()));
             place

@@ -56,22 +56,21 @@ fn key_in(event: &Event) -> Option<&Text> {
 }
 
 /// Many systems put one key on every step of an order, so a repeat is the same step again.
-pub fn step_of(event: &Event) -> Option<u64> {
-    let key = key_in(event)?.as_str();
-    let parts = [&event.type_name, &event.tool, &event.state, &event.conversation, &event.to];
-    let [type_name, tool, state, conversation, to] =
-        parts.map(|part| part.as_deref().unwrap_or_default());
+pub fn step_of(event: &Event, keys: &Keys) -> Option<u64> {
+    let key = |text: &Option<Text>| text.as_ref().map(|text| key_of(&[text]));
     // Where a file names no topics, each recipient or sender may well have had its own.
-    let topic = [event.message.topic.as_str(), to].into_iter().find(|name| !name.is_empty());
-    let topic = topic.unwrap_or(&event.agent);
-    if event.idempotency_key.is_some() {
-        Some(key_of(&[topic, key, type_name, tool, state]))
+    let topic =
+        if event.message.topic.is_empty() { keys.to.unwrap_or(keys.agent) } else { keys.topic };
+    let (own, scope) = if let Some(own) = key(&event.idempotency_key) {
+        (own, [None, None])
     } else {
         // An id may be a counter of its conversation or its sender.
-        let is_number = key.bytes().all(|byte| byte.is_ascii_digit());
-        let sender = if is_number { event.agent.as_str() } else { "" };
-        Some(key_of(&[topic, key, type_name, tool, state, conversation, sender]))
-    }
+        let is_number = event.id.as_ref()?.bytes().all(|byte| byte.is_ascii_digit());
+        (keys.name, [keys.conversation, is_number.then_some(keys.agent)])
+    };
+    let parts = [Some(topic), Some(keys.type_name), key(&event.tool), key(&event.state)];
+    let parts = parts.into_iter().chain(scope);
+    Some(parts.fold(own, |step, part| step.rotate_left(7) ^ part.unwrap_or(0)))
 }
 
 impl Detector for DuplicateKey {

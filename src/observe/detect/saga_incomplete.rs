@@ -13,9 +13,9 @@ use crate::observe::context::Context;
 use crate::observe::conversations::{self, Agenda, Conversations, Listing, Stake};
 use crate::observe::digest::Digest;
 use crate::observe::look::Use;
-use crate::observe::memory::Memory;
+use crate::observe::memory::{Memory, Share};
 use crate::observe::rules::{Globs, Rules, Span, rule};
-use crate::observe::table::heap_of;
+use crate::observe::table::{Table, heap_of, key_of};
 
 const MAX_STEPS: usize = 64;
 const COMPENSATIONS: [(&str, &str); 5] = [
@@ -85,8 +85,33 @@ impl conversations::Part for Part {
     }
 }
 
+/// What an event's type and state say of its saga.
+#[derive(Clone, Copy)]
+struct Saying {
+    failed: bool,
+    /// It is the event itself that failed.
+    failed_by_type: bool,
+    completed: bool,
+}
+
+impl Saying {
+    fn of(event: &Event, rule: &Rule) -> Self {
+        let says =
+            |globs: &Globs, name: &Option<Text>| name.as_ref().is_some_and(|it| globs.matches(it));
+        let failed_by_type = says(&rule.failed, &event.type_name);
+        Self {
+            failed: failed_by_type || says(&rule.failed, &event.state),
+            failed_by_type,
+            completed: says(&rule.completed, &event.type_name)
+                || says(&rule.completed, &event.state),
+        }
+    }
+}
+
 pub struct SagaIncomplete {
     rules: Rules<Rule>,
+    /// By sender, type and state, since patterns are slow to match.
+    sayings: Table<Saying>,
     failures: Agenda,
     gaps: u64,
 }
@@ -135,9 +160,9 @@ fn finding_of(failure: Failure, steps: Vec<Step>, timeout: Duration) -> Finding 
 }
 
 impl SagaIncomplete {
-    pub fn new(rules: Rules<Rule>, _: Memory) -> Self {
+    pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
         let failures = Agenda::new(|record| Some(&mut record.saga_incomplete.0.as_mut()?.listing));
-        Self { rules, failures, gaps: 0 }
+        Self { rules, sayings: Table::new(memory.share(Share::Names), |_| 0), failures, gaps: 0 }
     }
 }
 
@@ -145,7 +170,7 @@ impl Detector for SagaIncomplete {
     fn on_event(
         &mut self,
         event: &Event,
-        _: &mut Digest,
+        digest: &mut Digest,
         records: &mut Conversations,
         context: &mut Context<'_>,
     ) -> Use {
@@ -159,17 +184,15 @@ impl Detector for SagaIncomplete {
         if (link.is_copy && !link.is_dead_letter) || (event.effect.is_none() && !has_steps) {
             return Use::Ignored;
         }
-        let says = |globs: &Globs| {
-            [&event.type_name, &event.state].into_iter().flatten().any(|name| globs.matches(name))
-        };
         let rule = self.rules.of(&event.agent);
-        let (failed, completed) =
-            (link.is_dead_letter || says(&rule.failed), says(&rule.completed));
+        let key = digest.keys.stream ^ event.state.as_ref().map_or(0, |state| key_of(&[state]));
+        let Saying { failed, failed_by_type, completed } =
+            self.sayings.update(key, || Saying::of(event, rule), |it| *it);
+        let failed = failed || link.is_dead_letter;
         // A compensation may carry the state of the saga that it winds up.
         let is_undo = |effect: &&Text| rule.compensations.values().any(|v| v == split(effect).0);
         let effect = event.effect.as_ref().filter(|_| !event.kind.is_failure());
-        let says_own_failure = event.type_name.as_ref().is_some_and(|t| rule.failed.matches(t));
-        let effect = effect.filter(|effect| !failed || (is_undo(effect) && !says_own_failure));
+        let effect = effect.filter(|effect| !failed || (is_undo(effect) && !failed_by_type));
         let saga = saga.get_or_insert_with(|| Saga { gaps: self.gaps, ..Saga::default() }.into());
         let undid = effect.is_some_and(|effect| {
             saga.apply(event, effect, rule.compensations.get(split(effect).0))

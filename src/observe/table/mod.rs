@@ -11,7 +11,7 @@ use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use index::Index;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::prefetch::prefetch;
 use crate::model::Text;
@@ -29,7 +29,11 @@ const EVICTING_AHEAD: usize = 8;
 /// A short key for a list of names, the same in every run.
 #[inline]
 pub fn key_of(parts: &[&str]) -> u64 {
-    parts.iter().fold(0, |seed, part| xxh3_64_with_seed(part.as_bytes(), seed))
+    match parts {
+        // The same as the rest, but a known seed is quicker.
+        [only] => xxh3_64(only.as_bytes()),
+        _ => parts.iter().fold(0, |seed, part| xxh3_64_with_seed(part.as_bytes(), seed)),
+    }
 }
 
 /// The bytes that `text` holds beyond its own size.

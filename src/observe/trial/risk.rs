@@ -185,11 +185,11 @@ impl<'a> Risk<'a> {
         let struck: HashSet<usize> = strikes().map(|it| it.row).collect();
         let mut deliveries = HashMap::<(&Text, u64), u64>::default();
         strikes().for_each(|it| *deliveries.entry((it.name, rows[it.row].name)).or_default() += 1);
-        // Outside any thread, only its key or its bytes can show that a message was sent again.
+        // In a thread of its own, only its key or its bytes can show that a message came again.
         let likeness = |row: &Row| (row.stream(), row.to, row.key.unwrap_or(row.body));
         let delivered = rows.iter().enumerate().filter(|(index, _)| !struck.contains(index));
         let last_alike: HashMap<_, _> = delivered
-            .filter(|(_, row)| row.thread.is_none() && !struck.is_empty())
+            .filter(|(_, row)| row.thread.is_none_or(|it| it == row.name) && !struck.is_empty())
             .map(|(index, row)| (likeness(row), index))
             .collect();
         let is_lost = |strike: &&Strike<'_>| {

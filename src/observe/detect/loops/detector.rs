@@ -88,7 +88,7 @@ impl Part {
         } else if self.trail.len() == self.trail.capacity() {
             // Doubling would waste much of a short conversation's memory.
             self.trail
-                .reserve_exact((self.trail.len() / 2).max(2).min(MAX_TRAIL - self.trail.len()));
+                .reserve_exact((self.trail.len() / 2).max(3).min(MAX_TRAIL - self.trail.len()));
         }
         self.trail.push_back(mark);
     }

@@ -7,16 +7,13 @@ const SHORT: usize = 128;
 
 /// Reads the ASCII token at `start`: its end, a hash that ignores case, and whether it has digits.
 /// A token with digits runs on through joining marks, so that a date or a UUID stays whole.
+#[inline]
 pub fn token(bytes: &[u8], start: usize) -> (usize, u64, bool) {
-    let mut end = start;
-    let mut hash = 0_u64;
-    loop {
-        let (count, letters) = leading_letters(bytes.get(end..).unwrap_or_default());
-        hash = mix(hash, letters);
-        end += count;
-        if count < 8 {
-            break;
-        }
+    let (mut count, letters) = leading_letters(bytes, start);
+    let (mut end, mut hash) = (start + count, mix(0, letters));
+    while count == 8 {
+        let more = leading_letters(bytes, end);
+        (count, end, hash) = (more.0, end + more.0, mix(hash, more.1));
     }
     let digits = match bytes.get(end) {
         Some(b'-') => {
@@ -24,32 +21,28 @@ pub fn token(bytes: &[u8], start: usize) -> (usize, u64, bool) {
         }
         next => next.is_some_and(u8::is_ascii_digit),
     };
-    if digits {
-        loop {
-            end += match bytes.get(end..) {
-                Some([byte, ..]) if byte.is_ascii_alphanumeric() => 1,
-                Some([b'-' | b':' | b'.' | b'_' | b'+', next, ..])
-                    if next.is_ascii_alphanumeric() =>
-                {
-                    2
-                }
-                // A date and a time of day with a space between are one timestamp.
-                Some([b' ', b'0'..=b'2', _, b':', _, _, b':', ..]) if end - start == 10 => 1,
-                _ => break,
-            };
-        }
-    }
-    (end, hash, digits)
+    (if digits { end_of_figure(bytes, start, end) } else { end }, hash, digits)
 }
 
-/// How many of the first eight bytes are ASCII letters in a row, and those letters in lower case.
+fn end_of_figure(bytes: &[u8], start: usize, mut end: usize) -> usize {
+    loop {
+        end += match bytes.get(end..) {
+            Some([byte, ..]) if byte.is_ascii_alphanumeric() => 1,
+            Some([b'-' | b':' | b'.' | b'_' | b'+', next, ..]) if next.is_ascii_alphanumeric() => 2,
+            // A date and a time of day with a space between are one timestamp.
+            Some([b' ', b'0'..=b'2', _, b':', _, _, b':', ..]) if end - start == 10 => 1,
+            _ => return end,
+        };
+    }
+}
+
+/// How many of the eight bytes from `at` are ASCII letters in a row, and those letters in lower case.
 /// All eight are tested at once: a loop over bytes mispredicts the end of every word.
-fn leading_letters(bytes: &[u8]) -> (usize, u64) {
+#[inline]
+fn leading_letters(bytes: &[u8], at: usize) -> (usize, u64) {
     const EACH: u64 = u64::MAX / 0xff;
-    let chunk = bytes
-        .first_chunk()
-        .copied()
-        .unwrap_or_else(|| std::array::from_fn(|i| bytes.get(i).copied().unwrap_or(0)));
+    let rest = bytes.get(at..).unwrap_or_default();
+    let chunk = rest.first_chunk().copied().unwrap_or_else(|| padded(rest));
     let raw = u64::from_le_bytes(chunk);
     let lower = (raw | (EACH * 0x20)) & (EACH * 0x7f);
     let from_a = lower + EACH * u64::from(0x80 - b'a');
@@ -57,6 +50,11 @@ fn leading_letters(bytes: &[u8]) -> (usize, u64) {
     let others = (!from_a | past_z | raw) & (EACH * 0x80);
     let count = others.trailing_zeros() / 8;
     (count as usize, lower & !u64::MAX.unbounded_shl(count * 8))
+}
+
+#[cold]
+fn padded(rest: &[u8]) -> [u8; 8] {
+    std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0))
 }
 
 /// Reads the non-ASCII word or the escape at `start`, and returns its end. Scripts written without

@@ -109,9 +109,8 @@ impl<'a> Reader<'a> {
         while let Some(&byte) = bytes.get(at) {
             at = if byte.is_ascii_alphanumeric() {
                 let (end, hash, digits) = scan::token(bytes, at);
-                let token = &bytes[at..end];
                 if digits {
-                    self.figure(&bytes[previous], token, &bytes[end..]);
+                    self.figure(&bytes[previous], &bytes[at..end], &bytes[end..]);
                     previous = 0..0;
                 } else {
                     let follows = previous.end + 1 == at && !previous.is_empty();
@@ -119,7 +118,8 @@ impl<'a> Reader<'a> {
                         self.names = mix(self.names, hash);
                     }
                     self.word(hash);
-                    let joined = token.eq_ignore_ascii_case(b"id") && follows;
+                    let joined =
+                        follows && end - at == 2 && bytes[at..end].eq_ignore_ascii_case(b"id");
                     previous = if joined { previous.start..end } else { at..end };
                 }
                 end + usize::from(bytes.get(end) == Some(&b' '))
@@ -138,6 +138,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Takes a key or a short field whole; leaves longer strings to be read as words.
+    #[inline(never)]
     fn quoted(&mut self, bytes: &[u8], at: usize) -> usize {
         let Some((inner, end)) = scan::short_string(bytes, at) else { return at + 1 };
         if inner.len() <= MAX_KEY && bytes.get(end) == Some(&b':') {
@@ -155,6 +156,7 @@ impl<'a> Reader<'a> {
         end
     }
 
+    #[inline(never)]
     fn figure(&mut self, before: &[u8], token: &[u8], after: &[u8]) {
         if self.field == Field::Noise || noise::in_passing(before, token, after) {
             self.stamped = true;
@@ -189,6 +191,7 @@ impl<'a> Reader<'a> {
         self.note(hash);
     }
 
+    #[inline]
     fn note(&mut self, hash: u64) {
         self.length = self.length.saturating_add(1);
         if self.word_count < MAX_WORDS {

@@ -96,7 +96,7 @@ impl Window {
         if self.turns.len() == self.turns.capacity() {
             // Doubling would waste most of a short conversation's memory, and overshoot the cap.
             self.turns.reserve_exact(
-                (self.turns.len() / 2).clamp(2, 8).min(MAX_TURNS - self.turns.len()),
+                (self.turns.len() / 2).clamp(3, 8).min(MAX_TURNS - self.turns.len()),
             );
         }
         self.turns.push_back(entry);
