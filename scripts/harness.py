@@ -44,9 +44,9 @@ def scratch(stack: ExitStack) -> Path:
     return Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
 
-def start_kafka(stack: ExitStack, port: int, **variables: str) -> str:
+def start_kafka(stack: ExitStack, port: int, folder: Path | None = None, **variables: str) -> str:
     """An empty Apache Kafka on this port and the next four, which ends with `stack`."""
-    script, folder = REPOSITORY / "scripts/kafka", scratch(stack)
+    script, folder = REPOSITORY / "scripts/kafka", folder or scratch(stack)
     stack.callback(output_of, script, "stop", folder)
     output_of(script, "start", folder, FAULTDECK_KAFKA_PORT=str(port), **variables)
     return f"127.0.0.1:{port}"

@@ -87,6 +87,49 @@ fn evicted_links_are_reported() {
 }
 
 #[test]
+fn the_report_and_its_warnings_are_the_same_on_any_number_of_threads() {
+    let event = |n: usize| {
+        let seq = if n % 700 == 699 { json!(format!("no number {n}")) } else { json!(n / 50) };
+        let (id, run, effect) =
+            (format!("e{n}"), format!("c{}", n % 50), format!("charge:{}", n % 2900));
+        let agent = ["ann", "bob"][n / 50 % 2];
+        (
+            "work",
+            json!({"id": id, "agent": agent, "conversation": run, "seq": seq, "effect": effect, "payload": "Again?"}),
+        )
+    };
+    let file = recording((0..3000).map(event));
+    let [one, five] =
+        [1, 5].map(|count| gate(&file, &format!("loop --format json --threads {count}")));
+    assert_eq!(one.json()["finding_counts"]["duplicate_effect"], 100);
+    assert!(one.stderr.contains("left out of 4 events") && one.stderr.contains("no number 699"));
+    assert_eq!((one.stdout, one.stderr), (five.stdout, five.stderr));
+    assert!(gate(&file, "loop --threads 0").stderr.contains("from 1 to 256"));
+}
+
+#[test]
+fn a_span_s_total_is_not_counted_again_in_a_later_batch() {
+    let batch = |spans: &[(&str, &str)]| {
+        let tokens = json!([{"key": "gen_ai.usage.input_tokens", "value": {"intValue": 7}}]);
+        let span = |(id, parent): &(&str, &str)| json!({"traceId": "t", "spanId": id, "parentSpanId": parent, "attributes": tokens});
+        let spans: Vec<_> = spans.iter().map(span).collect();
+        ("traces", json!({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}))
+    };
+    let file = recording([
+        batch(&[("call", "step")]),
+        batch(&[("run", ""), ("step", "run"), ("other", "")]),
+    ]);
+    assert_eq!(gate(&file, "loop --format json").json()["input_tokens"], 14);
+}
+
+#[test]
+fn conversations_that_did_not_fit_are_reported_as_not_checked() {
+    let turn = |n: usize| ("chat", json!({"agent": "a", "conversation": n % 500, "payload": [n]}));
+    let outcome = gate(&recording((0..1500).map(turn)), "loop --memory 1MiB");
+    ends(&outcome, 3, "conversations did not fit in memory; raise `--memory`");
+}
+
+#[test]
 fn a_recording_that_was_cut_is_no_pass() {
     let file = recording(charges(20));
     ends(&gate(&file[..file.len() - 40], "duplicate_effect"), 3, "the file was cut short");
