@@ -3,6 +3,8 @@
 //! The observer takes events one at a time and in order, so whatever it would have to hash or
 //! parse is hashed or parsed here.
 
+use std::num::NonZeroU64;
+
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::detect::failure::{self, Transient};
@@ -12,7 +14,7 @@ use super::name::Name;
 use super::table::key_of;
 use crate::model::{Event, Text};
 
-/// An event that is ready for the observer.
+/// An event that is ready for the observer. The sequencer holds tens of thousands, so its size counts.
 pub struct Digested {
     pub(super) event: Event,
     pub(super) digest: Digest,
@@ -46,9 +48,9 @@ pub struct Keys {
     pub to: Option<u64>,
     pub conversation: Option<u64>,
     pub parent: Option<u64>,
-    pub effect: Option<u64>,
+    pub effect: Option<NonZeroU64>,
     /// What a duplicate of it would have too.
-    pub step: Option<u64>,
+    pub step: Option<NonZeroU64>,
 }
 
 impl Keys {
@@ -76,10 +78,10 @@ impl Keys {
             to: key(&event.to),
             conversation: key(&event.conversation),
             parent: key(&event.parent_id),
-            effect: key(&event.effect),
+            effect: key(&event.effect).and_then(NonZeroU64::new),
             step: None,
         };
-        Self { step: duplicate_key::step_of(event, &keys), ..keys }
+        Self { step: duplicate_key::step_of(event, &keys).and_then(NonZeroU64::new), ..keys }
     }
 }
 

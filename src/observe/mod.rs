@@ -330,8 +330,7 @@ impl Observer {
         self.exhibits.add(digest.keys.name);
         let mut look = self.detect(&event, digest, link);
         self.conversations.end_event(digest.name.heap());
-        // A held event takes about half as much again as the sequencer counts for it.
-        self.sequencer.lent = self.conversations.borrowed() / 3 * 2;
+        self.sequencer.lent = self.conversations.borrowed();
         // A sender's wrong clock must not move an event into another phase.
         let at = arrived.filter(|at| !self.is_from_backlog(&event, *at)).unwrap_or(event.seen);
         if let Some(trial) = &mut self.trial {

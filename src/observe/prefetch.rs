@@ -43,6 +43,7 @@ impl Observer {
         if let Some(next) = upcoming(0) {
             next.prefetch_message();
             conversation(next).inspect(|key| self.conversations.prefetch_parts(*key));
+            next.digest.outline.as_ref().inspect(|outline| outline.prefetch());
             self.links.prefetch_parent(&next.digest.keys);
         }
         // These are about to be dropped.

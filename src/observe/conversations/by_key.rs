@@ -1,5 +1,6 @@
 //! A small map within a conversation's record, such as one with an entry for each speaker.
 
+use super::growth_of;
 use crate::observe::prefetch::prefetch;
 
 /// Past this many it starts afresh, since each new entry moves those after it.
@@ -28,7 +29,7 @@ impl<V> ByKey<V> {
                 self.0.clear();
             }
             if self.0.len() == self.0.capacity() {
-                self.0.reserve_exact(if self.0.is_empty() { 2 } else { 4.max(self.0.len() / 2) });
+                self.0.reserve_exact(growth_of(self.0.len()));
             }
             self.0.insert(place, (key, create()));
             place

@@ -28,6 +28,12 @@ pub trait Part: Default {
     fn prefetch(&self) {}
 }
 
+/// How many items to make room for in a full list of a record. Doubling would waste much of a
+/// short conversation's memory, and smaller steps would allocate for nearly every event.
+pub fn growth_of(length: usize) -> usize {
+    if length == 0 { 2 } else { (length / 2).max(4) }
+}
+
 /// What a detector would lose with its part of a record.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stake {

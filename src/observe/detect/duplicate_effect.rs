@@ -65,7 +65,7 @@ impl Detector for DuplicateEffect {
         if self.rules.of(&event.agent).repeatable.matches(effect) {
             return Use::Ignored;
         }
-        self.effects.update(key, Reports::default, |reports| {
+        self.effects.update(key.get(), Reports::default, |reports| {
             reports.seen = context.at();
             if event.kind.is_failure() {
                 // It did not happen, so it may be tried again.
@@ -106,7 +106,7 @@ impl Detector for DuplicateEffect {
     }
 
     fn prefetch(&self, keys: &Keys) {
-        keys.effect.inspect(|key| self.effects.prefetch(*key));
+        keys.effect.inspect(|key| self.effects.prefetch(key.get()));
     }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {

@@ -88,7 +88,7 @@ impl Detector for DuplicateKey {
         let (position, payload, seen) = (digest.keys.position, digest.keys.payload, context.at());
         let name = || event.id.clone().unwrap_or_else(|| digest.name.text());
         let first = || Original { name: name(), position, payload, seen, repeat: None };
-        self.seen.update(step, first, |original| {
+        self.seen.update(step.get(), first, |original| {
             original.seen = seen;
             if original.position == position
                 || original.repeat.as_ref().is_some_and(|repeat| repeat.position == position)
@@ -128,7 +128,7 @@ impl Detector for DuplicateKey {
     }
 
     fn prefetch(&self, keys: &Keys) {
-        keys.step.inspect(|key| self.seen.prefetch(*key));
+        keys.step.inspect(|key| self.seen.prefetch(key.get()));
     }
 
     fn lacks(&self, seen: &Coverage) -> Option<&'static str> {

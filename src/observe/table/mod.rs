@@ -226,12 +226,20 @@ impl<V> Table<V> {
 
     fn push(&mut self, key: u64, used: Use, value: V) {
         if self.queue.len() == self.queue.capacity() {
-            // A queue wanders through all of its room, so doubling would go far past the budget.
-            self.queue.reserve_exact(MIN_SLOTS.max(self.queue.len() / 8));
+            self.grow();
         }
         self.bytes += Self::ENTRY_BYTES + (self.heap_of)(&value);
         self.index.insert(self.index_entry(key, self.queue.len()));
         self.queue.push_back(Slot { key, used, value: Some(value) });
+    }
+
+    /// A queue wanders through all of its room, so doubling would go far past the budget. Small
+    /// steps would leave a trail of freed memory, so one that may fill up takes its room at once.
+    fn grow(&mut self) {
+        let (length, times_over) = (self.queue.len(), self.budget as f64 / self.bytes as f64);
+        let when_full = if times_over < 16.0 { (length as f64 * times_over) as usize } else { 0 };
+        let wanted = (when_full + when_full / 64).saturating_sub(length);
+        self.queue.reserve_exact(wanted.max(length / 8).max(MIN_SLOTS));
     }
 
     /// Leaves a hole.

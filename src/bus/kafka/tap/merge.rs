@@ -8,7 +8,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use crate::model::{Entry, Timestamp};
 
-/// The lanes that are in use share this equally.
+/// The lanes that are in use share this equally, on average over time.
 pub const BUDGET_BYTES: usize = 32 << 20;
 
 pub struct Held {
@@ -29,7 +29,8 @@ struct Lane {
     held: VecDeque<Held>,
     bytes: usize,
     awaited: bool,
-    /// It has used up its share, and stays full until half of that has left.
+    /// It went well past its share, and stays full until it is nearly empty. Each pause costs a
+    /// round trip, so there should be few.
     full: bool,
 }
 
@@ -63,7 +64,7 @@ impl Merge {
         let (share, is_over) = (self.share(), self.bytes > 2 * BUDGET_BYTES);
         let lane = &mut self.lanes[index];
         lane.bytes += size;
-        lane.full |= lane.bytes > share || is_over;
+        lane.full |= lane.bytes > share + share / 2 || is_over;
     }
 
     /// The next entry in order of time, and its lane.
@@ -74,7 +75,7 @@ impl Merge {
         let share = self.share();
         let lane = &mut self.lanes[index];
         lane.bytes -= held.size();
-        lane.full &= lane.bytes > share / 2;
+        lane.full &= lane.bytes > share / 4;
         if lane.held.is_empty() {
             lane.held.shrink_to(4);
         }

@@ -7,7 +7,7 @@ use super::{Entry, Progress, Step, Tuning, Turn};
 use crate::model::{Event, EventKind, Finding, FindingKind, Text};
 use crate::observe::board::Coverage;
 use crate::observe::context::{Context, Episode};
-use crate::observe::conversations::{self, Conversations, Stake};
+use crate::observe::conversations::{self, Conversations, Stake, growth_of};
 use crate::observe::detect::{Detector, listed};
 use crate::observe::digest::Digest;
 use crate::observe::look::Use;
@@ -86,9 +86,7 @@ impl Part {
         if self.trail.len() == MAX_TRAIL {
             self.trail.pop_front();
         } else if self.trail.len() == self.trail.capacity() {
-            // Doubling would waste much of a short conversation's memory.
-            self.trail
-                .reserve_exact((self.trail.len() / 2).max(3).min(MAX_TRAIL - self.trail.len()));
+            self.trail.reserve_exact(growth_of(self.trail.len()).min(MAX_TRAIL - self.trail.len()));
         }
         self.trail.push_back(mark);
     }

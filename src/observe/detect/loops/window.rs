@@ -8,6 +8,7 @@ use super::Turn;
 use super::sketch::Sketch;
 use super::words::{WordSet, mix, share, short};
 use crate::model::EventKind;
+use crate::observe::conversations::growth_of;
 use crate::observe::prefetch::prefetch;
 
 pub const MAX_TURNS: usize = 48;
@@ -94,10 +95,7 @@ impl Window {
             self.sketch_bytes -= oldest.sketch.bytes();
         }
         if self.turns.len() == self.turns.capacity() {
-            // Doubling would waste most of a short conversation's memory, and overshoot the cap.
-            self.turns.reserve_exact(
-                (self.turns.len() / 2).clamp(3, 8).min(MAX_TURNS - self.turns.len()),
-            );
+            self.turns.reserve_exact(growth_of(self.turns.len()).min(MAX_TURNS - self.turns.len()));
         }
         self.turns.push_back(entry);
     }

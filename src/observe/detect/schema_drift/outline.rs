@@ -3,10 +3,10 @@
 use std::fmt;
 
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use smallvec::SmallVec;
 
 use super::field::Found;
 use crate::model::Text;
+use crate::observe::prefetch::prefetch;
 
 const MAX_DEPTH: usize = 6;
 const MAX_ITEMS: usize = 4;
@@ -24,14 +24,12 @@ pub struct Value {
     pub is_cut: bool,
 }
 
-type Values = SmallVec<[Value; 4]>;
-
 /// The payload itself comes first, and each value is followed by those inside it.
-pub struct Outline(pub Values);
+pub struct Outline(pub Vec<Value>);
 
 impl Outline {
     pub fn of(payload: &str) -> Option<Self> {
-        let mut values = Values::new();
+        let mut values = Vec::with_capacity(4);
         let at = At { values: &mut values, key: Text::default(), depth: 0 };
         if payload.is_empty() {
             at.note(Found::Nothing);
@@ -41,20 +39,24 @@ impl Outline {
         Some(Self(values))
     }
 
+    pub fn prefetch(&self) {
+        prefetch(&self.0[..]);
+    }
+
     pub fn heap(&self) -> usize {
-        usize::from(self.0.spilled()) * self.0.capacity() * size_of::<Value>()
+        self.0.capacity() * size_of::<Value>()
     }
 }
 
 /// Reads one value.
 struct At<'a> {
-    values: &'a mut Values,
+    values: &'a mut Vec<Value>,
     key: Text,
     depth: usize,
 }
 
 impl<'a> At<'a> {
-    fn note(self, found: Found) -> &'a mut Values {
+    fn note(self, found: Found) -> &'a mut Vec<Value> {
         self.values.push(Value { key: self.key, found, inner: 0, is_cut: false });
         self.values
     }
