@@ -35,9 +35,9 @@ impl Share {
     /// Of the usual 256.
     fn mebibytes(self) -> usize {
         match self {
-            Self::Conversations => 51,
+            Self::Conversations => 36,
             Self::Sequencer => 48,
-            Self::Loan => 39,
+            Self::Loan => 54,
             Self::Keys => 20,
             Self::Ledger => 16,
             Self::Ids => 12,

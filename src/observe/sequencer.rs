@@ -15,6 +15,8 @@ use crate::model::Timestamp;
 
 /// A backlog comes one partition's batch after another, so it needs a longer wait.
 const BACKLOG_LATENESS: Duration = Duration::from_secs(2);
+/// However much it lends, it keeps one part in this many of its budget.
+const LEAST_SHARE: usize = 8;
 
 /// Time first; then the broker's time and the arrival, for senders whose clocks are coarse.
 type Rank = (Timestamp, Option<Timestamp>, u64);
@@ -120,7 +122,8 @@ impl Sequencer {
         let wait = if behind || oldest.stale { BACKLOG_LATENESS } else { Duration::ZERO };
         let due =
             oldest.arrived.zip(now).is_some_and(|(at, now)| now >= at + wait.max(self.lateness));
-        if due || self.bytes + self.lent > self.budget { self.pop_early() } else { None }
+        let budget = self.budget.saturating_sub(self.lent).max(self.budget / LEAST_SHARE);
+        if due || self.bytes > budget { self.pop_early() } else { None }
     }
 
     /// The earliest event, whether or not its wait is over.

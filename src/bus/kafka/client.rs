@@ -116,13 +116,20 @@ impl Clients {
     }
 
     /// A response holds at most `fetch_bytes`, or else one batch, and half of that for a partition.
-    pub fn tap_consumer(&self, fetch_bytes: usize) -> Result<BaseConsumer<Context>> {
+    pub fn tap_consumer(
+        &self,
+        fetch_bytes: usize,
+        is_hurried: bool,
+    ) -> Result<BaseConsumer<Context>> {
         let (whole, half) = (fetch_bytes.to_string(), (fetch_bytes / 2).to_string());
         let mut tuning = vec![
             ("enable.partition.eof", "true"),
             ("queued.max.messages.kbytes", "4096"),
             ("max.partition.fetch.bytes", &half),
         ];
+        if is_hurried {
+            tuning.push(("fetch.wait.max.ms", "5"));
+        }
         // librdkafka refuses a fetch size below `message.max.bytes`.
         if !self.settings.contains_key("message.max.bytes") {
             tuning.extend([("message.max.bytes", &*whole), ("fetch.max.bytes", &whole)]);

@@ -145,7 +145,9 @@ impl Conversations {
             _ => (Standing::Finished, slot.used),
         };
         let mut ranked: Vec<_> = self.slots.iter().map(|(key, slot)| (rank(slot), *key)).collect();
-        let (slack, most) = (self.budget / SLACK, self.budget + self.loan);
+        let (slack, most) = ((self.budget + self.loan) / 2 / SLACK, self.budget + self.loan);
+        // Until some conversation has gone on, nothing shows that the others will not.
+        let for_finished = self.budget + if usual_pause == 0 { self.loan / 3 } else { 0 };
         let mut rest = &mut ranked[..];
         // A stretch at a time is put in order, since few will be needed.
         'evicting: while rest.len() > 1 {
@@ -153,7 +155,7 @@ impl Conversations {
             first.sort_unstable();
             let length = first.len();
             for ((standing, _), key) in rest.split_off_mut(..length).into_iter().flatten() {
-                let limit = if *standing == Standing::Finished { self.budget } else { most };
+                let limit = if *standing == Standing::Finished { for_finished } else { most };
                 if self.bytes <= limit - slack {
                     break 'evicting;
                 }

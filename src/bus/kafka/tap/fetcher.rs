@@ -30,6 +30,9 @@ const FLOOD_BYTES: usize = 16 << 20;
 pub struct Fetcher {
     inbox: Inbox,
     fetch_bytes: usize,
+    /// The broker answers its fetches at once, even with nothing. In a backlog, a partition that
+    /// is resumed would otherwise wait behind each fetch for those that have reached their end.
+    pub is_hurried: bool,
     /// How many records it has handed over, and their size.
     records: usize,
     bytes: usize,
@@ -39,10 +42,10 @@ pub struct Fetcher {
 }
 
 impl Fetcher {
-    pub fn new(clients: &Clients, fetch_bytes: usize) -> Result<Self> {
-        let inbox = Inbox::new(clients.tap_consumer(fetch_bytes)?);
+    pub fn new(clients: &Clients, fetch_bytes: usize, is_hurried: bool) -> Result<Self> {
+        let inbox = Inbox::new(clients.tap_consumer(fetch_bytes, is_hurried)?);
         let assigned = HashSet::default();
-        Ok(Self { inbox, fetch_bytes, records: 0, bytes: 0, assigned, problem: None })
+        Ok(Self { inbox, fetch_bytes, is_hurried, records: 0, bytes: 0, assigned, problem: None })
     }
 
     /// A smaller size for responses, if these ones expand to far more than the merge can hold.

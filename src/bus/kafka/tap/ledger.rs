@@ -62,9 +62,7 @@ pub struct Ledger {
     /// The last moment at which it was blind, or too busy to fetch new records at once.
     distracted_at: Option<Instant>,
     waiting_since: Option<Instant>,
-    /// The merge has had to pause a partition, and overdue records remain. Partitions that are at
-    /// their end are then paused too. Otherwise the broker would hold a fetch for them alone, and
-    /// a partition that is resumed would wait behind it.
+    /// The merge has had to pause a partition, and overdue records remain.
     is_backlogged: bool,
 }
 
@@ -169,14 +167,11 @@ impl Ledger {
         &mut self,
         watermarks: impl Fn(&str, i32) -> (Option<i64>, Option<i64>),
     ) {
-        let mut live = self.partitions.iter().enumerate().filter(|(_, it)| !it.deleted);
-        let waits_for_room =
-            |(lane, it): (_, &Partition)| self.merge.is_full(lane) && it.cursor.is_awaited();
-        self.is_backlogged = if self.is_backlogged {
-            live.any(|(_, it)| it.cursor.is_awaited())
-        } else {
-            live.any(waits_for_room)
-        };
+        self.is_backlogged = self.partitions.iter().enumerate().any(|(lane, it)| {
+            !it.deleted
+                && it.cursor.is_awaited()
+                && (self.is_backlogged || self.merge.is_full(lane))
+        });
         for lane in 0..self.partitions.len() {
             let Partition { topic, number, cursor, deleted: false, .. } =
                 &mut self.partitions[lane]
@@ -191,6 +186,10 @@ impl Ledger {
             }
             self.steer(lane);
         }
+    }
+
+    pub fn is_backlogged(&self) -> bool {
+        self.is_backlogged
     }
 
     pub fn shows_deletion(&self, survey: &Survey) -> bool {
@@ -290,7 +289,7 @@ impl Ledger {
         let (lanes, mut remaining): (Vec<_>, _) = (topic.lanes.values().copied().collect(), 0);
         for lane in lanes {
             let partition = &mut self.partitions[lane];
-            was_read &= partition.cursor.is_at_end() && partition.fetching;
+            was_read &= partition.cursor.is_at_end() && !self.merge.is_full(lane);
             remaining += partition.cursor.remaining();
             partition.deleted = true;
             self.steer(lane);
@@ -340,8 +339,7 @@ impl Ledger {
     fn steer(&mut self, lane: usize) {
         let Partition { topic, number, cursor, fetching, deleted } = &mut self.partitions[lane];
         self.merge.set_awaited(lane, !*deleted && cursor.is_awaited());
-        let can_wait = self.merge.is_full(lane) || (self.is_backlogged && cursor.is_at_end());
-        let wanted = !*deleted && !cursor.is_rewound() && !can_wait;
+        let wanted = !*deleted && !cursor.is_rewound() && !self.merge.is_full(lane);
         if std::mem::replace(fetching, wanted) != wanted {
             let (topic, partition) = (topic.clone(), *number);
             self.orders.push_back(if wanted {

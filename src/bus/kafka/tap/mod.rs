@@ -46,7 +46,7 @@ pub struct KafkaTap {
 
 impl KafkaTap {
     pub fn start(clients: &Clients, plan: TapPlan) -> Result<Self> {
-        let mut fetcher = Fetcher::new(clients, FETCH_BYTES)?;
+        let mut fetcher = Fetcher::new(clients, FETCH_BYTES, false)?;
         let mut discovery = Discovery::new(clients, plan);
         let first = discovery.first(fetcher.client())?;
         let mut ledger = Ledger::new(first, Instant::now());
@@ -108,7 +108,11 @@ impl KafkaTap {
             Some(fetcher) => fetcher,
             none => {
                 self.ledger.forget_client();
-                none.insert(Fetcher::new(&self.clients, self.fetch_bytes)?)
+                none.insert(Fetcher::new(
+                    &self.clients,
+                    self.fetch_bytes,
+                    self.ledger.is_backlogged(),
+                )?)
             }
         })
     }
@@ -120,11 +124,13 @@ impl KafkaTap {
     }
 
     fn pass_on_orders(&mut self) {
-        if self.ledger.wants_pause()
-            && let Some(bytes) = self.fetcher.as_ref().and_then(Fetcher::better_fetch_bytes)
+        let fetcher = self.fetcher.as_ref();
+        let bytes =
+            fetcher.filter(|_| self.ledger.wants_pause()).and_then(Fetcher::better_fetch_bytes);
+        if bytes.is_some() || fetcher.is_some_and(|it| it.is_hurried != self.ledger.is_backlogged())
         {
             // A client's settings cannot change while it runs.
-            (self.fetcher, self.fetch_bytes) = (None, bytes);
+            (self.fetcher, self.fetch_bytes) = (None, bytes.unwrap_or(self.fetch_bytes));
             if let Err(error) = self.open_fetcher() {
                 self.disconnected = Some(error.to_string());
             }

@@ -54,31 +54,19 @@ fn one_time_from_the_far_future_does_not_hold_its_partition_back() {
 }
 
 #[test]
-fn an_idle_partition_is_not_polled_while_a_large_backlog_waits_for_room() {
-    let mut tap = Simulation::start([("a", ends(99, 99)), ("b", ends(1, 1)), ("idle", ends(0, 0))]);
-    let orders_for_idle = |tap: &mut Simulation| {
+fn it_is_backlogged_from_the_first_pause_until_nothing_is_overdue() {
+    let mut tap = Simulation::start([("a", ends(99, 99)), ("b", ends(1, 1))]);
+    let is_backlogged = |tap: &mut Simulation| {
         tap.idle(1);
-        let orders = tap.ledger.take_orders().into_iter();
-        let of_idle = orders.filter_map(|order| match order {
-            Order::Fetch { topic, .. } => (topic == "idle").then_some("fetch"),
-            Order::Pause { topic, .. } => (topic == "idle").then_some("pause"),
-        });
-        of_idle.collect::<Vec<_>>()
+        tap.ledger.is_backlogged()
     };
-    assert_eq!(orders_for_idle(&mut tap), ["fetch"]);
+    assert!(!is_backlogged(&mut tap));
     (0..40).for_each(|offset| tap.fetch_sized("a", offset, 50, 1 << 20));
-    assert_eq!(orders_for_idle(&mut tap), ["pause"]);
-
-    tap.set("idle", ends(1, 1));
-    tap.pass_seconds(1);
-    assert_eq!(orders_for_idle(&mut tap), ["fetch"]);
-    tap.fetch("idle", 0, 20);
-    assert_eq!(orders_for_idle(&mut tap), ["pause"]);
-
+    assert!(is_backlogged(&mut tap));
     tap.fetch("b", 0, 10);
-    assert!(tap.delivered().starts_with("b0 idle0 a0"));
+    assert!(tap.delivered().ends_with("a39") && is_backlogged(&mut tap));
     (40..99).for_each(|offset| tap.fetch("a", offset, 50));
-    assert_eq!(orders_for_idle(&mut tap), ["fetch"]);
+    assert!(!is_backlogged(&mut tap));
 }
 
 /// The client sends runs of random length from whichever partitions have not been paused.
