@@ -131,7 +131,6 @@ fn end_of_escaped_string(bytes: &[u8], mut at: usize) -> Option<usize> {
 }
 
 /// The next quote, backslash or control character, or else the end. It tests eight bytes at once.
-#[expect(clippy::inline_always, reason = "most strings are shorter than a call")]
 #[inline(always)]
 fn next_special(bytes: &[u8], mut at: usize) -> usize {
     const EACH: u64 = u64::MAX / 0xff;

@@ -216,6 +216,16 @@ impl BlindSpot {
     }
 }
 
+impl BlindSpot {
+    fn lack_of(&self, subject: Subject, on: &str) -> String {
+        if self.topic.is_none() {
+            return subject.needs().to_owned();
+        }
+        let events = counted(self.count, "event");
+        format!("{events}{on} lacked a field that others of their kind have; {}", subject.needs())
+    }
+}
+
 /// The problem, and then what would settle it.
 impl fmt::Display for BlindSpot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -292,7 +302,7 @@ impl fmt::Display for BlindSpot {
                 count("token"),
                 if model.is_empty() { "*".into() } else { shorten(model, 60) }
             ),
-            Cause::MissingRole(subject) => subject.needs().to_owned(),
+            Cause::MissingRole(subject) => self.lack_of(*subject, &on),
             Cause::Untouched(subject) => format!(
                 "it examined {}, but none that a fault touched. Aim the fault at their `agent` or `topic`, or else see what the touched conversations lack: {}",
                 grouped(self.count),

@@ -336,7 +336,7 @@ impl Observer {
         if let Some(trial) = &mut self.trial {
             trial.on_event(&event, &link, &mut look, lacks_usage, at);
         }
-        self.sight.on_event(&event, digest.keys.agent, &link, look, at);
+        self.sight.on_event(&event, &digest.keys, &link, look, at);
     }
 
     fn detect(&mut self, event: &Event, digest: &mut Digest, link: Link) -> Look {

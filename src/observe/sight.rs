@@ -7,23 +7,35 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::board::Faults;
+use super::digest::Keys;
 use super::links::Link;
 use super::look::{Look, OF_DEAD_LETTERS};
 use super::table::key_of;
 use crate::model::{
-    BlindSpot, BySubject, Cause, Event, FaultKind, FindingKind, Gap, Hello, Point, Subjects, Text,
-    Timestamp, Unread, Unreadable,
+    BlindSpot, BySubject, Cause, Event, FaultKind, FindingKind, Gap, Hello, Point, Subject,
+    Subjects, Text, Timestamp, Unread, Unreadable,
 };
 
 /// With fewer readable events than this, a topic may carry anything.
 const EVENTS_TO_KNOW_A_TOPIC: u64 = 10;
 const MAX_TOPICS: usize = 10_000;
 const MAX_SENDERS_PER_TOPIC: usize = 200;
+const MAX_STREAMS_PER_TOPIC: usize = 2000;
+/// Fewer turns than this could not have made a loop.
+const TURNS_OF_A_LOOP: u64 = 3;
 const MAX_INTERCEPTORS: usize = 5000;
 /// Past this many, a blind spot makes an earlier one of its kind last longer.
 const MAX_SPOTS_PER_TOPIC: usize = 32;
 /// Blind spots of one kind that are closer than this are one.
 const PAUSE: Duration = Duration::from_secs(2);
+
+/// The events of one sender and type.
+#[derive(Default)]
+struct Stream {
+    names_conversations: bool,
+    /// Those that say something, but are part of no thread.
+    strays: u64,
+}
 
 #[derive(Default)]
 struct Topic {
@@ -31,6 +43,7 @@ struct Topic {
     /// What its readable events have mattered to.
     read: Subjects,
     senders: HashSet<u64>,
+    streams: HashMap<u64, Stream>,
     latest: Timestamp,
     is_dead_letter_queue: bool,
     /// Its unreadable messages belong to conversations that began elsewhere.
@@ -50,6 +63,20 @@ impl Topic {
             ..EVENTS_TO_KNOW_A_TOPIC => Subjects::ALL,
             _ => self.read,
         }
+    }
+
+    fn note_turn(&mut self, event: &Event, stream: u64, is_stray: bool) {
+        if self.streams.len() < MAX_STREAMS_PER_TOPIC || self.streams.contains_key(&stream) {
+            let stream = self.streams.entry(stream).or_default();
+            stream.names_conversations |= event.conversation.is_some();
+            stream.strays += u64::from(is_stray);
+        }
+    }
+
+    /// Turns that lack the conversation which others of their kind have. A log line never has one.
+    fn strays(&self) -> u64 {
+        let counts = self.streams.values().filter(|it| it.names_conversations).map(|it| it.strays);
+        counts.filter(|count| *count >= TURNS_OF_A_LOOP).sum()
     }
 
     /// A topic that agents share can bring a new kind of event at any time.
@@ -126,7 +153,7 @@ impl Sight {
         });
     }
 
-    pub fn on_event(&mut self, event: &Event, sender: u64, link: &Link, look: Look, at: Timestamp) {
+    pub fn on_event(&mut self, event: &Event, keys: &Keys, link: &Link, look: Look, at: Timestamp) {
         self.checked.count(look.checked);
         if self.faults_began.is_some_and(|began| at + PAUSE >= began) {
             self.checked_since_faults.count(look.checked);
@@ -139,7 +166,7 @@ impl Sight {
         let Some(topic) = self.topic(name) else { return };
         topic.latest = topic.latest.max(at);
         if topic.senders.len() < MAX_SENDERS_PER_TOPIC {
-            topic.senders.insert(sender);
+            topic.senders.insert(keys.agent);
         }
         if event.is_salvaged {
             topic.joins_conversations |= link.thread.is_some() && !link.opens;
@@ -149,6 +176,8 @@ impl Sight {
         } else {
             topic.readable += 1;
             topic.read |= look.read;
+            let is_turn = !link.is_copy && !link.is_dead_letter && !event.payload.is_empty();
+            topic.note_turn(event, keys.stream, is_turn && !look.read.contains(FindingKind::Loop));
         }
     }
 
@@ -279,7 +308,11 @@ impl Sight {
                 _ => BlindSpot { carried: topic.carried_in_a_stretch(), ..spot },
             }
         };
-        let mut spots: Vec<_> = noted.cloned().chain(held_up).map(scoped).collect();
+        let strays = self.topics.iter().filter(|(_, it)| it.strays() > 0).map(|(name, topic)| {
+            let cause = Cause::MissingRole(Subject::Finding(FindingKind::Loop));
+            BlindSpot { topic: Some(name.clone()), ..BlindSpot::new(cause, topic.strays()) }
+        });
+        let mut spots: Vec<_> = noted.cloned().chain(held_up).chain(strays).map(scoped).collect();
         spots.sort_by(|a, b| (a.since, &a.topic).cmp(&(b.since, &b.topic)));
         spots
     }

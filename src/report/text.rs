@@ -220,7 +220,7 @@ pub fn caveats(report: &Report) -> Vec<String> {
     if report.evicted > 0 {
         let count = grouped(report.evicted);
         lines.push(format!(
-            "Evicted to stay within memory: {count}; what lay further back went unchecked"
+            "Evicted to stay within memory: {count} entries; a check that may have needed one does not pass"
         ));
     }
     if report.unchecked_conversations > 0 {

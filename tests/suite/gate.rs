@@ -130,6 +130,19 @@ fn conversations_that_did_not_fit_are_reported_as_not_checked() {
 }
 
 #[test]
+fn turns_whose_conversation_is_not_found_spoil_a_pass_but_heartbeats_do_not() {
+    let with = |type_name: &str| {
+        let talk =
+            |n: usize| json!({"agent": "a", "type": "say", "conversation": n / 2, "payload": [n]});
+        let stray = json!({"agent": "a", "type": type_name, "dialogue": 1, "payload": "Again?"});
+        let events = (0..20).map(talk).chain(std::iter::repeat_n(stray, 5));
+        gate(&recording(events.map(|event| ("chat", event))), "loop")
+    };
+    ends(&with("say"), 3, "5 events on chat lacked a field");
+    ends(&with("heartbeat"), 0, "PASS");
+}
+
+#[test]
 fn a_recording_that_was_cut_is_no_pass() {
     let file = recording(charges(20));
     ends(&gate(&file[..file.len() - 40], "duplicate_effect"), 3, "the file was cut short");

@@ -44,7 +44,9 @@ impl Agenda {
             due_entries.push((due, key));
         }
         // In a pass of its own, so that the waits for memory overlap.
-        due_entries.iter().for_each(|(_, key)| records.prefetch_record(*key));
+        for (_, key) in &due_entries {
+            records.prefetch_record(*key);
+        }
         let mut taken = Vec::new();
         for (due, key) in due_entries {
             let slot = records.slots.get_mut(&key);

@@ -145,7 +145,7 @@ impl Conversations {
             _ => (Standing::Finished, slot.used),
         };
         let mut ranked: Vec<_> = self.slots.iter().map(|(key, slot)| (rank(slot), *key)).collect();
-        let (slack, most) = ((self.budget + self.loan) / 2 / SLACK, self.budget + self.loan);
+        let (slack, most) = ((self.budget + self.loan) / (2 * SLACK), self.budget + self.loan);
         // Until some conversation has gone on, nothing shows that the others will not.
         let for_finished = self.budget + if usual_pause == 0 { self.loan / 3 } else { 0 };
         let mut rest = &mut ranked[..];
