@@ -29,9 +29,9 @@ pub trait Part: Default {
 }
 
 /// How many items to make room for in a full list of a record. Doubling would waste much of a
-/// short conversation's memory, and smaller steps would allocate for nearly every event.
+/// short conversation's memory.
 pub fn growth_of(length: usize) -> usize {
-    if length == 0 { 2 } else { (length / 2).max(4) }
+    (length / 2).max(2)
 }
 
 /// What a detector would lose with its part of a record.
