@@ -11,7 +11,7 @@ use super::detect::failure::{self, Transient};
 use super::detect::schema_drift::Outline;
 use super::detect::{duplicate_key, loops};
 use super::name::Name;
-use super::table::key_of;
+use super::table::{joined, key_of};
 use crate::model::{Event, Text};
 
 /// An event that is ready for the observer. The sequencer holds tens of thousands, so its size counts.
@@ -63,7 +63,7 @@ impl Keys {
         let type_name = or_empty(&event.type_name);
         // With no type, the topic is the best sign of what an event is.
         let sort = if event.type_name.is_some() { type_name } else { topic };
-        let partition = topic ^ key_of(&[&place.partition]).rotate_left(1);
+        let partition = joined([topic, key_of(&[&place.partition])]);
         let keys = Self {
             name,
             agent,
@@ -71,9 +71,9 @@ impl Keys {
             model: or_empty(&event.model),
             topic,
             partition,
-            position: partition ^ key_of(&[&place.offset]),
+            position: joined([partition, key_of(&[&place.offset])]),
             payload: xxh3_64(&event.payload),
-            stream: agent ^ sort.rotate_left(1) ^ or_empty(&event.tool).rotate_left(2),
+            stream: joined([agent, sort, or_empty(&event.tool)]),
             id: event.id.is_some().then_some(name),
             to: key(&event.to),
             conversation: key(&event.conversation),

@@ -100,7 +100,7 @@ fn the_report_and_its_warnings_are_the_same_on_any_number_of_threads() {
     };
     let file = recording((0..3000).map(event));
     let [one, five] =
-        [1, 5].map(|count| gate(&file, &format!("loop --format json --threads {count}")));
+        [1, 5].map(|count| gate(&file, &format!("dead_letter --format json --threads {count}")));
     assert_eq!(one.json()["finding_counts"]["duplicate_effect"], 100);
     assert!(one.stderr.contains("left out of 4 events") && one.stderr.contains("no number 699"));
     assert_eq!((one.stdout, one.stderr), (five.stdout, five.stderr));
@@ -119,7 +119,7 @@ fn a_span_s_total_is_not_counted_again_in_a_later_batch() {
         batch(&[("call", "step")]),
         batch(&[("run", ""), ("step", "run"), ("other", "")]),
     ]);
-    assert_eq!(gate(&file, "loop --format json").json()["input_tokens"], 14);
+    assert_eq!(gate(&file, "dead_letter --format json").json()["input_tokens"], 14);
 }
 
 #[test]

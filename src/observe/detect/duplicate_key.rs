@@ -10,7 +10,7 @@ use crate::observe::digest::{Digest, Keys};
 use crate::observe::look::Use;
 use crate::observe::memory::{Memory, Share};
 use crate::observe::rules::{Globs, Rules, rule};
-use crate::observe::table::{Table, heap_of, key_of};
+use crate::observe::table::{Table, heap_of, joined, key_of};
 
 const RETRY_WORDS: [&str; 2] = ["retry", "retries"];
 
@@ -61,16 +61,15 @@ pub fn step_of(event: &Event, keys: &Keys) -> Option<u64> {
     // Where a file names no topics, each recipient or sender may well have had its own.
     let topic =
         if event.message.topic.is_empty() { keys.to.unwrap_or(keys.agent) } else { keys.topic };
-    let (own, scope) = if let Some(own) = key(&event.idempotency_key) {
+    let (own, [conversation, sender]) = if let Some(own) = key(&event.idempotency_key) {
         (own, [None, None])
     } else {
         // An id may be a counter of its conversation or its sender.
         let is_number = event.id.as_ref()?.bytes().all(|byte| byte.is_ascii_digit());
         (keys.name, [keys.conversation, is_number.then_some(keys.agent)])
     };
-    let parts = [Some(topic), Some(keys.type_name), key(&event.tool), key(&event.state)];
-    let parts = parts.into_iter().chain(scope);
-    Some(parts.fold(own, |step, part| step.rotate_left(7) ^ part.unwrap_or(0)))
+    let optional = [key(&event.tool), key(&event.state), conversation, sender];
+    Some(joined([own, topic, keys.type_name, joined(optional.map(|key| key.unwrap_or(0)))]))
 }
 
 impl Detector for DuplicateKey {

@@ -13,7 +13,7 @@ use crate::observe::look::Use;
 use crate::observe::memory::{Memory, Share};
 use crate::observe::name::Name;
 use crate::observe::rules::{Rules, rule};
-use crate::observe::table::{Table, heap_of};
+use crate::observe::table::{Table, heap_of, joined};
 
 rule! {
     /// Whether an event before its parent counts.
@@ -116,7 +116,7 @@ impl OutOfOrder {
         let streams = &mut records.entry(keys.conversation?).out_of_order.streams;
         // Where a file names no partitions, each recipient may well have had its own.
         let to = keys.to.filter(|_| event.message.position.partition.is_empty());
-        let key = keys.partition ^ keys.agent.rotate_left(1) ^ to.unwrap_or(0).rotate_left(2);
+        let key = joined([keys.partition, keys.agent, to.unwrap_or(0)]);
         let stream = streams.entry(key, || Stream::new(event, name, seq), &mut self.dropped);
         let (other, its_seq) = stream.follow(event, name, seq)?;
         let (early, late) = (seq.max(its_seq), seq.min(its_seq));

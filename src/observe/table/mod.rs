@@ -36,6 +36,15 @@ pub fn key_of(parts: &[&str]) -> u64 {
     }
 }
 
+/// One key for several. A plain `^` would let equal names cancel, such as an agent's and its topic's.
+#[inline]
+pub fn joined<const N: usize>(keys: [u64; N]) -> u64 {
+    keys.into_iter().fold(1, |all: u64, key| {
+        let product = (all ^ key).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        product ^ (product >> 32)
+    })
+}
+
 /// The bytes that `text` holds beyond its own size.
 pub fn heap_of(text: &Text) -> usize {
     if text.is_heap_allocated() { text.capacity() } else { 0 }
@@ -303,6 +312,13 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
+
+    #[test]
+    fn joined_keys_differ_even_where_their_parts_repeat_or_trade_places() {
+        let names = [0, key_of(&["a"]), key_of(&["b"])];
+        let triple = |n: usize| joined([names[n % 3], names[n / 3 % 3], names[n / 9]]);
+        assert_eq!((0..27).map(triple).collect::<foldhash::HashSet<_>>().len(), 27);
+    }
 
     #[test]
     fn growth_evicts_an_entry_that_has_gone_unused() {
