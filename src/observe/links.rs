@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::conversations::{self, Conversations, Stake};
 use super::digest::Keys;
 use super::memory::{Memory, Share};
-use super::table::{Table, heap_of};
+use super::table::{Table, heap_of, joined};
 use crate::model::{Event, EventKind, Text, Timestamp};
 
 /// With each answer, the slowest so far counts for one part in this many less.
@@ -153,7 +153,7 @@ impl Links {
         let mut link = Link {
             thread: conversation.or(parent.map(|parent| parent.thread)).or(parent_key),
             partition: keys.partition,
-            content: keys.payload ^ sender ^ type_key.rotate_left(1) ^ conversation.unwrap_or(0),
+            content: joined([keys.payload, sender, type_key, conversation.unwrap_or(0)]),
             is_span: event.latency.is_some(),
             is_dead_letter,
             parent,
