@@ -92,7 +92,8 @@ import xml.etree.ElementTree as tree
 from markdown_it import MarkdownIt
 
 root = tree.parse("junit.xml").getroot()
-assert {it.tag for it in root.iter()} == {"testsuites", "testsuite", "testcase", "failure", "system-out"}
+tags = {it.tag for it in root.iter()}
+assert tags == {"testsuites", "testsuite", "testcase", "properties", "property", "failure", "system-out"}, tags
 assert root[0].get("name").startswith("]]></svg></pre><img")
 blocks = MarkdownIt("gfm-like").parse(open("summary.md", encoding="utf-8").read())
 inline = [child for block in blocks for child in block.children or []]
