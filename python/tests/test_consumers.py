@@ -174,10 +174,9 @@ def test_receipts_name_what_reached_the_agent(
     client.start_consumer("auto")
     assert client.take(2) == [0, 2]
     chaos.close()
-    assert [e for status in bus.statuses(type="receipt") for e in status["events"]] == [
-        "e-0",
-        "e-2",
-    ]
+    names = [e for status in bus.statuses(type="receipt") for e in status["events"]]
+    # A bare `id` may be business data, and then the observer knows the event by its place.
+    assert names == ["e-0", f"{topic.name} 0@0", "e-2", f"{topic.name} 0@2"]
 
 
 @pytest.mark.parametrize("manner", MANNERS)
