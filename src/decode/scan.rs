@@ -1,6 +1,6 @@
 //! Finds the members of a well-formed JSON object, and builds nothing.
 //!
-//! `serde_json` takes three times as long to do only that, and it is done several times for each
+//! `serde_json` takes longer to do only that, and it is done several times for each
 //! event. It still has the last word: whatever is refused here goes to it.
 
 use super::json::Member;
