@@ -130,6 +130,11 @@ pub fn is_not_found(error: &lapin::Error) -> bool {
         if matches!(refusal.kind(), AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND)))
 }
 
+pub fn is_refused(error: &lapin::Error) -> bool {
+    matches!(error.kind(), ErrorKind::ProtocolError(refusal)
+        if matches!(refusal.kind(), AMQPErrorKind::Soft(AMQPSoftError::ACCESSREFUSED)))
+}
+
 pub trait Explained<T> {
     fn explained(self) -> Result<T>;
 }

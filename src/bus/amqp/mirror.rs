@@ -10,7 +10,7 @@ use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, Connection, ExchangeKind};
 
 use super::connector::{Connector, Explained};
-use super::topology::{bind, bind_all, depth, table, text};
+use super::topology::{Lookup, bind, bind_all, depth, exchanges_for, table, text};
 
 pub const FIREHOSE: &str = "amq.rabbitmq.trace";
 const DROPPED: &str = "dropped";
@@ -58,7 +58,7 @@ impl Mirror {
                 .exchange_declare(exchange, kind, passing, FieldTable::default())
                 .await
                 .explained()?;
-            bind(&channel, &overflow, &name, DROPPED).await
+            bind(&channel, &overflow, &name, DROPPED).await.explained()
         };
         declare.await.with_context(|| {
             format!("cannot make the tap's queue, which needs all rights on {}*", connector.prefix)
@@ -74,8 +74,21 @@ impl Mirror {
     ) -> Result<()> {
         // A refusal closes the channel, which must not be the consumer's.
         let channel = connection.create_channel().await.explained()?;
-        let bound = bind_all(&channel, &self.name, exchange, key).await;
+        let bound = bind_all(&channel, &self.name, exchange, key).await.explained();
         bound.with_context(|| format!("cannot tap {exchange}, which needs the right to read it"))
+    }
+
+    /// Binds to the exchange that the topic stands for, and names it, if there is one that the user
+    /// may read. Unlike a passive declaration, this needs no other right on any version.
+    pub async fn try_copy(&self, connection: &Connection, topic: &str) -> Result<Option<String>> {
+        for (exchange, key) in exchanges_for(topic) {
+            let channel = connection.create_channel().await.explained()?;
+            if Lookup::from_answer(bind_all(&channel, &self.name, exchange, key).await)?.is_found()
+            {
+                return Ok(Some(exchange.to_owned()));
+            }
+        }
+        Ok(None)
     }
 
     pub async fn copy_firehose(&mut self, connection: &Connection) -> Result<()> {

@@ -66,7 +66,8 @@ impl Bus for RabbitMq {
     fn has_topic(&self, topic: &str) -> Result<bool> {
         let (connector, topic) = (Arc::clone(&self.0), topic.to_owned());
         plumbing::wait(async move {
-            Ok(topology::locate(&connector.open("check").await?, &topic).await?.is_some())
+            let place = topology::locate(&connector.open("check").await?, &topic).await?;
+            Ok(place.answered(&topic)?.is_some())
         })
     }
 

@@ -83,7 +83,7 @@ impl Publisher {
                 self.routes.clear();
             }
             let connection = self.connection.as_ref().context("there is no connection")?;
-            let place = topology::locate(connection, topic).await?;
+            let place = topology::locate(connection, topic).await?.answered(topic)?;
             let place = place.context("there is no exchange or queue of that name")?;
             let channel = connection.create_channel().await.explained()?;
             channel.confirm_select(ConfirmSelectOptions::default()).await.explained()?;

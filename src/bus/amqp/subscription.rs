@@ -37,7 +37,7 @@ fn own_queue(connector: &Connector, topic: &str, name: &str) -> Result<String> {
 
 async fn open(connector: &Connector, topic: &str, name: &str) -> Result<Line> {
     let connection = connector.open("consumer").await?;
-    let place = topology::locate(&connection, topic).await?;
+    let place = topology::locate(&connection, topic).await?.answered(topic)?;
     let channel = connection.create_channel().await.explained()?;
     let (exchange, key) = match place.context("there is no exchange or queue of that name")? {
         Place::Queue => (None, None),
@@ -50,7 +50,7 @@ async fn open(connector: &Connector, topic: &str, name: &str) -> Result<Line> {
         let expiry = table([("x-expires", AMQPValue::LongLongInt(UNUSED_MILLIS))]);
         let durable = QueueDeclareOptions::durable();
         channel.queue_declare(queue.as_str().into(), durable, expiry).await.explained()?;
-        topology::bind_all(&channel, &queue, &exchange, key.as_deref()).await?;
+        topology::bind_all(&channel, &queue, &exchange, key.as_deref()).await.explained()?;
     }
     channel.basic_qos(PREFETCH, BasicQosOptions::default()).await.explained()?;
     let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());

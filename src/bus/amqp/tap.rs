@@ -17,7 +17,7 @@ use super::connector::{Connector, Explained};
 use super::convert;
 use super::history::History;
 use super::mirror::{FIREHOSE, Mirror};
-use super::topology::{self, Place};
+use super::topology::{self, Lookup, Place};
 use crate::bus::plan::is_glob;
 use crate::bus::plumbing::{self, Inflow, within};
 use crate::bus::{Health, Start, TapPlan};
@@ -127,21 +127,30 @@ impl Pump {
             let start = start.map_or(Start::Now, |(_, start)| start);
             // AMQP cannot list exchanges, so only the firehose can match their names.
             let place = if is_glob(pattern.split('/').next().unwrap_or_default()) {
-                Some(Place::Queue)
+                Lookup::Found(Place::Queue)
             } else {
                 topology::locate(&line.connection, &pattern).await?
             };
+            // Our own topics are read if and when they exist, and have no patterns in their names.
+            let is_the_users =
+                is_glob(&pattern) || self.plan.required().any(|name| name == pattern);
             match place {
-                None => line.missing.push(pattern),
-                Some(Place::Kept) => self.follow(line, &pattern, start).await?,
-                Some(place) => {
-                    self.copy(line, place).await?;
-                    if start != Start::Now && line.problem.is_none() {
-                        let note =
-                            format!("RabbitMQ keeps no past of {pattern}; it is read from now");
-                        line.problem = Some(note);
-                    }
+                Lookup::Found(Place::Kept) => {
+                    self.follow(line, &pattern, start).await?;
+                    continue;
                 }
+                Lookup::Found(place) => self.copy(line, place).await?,
+                Lookup::Refused if is_the_users => {
+                    self.copy_unconfirmed(line, &pattern).await?;
+                }
+                Lookup::Missing | Lookup::Refused => {
+                    line.missing.push(pattern);
+                    continue;
+                }
+            }
+            if start != Start::Now && line.problem.is_none() {
+                let note = format!("RabbitMQ keeps no past of {pattern}; it is read from now");
+                line.problem = Some(note);
             }
         }
         Ok(())
@@ -164,15 +173,40 @@ impl Pump {
         Ok(())
     }
 
+    /// Takes the line's mirror, which the caller puts back, or else declares one.
+    async fn take_mirror(&self, line: &mut Line) -> Result<Mirror> {
+        if let Some(mirror) = line.mirror.take() {
+            return Ok(mirror);
+        }
+        let mirror = Mirror::declare(&line.connection, &self.connector).await?;
+        let arguments = FieldTable::default();
+        line.arrivals.push(consume(&mirror.channel, &mirror.name, arguments, None).await?);
+        Ok(mirror)
+    }
+
+    /// For a name that the broker does not confirm. If it is no exchange that the user may read,
+    /// it may be a queue, which is watched through the firehose with no right on the queue itself.
+    async fn copy_unconfirmed(&self, line: &mut Line, topic: &str) -> Result<()> {
+        let mirror = self.take_mirror(line).await?;
+        let mirror = line.mirror.insert(mirror);
+        if let Some(exchange) = mirror.try_copy(&line.connection, topic).await? {
+            line.bound.push(exchange);
+            return Ok(());
+        }
+        let unknown = format!("{topic} is not an exchange that this user may read");
+        mirror.copy_firehose(&line.connection).await.with_context(|| {
+            format!("{unknown}; check the name and the rights. A queue needs the firehose")
+        })?;
+        line.problem = Some(format!(
+            "{unknown}, and RabbitMQ does not say whether it is a queue; it is looked for in the \
+             firehose, so check the name if nothing comes"
+        ));
+        Ok(())
+    }
+
     async fn copy(&self, line: &mut Line, place: Place) -> Result<()> {
-        let mirror = if let Some(mirror) = &mut line.mirror {
-            mirror
-        } else {
-            let mirror = Mirror::declare(&line.connection, &self.connector).await?;
-            let arguments = FieldTable::default();
-            line.arrivals.push(consume(&mirror.channel, &mirror.name, arguments, None).await?);
-            line.mirror.insert(mirror)
-        };
+        let mirror = self.take_mirror(line).await?;
+        let mirror = line.mirror.insert(mirror);
         if let Place::Exchange { name, key } = place {
             mirror.copy(&line.connection, &name, key.as_deref()).await?;
             line.bound.push(name);
@@ -259,11 +293,9 @@ impl Pump {
         }
         let ask = async {
             for (index, channel) in &line.streams {
-                let history = &self.histories[*index];
-                if history.is_behind() {
-                    topology::depth(channel, &topology::history_of(&history.topic))
-                        .await
-                        .explained()?;
+                if self.histories[*index].is_behind() {
+                    // Any question with an answer will do, and this one needs no rights.
+                    channel.basic_qos(PREFETCH, BasicQosOptions::default()).await.explained()?;
                 }
             }
             match &mut line.mirror {

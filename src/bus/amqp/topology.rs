@@ -1,11 +1,14 @@
 //! What a topic's name stands for on the broker, and how ours are created.
 
-use anyhow::{Result, anyhow, ensure};
-use lapin::options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions};
+use anyhow::{Result, anyhow, bail, ensure};
+use lapin::options::{
+    BasicConsumeOptions, BasicQosOptions, ExchangeDeclareOptions, QueueBindOptions,
+    QueueDeclareOptions,
+};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, Connection, ExchangeKind};
 
-use super::connector::{Explained, explain, is_not_found};
+use super::connector::{Explained, explain, is_not_found, is_refused};
 use crate::bus::TopicSpec;
 
 pub const MAX_NAME_BYTES: usize = 255;
@@ -41,46 +44,100 @@ pub fn text(value: &str) -> AMQPValue {
     AMQPValue::LongString(value.into())
 }
 
-/// Only passive declarations, which need no rights and create nothing.
-pub async fn locate(connection: &Connection, topic: &str) -> Result<Option<Place>> {
+/// What the broker says about a name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Lookup<T = ()> {
+    Found(T),
+    Missing,
+    /// It does not say. A passive declaration needs the right to configure the name on RabbitMQ
+    /// 4.2.6 and 4.3.0, and any right on the name on later versions.
+    Refused,
+}
+
+impl Lookup {
+    pub fn from_answer<T>(answer: lapin::Result<T>) -> Result<Self> {
+        match answer {
+            Ok(_) => Ok(Self::Found(())),
+            Err(error) if is_not_found(&error) => Ok(Self::Missing),
+            Err(error) if is_refused(&error) => Ok(Self::Refused),
+            Err(error) => Err(explain(&error)),
+        }
+    }
+
+    pub fn is_found(&self) -> bool {
+        *self == Self::Found(())
+    }
+}
+
+impl<T> Lookup<T> {
+    /// For a caller that cannot go on without an answer.
+    pub fn answered(self, topic: &str) -> Result<Option<T>> {
+        match self {
+            Self::Found(found) => Ok(Some(found)),
+            Self::Missing => Ok(None),
+            Self::Refused => bail!(
+                "RabbitMQ does not tell this user whether {topic} exists; check the name, and give \
+                 the user a right on it (on RabbitMQ 4.2.6 and 4.3.0, the right to configure it)"
+            ),
+        }
+    }
+}
+
+/// The exchanges that a topic may stand for, each with its routing key. The first that exists wins.
+pub fn exchanges_for(topic: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
+    let with_key = topic.split_once('/').map(|(name, key)| (name, Some(key)));
+    [(topic, None)].into_iter().chain(with_key).filter(|(name, _)| !name.is_empty())
+}
+
+/// Creates nothing, and takes no message from anyone.
+pub async fn locate(connection: &Connection, topic: &str) -> Result<Lookup<Place>> {
     ensure!(topic.len() <= MAX_NAME_BYTES, "a name on RabbitMQ has at most {MAX_NAME_BYTES} bytes");
-    if has_exchange(connection, topic).await? {
-        let kept = has_queue(connection, &history_of(topic)).await?;
-        let plain = || Place::Exchange { name: topic.to_owned(), key: None };
-        return Ok(Some(if kept { Place::Kept } else { plain() }));
+    let mut refused = false;
+    for (name, key) in exchanges_for(topic) {
+        let exchange = find_exchange(connection, name).await?;
+        if key.is_none() && exchange != Lookup::Missing && has_history(connection, topic).await? {
+            return Ok(Lookup::Found(Place::Kept));
+        }
+        if exchange.is_found() {
+            let (name, key) = (name.to_owned(), key.map(str::to_owned));
+            return Ok(Lookup::Found(Place::Exchange { name, key }));
+        }
+        refused |= exchange == Lookup::Refused;
     }
-    if let Some((name, key)) = topic.split_once('/')
-        && has_exchange(connection, name).await?
-    {
-        return Ok(Some(Place::Exchange { name: name.to_owned(), key: Some(key.to_owned()) }));
-    }
-    Ok(has_queue(connection, topic).await?.then_some(Place::Queue))
+    Ok(match find_queue(connection, topic).await? {
+        Lookup::Found(()) => Lookup::Found(Place::Queue),
+        Lookup::Missing if !refused => Lookup::Missing,
+        Lookup::Missing | Lookup::Refused => Lookup::Refused,
+    })
 }
 
 /// Each question has a channel of its own, because "no" closes it.
-async fn has_exchange(connection: &Connection, name: &str) -> Result<bool> {
-    if name.is_empty() {
-        return Ok(false);
-    }
+async fn find_exchange(connection: &Connection, name: &str) -> Result<Lookup> {
     let channel = connection.create_channel().await.explained()?;
     let passive = ExchangeDeclareOptions { passive: true, ..ExchangeDeclareOptions::default() };
-    let kind = ExchangeKind::Fanout;
-    found(channel.exchange_declare(name.into(), kind, passive, FieldTable::default()).await)
+    let (kind, arguments) = (ExchangeKind::Fanout, FieldTable::default());
+    Lookup::from_answer(channel.exchange_declare(name.into(), kind, passive, arguments).await)
 }
 
-pub async fn has_queue(connection: &Connection, name: &str) -> Result<bool> {
+async fn find_queue(connection: &Connection, name: &str) -> Result<Lookup> {
     if name.is_empty() || name.len() > MAX_NAME_BYTES {
-        return Ok(false);
+        return Ok(Lookup::Missing);
     }
-    found(depth(&connection.create_channel().await.explained()?, name).await)
+    Lookup::from_answer(depth(&connection.create_channel().await.explained()?, name).await)
 }
 
-fn found<T>(answer: lapin::Result<T>) -> Result<bool> {
-    match answer {
-        Ok(_) => Ok(true),
-        Err(error) if is_not_found(&error) => Ok(false),
-        Err(error) => Err(explain(&error)),
+/// Where the broker does not say, this tries to read the stream, which needs only that right.
+async fn has_history(connection: &Connection, topic: &str) -> Result<bool> {
+    let stream = history_of(topic);
+    let declared = find_queue(connection, &stream).await?;
+    if declared != Lookup::Refused {
+        return Ok(declared.is_found());
     }
+    let channel = connection.create_channel().await.explained()?;
+    channel.basic_qos(1, BasicQosOptions::default()).await.explained()?;
+    let (options, arguments) = (BasicConsumeOptions::default(), FieldTable::default());
+    let consumer = channel.basic_consume(stream.into(), "".into(), options, arguments).await;
+    Ok(Lookup::from_answer(consumer)?.is_found())
 }
 
 /// How many messages wait in a queue.
@@ -89,12 +146,9 @@ pub async fn depth(channel: &Channel, queue: &str) -> lapin::Result<u32> {
     Ok(channel.queue_declare(queue.into(), passive, FieldTable::default()).await?.message_count())
 }
 
-pub async fn bind(channel: &Channel, queue: &str, exchange: &str, key: &str) -> Result<()> {
+pub async fn bind(channel: &Channel, queue: &str, exchange: &str, key: &str) -> lapin::Result<()> {
     let (options, arguments) = (QueueBindOptions::default(), FieldTable::default());
-    channel
-        .queue_bind(queue.into(), exchange.into(), key.into(), options, arguments)
-        .await
-        .explained()
+    channel.queue_bind(queue.into(), exchange.into(), key.into(), options, arguments).await
 }
 
 /// With no key, the queue gets all from a topic, fanout or headers exchange. AMQP cannot ask
@@ -104,7 +158,7 @@ pub async fn bind_all(
     queue: &str,
     exchange: &str,
     key: Option<&str>,
-) -> Result<()> {
+) -> lapin::Result<()> {
     for key in key.map_or(vec!["#", ""], |key| vec![key]) {
         bind(channel, queue, exchange, key).await?;
     }
@@ -114,11 +168,11 @@ pub async fn bind_all(
 pub async fn ensure(connection: &Connection, topic: &TopicSpec) -> Result<()> {
     let (name, history) = (topic.name.as_str(), history_of(&topic.name));
     let age = format!("{}s", topic.retention.as_secs());
-    let existed = locate(connection, name).await? == Some(Place::Kept);
+    let existed = locate(connection, name).await? == Lookup::Found(Place::Kept);
     let create = async {
         let channel = connection.create_channel().await.explained()?;
         // The stream comes first: a tap that finds the exchange alone takes it for a user's.
-        if !has_queue(connection, &history).await? {
+        if !has_history(connection, name).await? {
             let arguments = table([
                 ("x-queue-type", text("stream")),
                 ("x-max-age", text(&age)),
@@ -135,7 +189,7 @@ pub async fn ensure(connection: &Connection, topic: &TopicSpec) -> Result<()> {
                 channel.exchange_declare(name.into(), kind, durable, FieldTable::default());
             declare.await.explained()?;
         }
-        bind(&channel, &history, name, "").await
+        bind(&channel, &history, name, "").await.explained()
     };
     // Binding again is harmless, and covers another process that is halfway through this.
     match create.await {

@@ -2,7 +2,7 @@
 
 import ssl
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
@@ -15,7 +15,7 @@ from pika.exceptions import AMQPError, ChannelClosedByBroker
 from . import TIMEOUT, Connector, Topic, known_settings
 
 _CA, _CERTIFICATE, _KEY = "ssl.ca.location", "ssl.certificate.location", "ssl.key.location"
-_NOT_FOUND = 404
+_REFUSED, _NOT_FOUND = 403, 404
 _RECONNECT = 2.0
 _PREFETCH = 1000
 # AMQP cannot ask where a stream ends, so a pause this long is taken for the end.
@@ -99,16 +99,29 @@ class _Transport:
                 self._create(topic)
 
     def _exists(self, topic: str) -> bool:
-        channel = self.connection().channel()
-        try:
-            channel.exchange_declare(topic, passive=True)
-            channel.queue_declare(_history(topic), passive=True)
-        except ChannelClosedByBroker as error:
-            if error.reply_code != _NOT_FOUND:
-                raise
+        """A passive declaration needs the right to configure the name on RabbitMQ 4.2.6 and 4.3.0,
+        and any right on it later. Where that is refused, reading the stream gives the answer."""
+        history = _history(topic)
+
+        def read(channel: Any) -> None:
+            channel.basic_qos(prefetch_count=1)
+            channel.basic_consume(history, lambda *_: None)
+
+        if self._refusal(lambda it: it.exchange_declare(topic, passive=True)) == _NOT_FOUND:
             return False
-        channel.close()
-        return True
+        refusal = self._refusal(lambda it: it.queue_declare(history, passive=True))
+        return (self._refusal(read) if refusal == _REFUSED else refusal) is None
+
+    def _refusal(self, ask: Callable[[Any], object]) -> int | None:
+        """Each question has a channel of its own, because a refusal closes it."""
+        try:
+            with self.connection().channel() as channel:
+                ask(channel)
+        except ChannelClosedByBroker as error:
+            if error.reply_code not in (_REFUSED, _NOT_FOUND):
+                raise
+            return int(error.reply_code)
+        return None
 
     def _create(self, topic: Topic) -> None:
         history, age = _history(topic.name), f"{topic.days * 86_400}s"
@@ -201,7 +214,8 @@ class _Reader:
         connection.process_data_events(timeout)
         if not self._caught_up and time.monotonic() - self._heard >= _QUIET:
             # The pause counts only if the broker answers, with nothing delivered before that.
-            self._channel.queue_declare(_history(self._topic), passive=True)
+            # This question needs no rights.
+            self._channel.basic_qos(prefetch_count=_PREFETCH)
             connection.process_data_events(0)
             self._caught_up |= not self._bodies
         if self._last_tag:
