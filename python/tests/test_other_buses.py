@@ -156,3 +156,21 @@ def test_reading_outlasts_throttling_expiry_and_a_reshard(scripted: Any) -> None
     while not reader.caught_up():
         bodies += reader.poll(0)
     assert bodies == [b"1", b"2", b"3"]
+
+
+def test_a_read_asks_for_as_many_records_as_make_a_mebibyte(scripted: Any) -> None:
+    transport, script = scripted
+    shard = {
+        "ShardId": "s",
+        "HashKeyRange": {"StartingHashKey": "0", "EndingHashKey": "1"},
+        "SequenceNumberRange": {"StartingSequenceNumber": "0"},
+    }
+    record = {"SequenceNumber": "1", "Data": b"x" * (100 << 10), "PartitionKey": "k"}
+    script.add_response("list_shards", {"Shards": [shard]})
+    script.add_response("get_shard_iterator", {"ShardIterator": "i"})
+    for limit, behind in ((1000, 5), (10, 0)):
+        page = {"Records": [record], "NextShardIterator": "i", "MillisBehindLatest": behind}
+        script.add_response("get_records", page, {"ShardIterator": "i", "Limit": limit})
+    reader = transport.read("s", 0)
+    while not reader.caught_up():
+        reader.poll(0.01)

@@ -5,6 +5,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::amqp::AmqpAddress;
+use crate::model::Namespace;
 
 /// Its `Display` never holds a password.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -120,6 +121,9 @@ pub struct ClientSettings {
     pub values: BTreeMap<String, String>,
     /// How the tap's consumer group is named, where the client insists on one.
     pub group_prefix: Option<String>,
+    /// Names our own topics, which a bus may read in another way than the user's.
+    #[cfg_attr(not(feature = "kinesis"), allow(dead_code, reason = "only Kinesis does"))]
+    pub namespace: Namespace,
 }
 
 impl fmt::Debug for ClientSettings {

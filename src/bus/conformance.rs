@@ -26,7 +26,7 @@ fn variable(name: &str) -> String {
 impl Rig {
     pub fn on(url: &str, settings: &[(&str, &str)]) -> Self {
         let values = settings.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned()));
-        let settings = ClientSettings { values: values.collect(), group_prefix: None };
+        let settings = ClientSettings { values: values.collect(), ..ClientSettings::default() };
         let bus = super::connect(&url.parse().unwrap(), &settings).unwrap();
         Self { bus, keeps_headers: true, _checkpoints: None, _broker: None }
     }

@@ -160,7 +160,8 @@ impl ConnectionArgs {
             values.insert(key.trim().to_owned(), value.to_owned());
         }
         let group_prefix = self.group_prefix.clone().or(config.group_prefix.clone());
-        Ok(Endpoint { address: address(url)?, settings: ClientSettings { values, group_prefix } })
+        let settings = ClientSettings { values, group_prefix, namespace: self.namespace(config)? };
+        Ok(Endpoint { address: address(url)?, settings })
     }
 
     fn secret(&self, config: &Config) -> Result<Option<Secret>> {

@@ -146,7 +146,8 @@ impl Controller {
     /// It obeys nothing until its hello is stored: no fault should hit unreported.
     fn connect(&self) -> Result<Connection> {
         let Settings { address, client, namespace, .. } = &self.settings;
-        let bus = bus::connect(address, client)?;
+        let client = ClientSettings { namespace: namespace.clone(), ..client.clone() };
+        let bus = bus::connect(address, &client)?;
         bus.ensure_topics(&TopicSpec::own(namespace))?;
         let (producer, clock) = (bus.producer()?, BrokerClock::default());
         let sent = SystemTime::now().into();

@@ -279,8 +279,10 @@ mod tests {
     use super::*;
 
     fn refusal(key: &str, value: &str) -> String {
-        let settings =
-            ClientSettings { values: [(key.into(), value.into())].into(), group_prefix: None };
+        let settings = ClientSettings {
+            values: [(key.into(), value.into())].into(),
+            ..ClientSettings::default()
+        };
         Clients::new("127.0.0.1:1", &settings).err().unwrap().to_string()
     }
 

@@ -12,8 +12,8 @@ use aws_sdk_kinesis::config::StalledStreamProtectionConfig;
 use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 
-use crate::bus::ClientSettings;
 use crate::bus::plumbing::{Settings, within};
+use crate::bus::{ClientSettings, TopicSpec};
 use crate::model::time::parse_duration;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -29,7 +29,8 @@ const ENDPOINT: &str = "endpoint.url";
 pub struct Options {
     pub poll_interval: Option<Duration>,
     /// The name to register for enhanced fan-out.
-    pub consumer: Option<String>,
+    consumer: Option<String>,
+    own_streams: [String; 3],
     pub creates_streams: bool,
     pub checkpoints: Option<PathBuf>,
     endpoint: Option<String>,
@@ -48,10 +49,21 @@ impl Options {
         Ok(Self {
             poll_interval: settings.read(POLL_INTERVAL, "from 200ms to 60s", interval)?,
             consumer: settings.text(FAN_OUT).map(str::to_owned),
+            own_streams: TopicSpec::own(&client.namespace).map(|topic| topic.name),
             creates_streams: settings.read(CREATE, "true or false", flag)?.unwrap_or(false),
             checkpoints: settings.text(CHECKPOINTS).map(PathBuf::from),
             endpoint: settings.text(ENDPOINT).map(str::to_owned),
         })
+    }
+
+    /// The name under which to read a stream by fan-out. Our own streams are always polled: every
+    /// process reads them, and a second subscription under one name takes the shard from the first.
+    pub fn consumer_of(&self, stream: &str) -> Option<&str> {
+        self.consumer.as_deref().filter(|_| !self.is_own(stream))
+    }
+
+    pub fn is_own(&self, stream: &str) -> bool {
+        self.own_streams.iter().any(|own| own == stream)
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use aws_sdk_kinesis::error::ProvideErrorMetadata;
+use anyhow::{Context, Result, anyhow, bail};
+use aws_sdk_kinesis::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_kinesis::types::{ConsumerStatus, StartingPosition, SubscribeToShardEvent};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -50,6 +50,19 @@ pub async fn consumer(client: &Client, stream: &str, name: &str) -> Result<Strin
         .with_context(|| format!("cannot register the consumer {name} with {stream}"))
 }
 
+fn explain_subscription<E, R>(error: &SdkError<E, R>) -> anyhow::Error
+where
+    E: std::error::Error + ProvideErrorMetadata + 'static,
+    R: std::fmt::Debug + 'static,
+{
+    if error.code() == Some("ResourceInUseException") {
+        return anyhow!(
+            "another process reads the shard under this name; give each its own -X fanout.consumer"
+        );
+    }
+    explain(error)
+}
+
 /// One subscription to one shard.
 pub struct Feed {
     events: mpsc::Receiver<Result<SubscribeToShardEvent>>,
@@ -69,12 +82,16 @@ impl Feed {
         let start = StartingPosition::builder().r#type(kind).set_sequence_number(number);
         let request = client.data.subscribe_to_shard().consumer_arn(consumer).shard_id(shard);
         let answer = request.starting_position(start.set_timestamp(time).build()?).send().await;
-        let answer = answer.explained().with_context(|| format!("cannot subscribe to {shard}"))?;
+        let answer = answer.map_err(|error| explain_subscription(&error));
+        let answer = answer.with_context(|| format!("cannot subscribe to {shard}"))?;
         let mut stream = answer.event_stream;
         let (sender, events) = mpsc::channel(8);
         let reader = tokio::spawn(async move {
-            while let Some(event) =
-                within(SILENCE, async { stream.recv().await.explained() }).await.transpose()
+            while let Some(event) = within(SILENCE, async {
+                stream.recv().await.map_err(|it| explain_subscription(&it))
+            })
+            .await
+            .transpose()
             {
                 let event = match event {
                     Ok(event) => event.as_subscribe_to_shard_event().ok().cloned().map(Ok),

@@ -4,6 +4,7 @@ mod aggregate;
 mod checkpoint;
 mod client;
 mod fan_out;
+mod page_size;
 mod producer;
 mod reader;
 mod shard;

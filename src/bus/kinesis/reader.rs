@@ -16,8 +16,6 @@ use crate::model::{Entry, Gap, Timestamp};
 
 pub const RELIST: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_secs(1);
-/// With fan-out a round only collects what has been pushed.
-const COLLECT: Duration = Duration::from_millis(20);
 /// Bounds a round's memory.
 const SHARDS_AT_ONCE: usize = 32;
 
@@ -45,10 +43,7 @@ pub struct Reader {
 impl Reader {
     /// `usual` is the interval for polling where the settings give none.
     pub fn new(client: Arc<Client>, usual: Option<Duration>) -> Self {
-        let interval = match client.options.consumer {
-            Some(_) => COLLECT,
-            None => client.options.poll_interval.or(usual).unwrap_or(POLL),
-        };
+        let interval = client.options.poll_interval.or(usual).unwrap_or(POLL);
         Self { client, interval, streams: BTreeMap::new(), problem: None }
     }
 
@@ -60,7 +55,7 @@ impl Reader {
     pub async fn add(&mut self, name: &str, origin: Origin) -> Result<bool> {
         let now = Timestamp::from(SystemTime::now());
         let Some(listed) = streams::shards(&self.client, name).await? else { return Ok(false) };
-        let consumer = match &self.client.options.consumer {
+        let consumer = match self.client.options.consumer_of(name) {
             Some(consumer) => Some(fan_out::consumer(&self.client, name, consumer).await?),
             None => None,
         };

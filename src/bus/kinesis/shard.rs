@@ -12,12 +12,13 @@ use tokio::time::Instant;
 use super::aggregate;
 use super::client::{Client, Explained, FASTEST_POLL, backoff, explain, is_throttled};
 use super::fan_out::Feed;
+use super::page_size::PageSize;
 use crate::model::{Entry, Gap, Text, Timestamp};
 
-/// Twice what a shard can be sent in a second.
-const RECORDS_PER_POLL: i32 = 2000;
 /// Half of what a shard gives all its readers.
 const BYTES_PER_SECOND: f64 = (1 << 20) as f64;
+/// With fan-out a read only collects what has been pushed.
+const COLLECT: Duration = Duration::from_millis(20);
 const SHORTEST_RETENTION: Duration = Duration::from_secs(24 * 3600);
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -67,6 +68,7 @@ pub struct Shard {
     pub problem: Option<String>,
     cursor: Cursor,
     iterator: Option<String>,
+    page_size: PageSize,
     /// The consumer's ARN, with fan-out.
     consumer: Option<String>,
     feed: Option<Feed>,
@@ -87,6 +89,7 @@ impl Shard {
             problem: None,
             cursor,
             iterator: None,
+            page_size: PageSize::new(),
             consumer,
             feed: None,
             failures: 0,
@@ -116,9 +119,13 @@ impl Shard {
         Ok(())
     }
 
+    fn interval(&self, of_polls: Duration) -> Duration {
+        if self.consumer.is_some() { COLLECT } else { of_polls }
+    }
+
     pub fn is_behind(&self, interval: Duration) -> bool {
         let age = |time: SystemTime| time.elapsed().unwrap_or_default();
-        self.read_up_to.is_none_or(|time| age(time) > interval + GRACE)
+        self.read_up_to.is_none_or(|time| age(time) > self.interval(interval) + GRACE)
     }
 
     /// Reads once, and sets when to read again, counting from `round` to keep shards in step.
@@ -128,6 +135,7 @@ impl Shard {
         round: Instant,
         interval: Duration,
     ) -> Vec<Entry> {
+        let interval = self.interval(interval);
         let page = match self.fetch(client).await {
             Ok(page) => page,
             Err(cause) => {
@@ -139,21 +147,17 @@ impl Shard {
             }
         };
         (self.failures, self.problem) = (0, None);
-        let bytes: usize = page.records.iter().map(|record| record.data.as_ref().len()).sum();
-        self.due = round
-            + match (&self.consumer, page.behind.is_zero()) {
-                (Some(_), _) => interval,
-                // An old stretch of a quiet shard comes as many empty pages.
-                (None, false) if page.records.is_empty() => FASTEST_POLL.mul_f64(1.5).min(interval),
-                (None, _) => interval.max(Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND)),
-            };
+        // The service counts lag in milliseconds, so it can give none while records still wait.
+        let cut_short = self.consumer.is_none() && self.page_size.cut_short(page.records.len());
+        self.due =
+            round + if self.consumer.is_some() { interval } else { self.pause(&page, interval) };
         let away = self.read_up_to.and_then(|time| time.elapsed().ok()).unwrap_or_default();
         let gap = (away > SHORTEST_RETENTION && page.behind + GRACE * 60 < away).then(|| Gap {
             topic: self.stream.clone(),
             reason: "the tap was away for longer than the stream may keep records".to_owned(),
             missed: None,
         });
-        if page.behind.is_zero() || self.read_up_to.is_some() {
+        if (page.behind.is_zero() && !cut_short) || self.read_up_to.is_some() {
             self.read_up_to = SystemTime::now().checked_sub(page.behind);
         }
         let last_number = page.records.last().map(|record| record.sequence_number.clone());
@@ -165,6 +169,18 @@ impl Shard {
         let messages =
             messages.flat_map(|record| aggregate::messages(&self.stream, &self.id, record));
         gap.map(Entry::Gap).into_iter().chain(messages.map(Entry::Message)).collect()
+    }
+
+    /// Sizes the next poll by this page, and says how long it must wait.
+    fn pause(&mut self, page: &Page, interval: Duration) -> Duration {
+        let records = page.records.len();
+        let bytes = page.records.iter().map(|record| record.data.as_ref().len()).sum();
+        // An old stretch of a quiet shard comes as many empty pages.
+        let has_more =
+            self.page_size.cut_short(records) || (records == 0 && !page.behind.is_zero());
+        self.page_size.learn(records, bytes);
+        let shortest = if has_more { FASTEST_POLL.mul_f64(1.5).min(interval) } else { interval };
+        shortest.max(Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND))
     }
 
     async fn fetch(&mut self, client: &Client) -> Result<Page> {
@@ -194,11 +210,17 @@ impl Shard {
             let (records, behind) = (Vec::new(), Duration::ZERO);
             return Ok(Page { records, behind, is_last: true, continuation: None });
         };
-        let request = client.data.get_records().shard_iterator(iterator).limit(RECORDS_PER_POLL);
+        let request =
+            client.data.get_records().shard_iterator(iterator).limit(self.page_size.limit());
         let answer = request.send().await.map_err(|error| {
             if is_throttled(&error) {
+                let remedy = if client.options.is_own(&self.stream) {
+                    "put the control topics on another broker with --control-bus"
+                } else {
+                    "use -X fanout.consumer=NAME"
+                };
                 return anyhow!(
-                    "{} is throttled; raise -X poll.interval, or use -X fanout.consumer=NAME",
+                    "{} is throttled; raise -X poll.interval, or {remedy}",
                     self.stream
                 );
             }

@@ -20,6 +20,9 @@ _MAX_RECORDS, _MAX_BATCH_BYTES, _MAX_RECORD_BYTES, _MAX_KEY = 500, 4 << 20, 1_00
 _MAX_ATTEMPTS = 5
 # All readers of a shard share five reads a second.
 _BACKLOG_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
+# They also share 2 MiB a second, and a reply of 10 MiB throttles them all for five seconds. Reads
+# aim for half of that, and begin by taking our own messages for 1 KiB each.
+_BYTES_PER_SECOND, _FIRST_LIMIT, _HIGHEST_LIMIT = 1 << 20, 1000, 2000
 _FLUSH_TIME, _LAST_FLUSH_TIME = 0.2, 1.0
 
 
@@ -147,6 +150,7 @@ class _Shard:
     parents: list[str]
     iterator: str | None = None
     last_sequence: str | None = None
+    limit: int = _FIRST_LIMIT
     is_behind: bool = True
     is_finished: bool = False
 
@@ -183,15 +187,19 @@ class _Reader:
             shard.iterator = answer["ShardIterator"]
         # After any failure, expiry too, the next read gets a new iterator.
         iterator, shard.iterator = shard.iterator, None
-        page = self._client.get_records(ShardIterator=iterator)
+        page = self._client.get_records(ShardIterator=iterator, Limit=shard.limit)
+        bodies = [record["Data"] for record in page["Records"]]
         if not page.get("NextShardIterator"):
             self._list_shards()
             shard.is_finished = True
         shard.iterator = page.get("NextShardIterator")
-        shard.is_behind = not shard.is_finished and page.get("MillisBehindLatest", 0) > 0
-        if page["Records"]:
+        has_more = page.get("MillisBehindLatest", 0) > 0 or len(bodies) >= shard.limit
+        shard.is_behind = has_more and not shard.is_finished
+        if bodies:
             shard.last_sequence = page["Records"][-1]["SequenceNumber"]
-        return [record["Data"] for record in page["Records"]]
+            fitting = _BYTES_PER_SECOND * len(bodies) // max(sum(map(len, bodies)), 1)
+            shard.limit = min(max(fitting, 1), _HIGHEST_LIMIT)
+        return bodies
 
     def poll(self, timeout: float) -> list[bytes]:
         self._transport.flush(_FLUSH_TIME)
@@ -211,6 +219,7 @@ class _Reader:
                 raise
         else:
             pause = self._transport.interval if self.caught_up() else _BACKLOG_PAUSE
+            pause = max(pause, sum(map(len, bodies)) / _BYTES_PER_SECOND)
             self._next_read, self._failures = time.monotonic() + pause, 0
         return bodies
 

@@ -187,6 +187,42 @@ fn fan_out_registers_never_polls_and_renews_where_it_left_off() {
 }
 
 #[test]
+fn our_own_streams_are_polled_even_with_fan_out() {
+    for topic in TopicSpec::own(&Namespace::default()) {
+        let stage = one_shard().on("GetRecords s", [page(&[record("1", "polled", 1)], None)]);
+        let mut tap = stage.rig(&[("fanout.consumer", "me")]).tap(&topic.name, Start::Beginning);
+        assert_eq!(bodies(&read(&mut *tap, 1)), ["polled"]);
+        assert!(stage.requests("DescribeStreamConsumer").is_empty());
+    }
+}
+
+#[test]
+fn a_fan_out_name_that_is_in_use_is_shown_with_its_remedy() {
+    let consumer =
+        json!({"ConsumerDescription": {"ConsumerARN": "me", "ConsumerStatus": "ACTIVE"}});
+    let stage = one_shard()
+        .on("DescribeStreamSummary", [described()])
+        .on("DescribeStreamConsumer", [Reply::Json(consumer)])
+        .on("SubscribeToShard s", [Reply::Refusal("ResourceInUseException")]);
+    let mut tap = stage.rig(&[("fanout.consumer", "me")]).tap("orders", Start::Beginning);
+    let problem = eventually(|| {
+        assert_eq!(tap.poll(Duration::from_millis(50)), None);
+        tap.health().problem
+    });
+    assert!(problem.contains("give each its own"), "{problem}");
+}
+
+#[test]
+fn a_poll_asks_for_as_many_records_as_make_a_mebibyte() {
+    let large = [record("1", vec![b'x'; 100 << 10], 1)];
+    let stage = one_shard().on("GetRecords s", [page(&large, Some("s")), page(&large, None)]);
+    first_bodies(&stage, 2);
+    let limits: Vec<_> =
+        stage.requests("GetRecords").iter().map(|it| it["Limit"].clone()).collect();
+    assert_eq!(limits, [2, 10]);
+}
+
+#[test]
 fn streams_are_created_only_when_asked() {
     let stage = Stage::new().on("DescribeStreamSummary", [MISSING]);
     let own = TopicSpec::own(&Namespace::default());
