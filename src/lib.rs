@@ -30,8 +30,10 @@ mod fault;
 pub mod fuzz;
 mod intercept;
 mod model;
+mod net;
 mod observe;
 mod recording;
+mod registry;
 mod report;
 mod session;
 #[cfg(test)]

@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::logging::user_folder;
+use super::schemas::SchemaFiles;
 use crate::decode::Mapping;
 use crate::model::text::{pasted_flaw, suggest};
 use crate::model::{Preset, encoding};
@@ -28,6 +29,8 @@ pub struct Config {
     pub namespace: Option<String>,
     pub group_prefix: Option<String>,
     pub secret_file: Option<PathBuf>,
+    pub schema_registry: Option<toml::Value>,
+    pub schemas: SchemaFiles,
     pub theme: Option<String>,
     pub ascii: bool,
     #[serde(rename = "preset")]
@@ -169,7 +172,7 @@ pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
 }
 
 /// TOML reads an unquoted `sasl.username` as a table within a table.
-fn flatten(table: &toml::Table) -> BTreeMap<String, String> {
+pub fn flatten(table: &toml::Table) -> BTreeMap<String, String> {
     let mut settings = BTreeMap::new();
     for (key, value) in table {
         match value {

@@ -57,7 +57,7 @@ pub struct ConnectionArgs {
     secret_file: Option<PathBuf>,
 }
 
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 

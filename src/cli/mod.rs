@@ -20,6 +20,7 @@ mod proxy_relay;
 mod replay;
 mod report;
 mod run;
+mod schemas;
 mod sidecar;
 mod watch;
 mod wrap;
@@ -31,6 +32,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 use config::Config;
 use connection::ConnectionArgs;
+use schemas::SchemaArgs;
 
 use crate::session::Threads;
 
@@ -60,6 +62,8 @@ struct Cli {
     /// How many threads read and check events; the result is the same [default: the cores, up to 4]
     #[arg(long, global = true, value_name = "COUNT", help_heading = "Events")]
     threads: Option<Threads>,
+    #[command(flatten)]
+    schemas: SchemaArgs,
 }
 
 const AFTER_HELP: &str = "Start with `faultdeck demo`, then `faultdeck watch --bus HOST:9092`.
@@ -133,13 +137,19 @@ fn memory_size(text: &str) -> Result<String, String> {
     text.parse::<crate::observe::Memory>().map(|_| text.to_owned())
 }
 
-fn dispatch(Cli { command, connection, config, map, memory, threads }: Cli) -> Result<Exit> {
+fn dispatch(
+    Cli { command, connection, config, map, memory, threads, schemas }: Cli,
+) -> Result<Exit> {
     let mut config = Config::load(config.as_deref())?;
     config.threads = threads.unwrap_or_default();
     map.iter().try_for_each(|flag| config.analysis.map(flag).and(config.mapped.map(flag)))?;
     if let Some(size) = &memory {
         config.analysis.limit_memory(size);
         config.mapped.limit_memory(size);
+    }
+    // A schema file that has gone missing must not keep anyone from stopping a fault.
+    if !matches!(command, Command::Disarm(_)) {
+        schemas.apply(&mut config)?;
     }
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;

@@ -113,6 +113,7 @@ pub async fn run(args: &Args, connection: &ConnectionArgs, config: &Config) -> R
         notices: Notices::new(output::note, output::warn),
     })?;
     let sidecar = proxy.sidecar.clone();
+    sidecar.use_catalog(config.analysis.catalog());
     let _ = sidecar.ready(FIRST_CONTACT).await;
     output::result(&format!("{}\n", proxy.address()))?;
     let how = if tls.is_some() { " over TLS" } else { "" };

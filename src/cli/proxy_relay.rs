@@ -47,6 +47,7 @@ pub async fn run(args: &Args, connection: &ConnectionArgs, config: &Config) -> R
 
     let options = args.policy.options(agent, Some(control_plane(&link)));
     let sidecar = Sidecar::start(Relay::interceptor(options))?;
+    sidecar.use_catalog(config.analysis.catalog());
     let _ = sidecar.ready(FIRST_CONTACT).await;
     output::note(&format!("Relaying {from} to {to}. Ctrl-C stops it."));
     tokio::spawn(tell_of_bus(sidecar.clone()));

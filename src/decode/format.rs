@@ -1,13 +1,11 @@
 //! The formats in which a body can hold JSON. The observer, the faults and redaction all open a
-//! body here, and put their edits back here, so a new format is added in this file alone.
+//! body here, and put their edits back here. A format that needs a schema is turned into JSON before
+//! that, by [`super::schema`].
 
 use std::borrow::Cow;
 
-use super::json;
+use super::{json, schema};
 use crate::model::encoding::unmarked;
-
-/// A zero, then the schema's id in four bytes.
-const REGISTRY_FRAME_BYTES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -32,7 +30,7 @@ impl<'a> Body<'a> {
     /// `None` if `body` is in a format that cannot be read as JSON. Only a body that was
     /// serialised twice is copied.
     pub fn open(body: &'a [u8]) -> Option<Self> {
-        let framed = body.get(REGISTRY_FRAME_BYTES..).filter(|_| body[0] == 0);
+        let framed = schema::length_of_id(body).map(|length| &body[length..]);
         let rest = framed.unwrap_or_else(|| unmarked(body)).trim_ascii_start();
         let (before, inside) = (&body[..body.len() - rest.len()], rest.trim_ascii_end());
         let (format, json) = match (framed, inside) {
@@ -68,6 +66,7 @@ mod tests {
         for (framed, format) in [
             ("\u{feff} {\"a\":1}\r\n", Format::Plain),
             ("\0\0\0\0\n{\"a\":1}\n", Format::Registry),
+            ("\x01sixteen-byte-id.{\"a\":1}", Format::Registry),
             (r#" "{\"a\":1}""#, Format::Quoted),
         ] {
             let body = Body::open(framed.as_bytes()).unwrap();

@@ -98,7 +98,7 @@ impl<'a> Layout<'a> {
 pub fn stand_in_for(unreadable: &[u8], text: &str) -> Bytes {
     let start: &[u8] = match Foreign::of(unreadable) {
         Foreign::Empty => return Bytes::copy_from_slice(unreadable),
-        Foreign::Confluent => &[0; 5],
+        Foreign::Confluent => &unreadable[..5],
         Foreign::AvroContainer => b"Obj\x01",
         Foreign::AvroSingle => b"\xc3\x01",
         Foreign::Protobuf => &[b'\n', text.len() as u8],

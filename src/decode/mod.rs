@@ -16,6 +16,7 @@ mod path;
 mod profile;
 mod role;
 mod scan;
+pub mod schema;
 mod search;
 mod spans;
 #[cfg(test)]
@@ -113,8 +114,18 @@ impl Unpacking<'_> {
         let result = self.body();
         let events = &mut self.events[self.start..];
         let siblings = events.len().saturating_sub(1) as u32;
+        let decoded_as = schema::decoded_as(self.reading.message);
         for event in events {
             event.siblings = siblings;
+            // On a topic of several kinds of record, the schema may be all that tells them apart.
+            if let Some((_, name)) = decoded_as.filter(|(_, name)| !name.is_empty()) {
+                event
+                    .type_name
+                    .get_or_insert_with(|| name.rsplit('.').next().unwrap_or(name).into());
+            }
+        }
+        if let Some((format, _)) = decoded_as {
+            self.reading.notes.format(self.reading.message, format.name());
         }
         if result.is_err()
             && let Some(topic) = self.reading.notes.topic(self.reading.message)
@@ -133,8 +144,10 @@ impl Unpacking<'_> {
             self.outside(None, format);
             return Ok(());
         };
-        let Some(part) = body::json_part(body) else {
-            let foreign = Foreign::of(body);
+        let is_framed = || schema::has_schema_header(message);
+        let is_json = |part: &Bytes| part.ends_with(b"}") || part.ends_with(b"}]") || !is_framed();
+        let Some(part) = body::json_part(body).filter(is_json) else {
+            let foreign = if is_framed() { Foreign::Confluent } else { Foreign::of(body) };
             // There the data may be anything, and the event is whole without it.
             if matches!(foreign, Foreign::Empty | Foreign::Text | Foreign::Delimited)
                 && is_cloud_event()
@@ -143,7 +156,11 @@ impl Unpacking<'_> {
                 return Ok(());
             }
             self.salvage(foreign, foreign.name());
-            return Err(format!("{}, not a JSON object", foreign.name()));
+            return Err(match foreign {
+                Foreign::Confluent => format!("{}, which needs --schema-registry", foreign.name()),
+                Foreign::Protobuf => format!("{}, which needs --schema TOPIC=FILE", foreign.name()),
+                _ => format!("{}, not a JSON object", foreign.name()),
+            });
         };
         let result = if let Ok(text) = std::str::from_utf8(&part) {
             self.lenient(&part, text)

@@ -92,7 +92,7 @@ fn narrowed(mut slots: Vec<Slot>, field: Option<&str>) -> (Vec<Slot>, Option<&st
 fn changed_text(rewrite: Rewrite) -> Option<String> {
     match rewrite {
         Rewrite::Changed(content) => String::from_utf8(content).ok(),
-        Rewrite::Untouched | Rewrite::Undecodable => None,
+        Rewrite::Untouched | Rewrite::Undecodable | Rewrite::Refused(_) => None,
     }
 }
 

@@ -5,6 +5,9 @@ use super::pinned::{NEVER_PICKED, PAYLOADS};
 use super::{Dice, observed};
 use crate::model::Message;
 
+/// These keep the type of a value, or make it null, so a schema may well allow them.
+const TYPED_MODES: [&str; 3] = ["scale", "corrupt", "null"];
+
 /// `text` is the JSON of `message`, or without one, of the answer to a call.
 pub fn apply(
     field: Option<&str>,
@@ -13,15 +16,49 @@ pub fn apply(
     message: Option<&Message>,
     dice: &Dice,
 ) -> Option<String> {
-    let fits = |place: &Place| mode.is_none_or(|mode| can_change(mode, place.value(text)));
-    let place = if let Some(path) = field {
-        json::find(text, path).filter(fits)?
-    } else {
-        let fields: Vec<_> = payload_fields(text, message).into_iter().filter(fits).collect();
-        dice.pick_field(&fields)?.clone()
+    let place = places(field, mode, text, message, dice).into_iter().next()?;
+    change(text, &place, mode.or_else(|| dice.pick_mode(natural_modes(place.value(text))))?)
+}
+
+/// For a record whose schema may refuse some: every drift that `field` and `mode` leave open, the
+/// one that the dice pick first.
+pub fn choices<'a>(
+    field: Option<&str>,
+    mode: Option<&'a str>,
+    text: &'a str,
+    message: &Message,
+    dice: &'a Dice,
+) -> impl Iterator<Item = String> + use<'a> {
+    places(field, mode, text, Some(message), dice).into_iter().flat_map(move |place| {
+        let value = place.value(text);
+        let first = mode.or_else(|| dice.pick_mode(natural_modes(value)));
+        let others = TYPED_MODES.into_iter().filter(move |other| {
+            mode.is_none() && Some(*other) != first && can_change(other, value)
+        });
+        first.into_iter().chain(others).filter_map(move |mode| change(text, &place, mode))
+    })
+}
+
+/// The fields that may drift, beginning with the one that the dice pick.
+fn places(
+    field: Option<&str>,
+    mode: Option<&str>,
+    text: &str,
+    message: Option<&Message>,
+    dice: &Dice,
+) -> Vec<Place> {
+    let mut places = match field {
+        Some(path) => json::find(text, path).into_iter().collect(),
+        None => payload_fields(text, message),
     };
+    places.retain(|place| mode.is_none_or(|mode| can_change(mode, place.value(text))));
+    let indexes: Vec<_> = (0..places.len()).collect();
+    places.rotate_left(dice.pick_field(&indexes).copied().unwrap_or(0));
+    places
+}
+
+fn change(text: &str, place: &Place, mode: &str) -> Option<String> {
     let value = place.value(text);
-    let mode = mode.or_else(|| dice.pick_mode(natural_modes(value)))?;
     let replacement = match mode {
         "delete" => return Some(place.delete(text)),
         "rename" => return place.rename(text, &renamed(&place.member().name)),

@@ -4,8 +4,12 @@ use super::{Dice, json};
 
 const MODES: [&str; 4] = ["broken", "fence", "prose", "empty"];
 
-pub fn apply(mode: Option<&str>, body: &[u8], dice: &Dice) -> Vec<u8> {
-    match mode.or_else(|| dice.pick_mode(&MODES)) {
+pub fn mode<'a>(given: Option<&'a str>, dice: &Dice) -> Option<&'a str> {
+    given.or_else(|| dice.pick_mode(&MODES))
+}
+
+pub fn apply(given: Option<&str>, body: &[u8], dice: &Dice) -> Vec<u8> {
+    match mode(given, dice) {
         Some("fence") => [b"```json\n", body, b"\n```"].concat(),
         Some("prose") => {
             [b"Here is the JSON that you asked for:\n\n", body, b"\n\nAnything else?"].concat()

@@ -6,6 +6,7 @@ mod content;
 mod dice;
 mod drift;
 mod effect;
+mod encoded;
 pub mod error;
 pub mod json;
 pub mod latency;
@@ -21,6 +22,7 @@ pub mod truncate;
 
 pub use dice::Dice;
 pub use effect::{Edit, Effect};
+pub use encoded::rewrite_record;
 pub use select::{Selection, Selector, Traffic};
 
 use self::api::{Api, ToolCall};
@@ -35,6 +37,8 @@ pub enum Rewrite {
     Untouched,
     /// The fault needs JSON, and this is not.
     Undecodable,
+    /// Its schema is unavailable or cannot hold the change, for this reason.
+    Refused(String),
 }
 
 /// Makes `edit` in the answer to a call, if that has no provider's envelope around it.
@@ -135,6 +139,6 @@ pub(crate) fn rewritten(kind: &str, flags: &[(&str, &str)], body: &str) -> Optio
     let (edit, dice) = edit_from_flags(kind, flags);
     match rewrite(&edit, body.as_bytes(), &dice) {
         Rewrite::Changed(body) => Some(String::from_utf8(body).unwrap()),
-        Rewrite::Untouched | Rewrite::Undecodable => None,
+        Rewrite::Untouched | Rewrite::Undecodable | Rewrite::Refused(_) => None,
     }
 }

@@ -7,6 +7,7 @@ use memchr::memmem::Finder;
 use wildmatch::WildMatch;
 
 use super::{json, observed, pinned};
+use crate::decode::schema::{self, Decoded, Lookup};
 use crate::decode::{Body, Format, Path};
 use crate::model::{Event, Fault, FaultKind, Message, Point, Text};
 
@@ -19,6 +20,10 @@ pub struct Traffic<'a> {
     tool: Option<&'a str>,
     /// For a call, the request.
     body: &'a [u8],
+    /// Where the message came from, if that is not its own topic.
+    origin: Option<&'a str>,
+    /// Set if the message has a schema.
+    decoded: OnceCell<Option<Box<Result<Decoded, String>>>>,
     document: OnceCell<Option<Cow<'a, str>>>,
     /// The event in a message that holds just one.
     event: OnceCell<Option<Box<Event>>>,
@@ -32,8 +37,40 @@ impl<'a> Traffic<'a> {
     /// A call to `tool`, or without one, to a model.
     pub fn call(tool: Option<&'a str>, request: &'a [u8]) -> Self {
         let point = if tool.is_some() { Point::Tool } else { Point::Llm };
-        let (document, event) = (OnceCell::new(), OnceCell::new());
-        Self { point, agent: None, message: None, tool, body: request, document, event }
+        let (decoded, document, event) = Default::default();
+        Self {
+            point,
+            agent: None,
+            message: None,
+            tool,
+            body: request,
+            origin: None,
+            decoded,
+            document,
+            event,
+        }
+    }
+
+    /// For a message that is passed on from `topic`, whose schema it keeps.
+    pub fn coming_from(self, topic: &'a str) -> Self {
+        Self { origin: Some(topic), ..self }
+    }
+
+    /// Lets selectors see into a record that has a schema. Call it before they look.
+    pub fn decode_with(&self, schemas: &dyn Lookup) {
+        self.decoded.get_or_init(|| {
+            let message = self.message?;
+            schema::decode(message, self.origin.unwrap_or(&message.topic), schemas).map(Box::new)
+        });
+    }
+
+    /// What came of that, if the message has a schema.
+    pub fn decoded(&self) -> Option<&Result<Decoded, String>> {
+        self.decoded.get()?.as_deref()
+    }
+
+    fn decoded_message(&self) -> Option<&Message> {
+        Some(&self.decoded()?.as_ref().ok()?.message)
     }
 
     pub fn by(self, agent: &'a str) -> Self {
@@ -48,9 +85,9 @@ impl<'a> Traffic<'a> {
         self.point
     }
 
-    /// The message, unless this is a call.
-    pub fn as_message(&self) -> Option<&'a Message> {
-        self.message
+    /// The message as the observer reads it, unless this is a call.
+    pub fn as_message(&self) -> Option<&Message> {
+        self.decoded_message().or(self.message)
     }
 
     /// What the dice are rolled with: a message's own id, else its position if it has one.
@@ -65,19 +102,25 @@ impl<'a> Traffic<'a> {
     }
 
     fn document(&self) -> Option<&str> {
-        self.document.get_or_init(|| json::opened(self.body)).as_deref()
+        let open = || match self.decoded_message() {
+            Some(message) => json::opened(message.body()).map(|json| json.into_owned().into()),
+            None => json::opened(self.body),
+        };
+        self.document.get_or_init(open).as_deref()
     }
 
     /// Only plain JSON is looked into, so that no seed's hits change when a format is added.
     fn pinned(&self, names: &[&str]) -> Option<String> {
-        let is_plain = Body::open(self.body).is_some_and(|body| body.format == Format::Plain);
+        let is_binary = matches!(self.decoded(), Some(Ok(it)) if it.encoding.is_binary());
+        let is_plain =
+            !is_binary && Body::open(self.body).is_some_and(|body| body.format == Format::Plain);
         pinned::field(names, is_plain.then(|| self.document()).flatten(), self.message)
     }
 
     /// The first of the pinned `names`, else what the observer finds for `role`.
     fn label(&self, names: &[&str], role: fn(&Event) -> Option<&Text>) -> Option<String> {
         let only_event = || {
-            let [event] = <[Event; 1]>::try_from(observed::events(self.message?)).ok()?;
+            let [event] = <[Event; 1]>::try_from(observed::events(self.as_message()?)).ok()?;
             Some(Box::new(event))
         };
         let observed = || role(self.event.get_or_init(only_event).as_deref()?);
@@ -116,7 +159,7 @@ impl Condition {
 
     fn holds(&self, traffic: &Traffic<'_>) -> bool {
         let mut readings = self.readings.iter();
-        let found = readings.find_map(|path| path.value(traffic.message, traffic.document()));
+        let found = readings.find_map(|path| path.value(traffic.as_message(), traffic.document()));
         let found = found.map(json::plain);
         found.is_some_and(|found| found == self.value || found == json::plain(&self.value))
     }
@@ -165,6 +208,18 @@ impl Selector {
             && self.topic.as_ref().zip(topic).is_none_or(|(glob, topic)| glob.matches(topic))
     }
 
+    /// Whether its agent, point and topic match, which takes no look at the body.
+    pub fn concerns(&self, traffic: &Traffic<'_>) -> bool {
+        let topic = traffic.message.map(Message::topic);
+        self.points.contains(&traffic.point)
+            && self
+                .agent
+                .as_ref()
+                .zip(traffic.agent)
+                .is_none_or(|(glob, agent)| glob.matches(agent))
+            && self.topic.as_ref().is_none_or(|glob| topic.is_some_and(|it| glob.matches(it)))
+    }
+
     /// Whether a search, with no parsing, shows that `body` is not selected. What does not even
     /// look like an object is left to [`Self::select`], which calls it undecodable.
     pub fn rules_out(&self, body: &[u8]) -> bool {
@@ -178,13 +233,7 @@ impl Selector {
         let fits = |glob: &Option<WildMatch>, value: &dyn Fn() -> Option<String>| {
             glob.as_ref().is_none_or(|glob| value().is_some_and(|value| glob.matches(&value)))
         };
-        let topic = || traffic.message.map(|message| message.topic().to_owned());
-        let other_agent = self
-            .agent
-            .as_ref()
-            .zip(traffic.agent)
-            .is_some_and(|(glob, agent)| !glob.matches(agent));
-        if other_agent || !self.points.contains(&traffic.point) || !fits(&self.topic, &topic) {
+        if !self.concerns(traffic) {
             return Selection::Passed;
         }
         let named_tool = || traffic.label(&pinned::TOOLS, |event| event.tool.as_ref());

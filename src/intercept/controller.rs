@@ -315,12 +315,14 @@ impl Controller {
             reason,
             hits: 0,
             undecodable: 0,
+            obstacle: None,
             samples: Vec::new(),
         };
         if let Some(mut tallies) = self.engine.tallies.get_mut(id)
             && let Some(tally) = tallies.get_mut(&agent)
         {
             (status.hits, status.undecodable) = (tally.hits, tally.undecodable);
+            status.obstacle.clone_from(&tally.obstacle);
             (status.samples, tally.changed) = (tally.samples.take(), false);
         }
         status

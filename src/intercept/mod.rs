@@ -12,4 +12,3 @@ pub mod relay;
 pub(crate) mod secrets;
 pub mod sidecar;
 mod telemetry;
-mod tls;

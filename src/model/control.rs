@@ -192,6 +192,9 @@ pub struct FaultStatus {
     pub hits: u64,
     #[serde(default)]
     pub undecodable: u64,
+    /// Why the latest of those passed unchanged, if a schema was in the way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<String>,
     /// The hits since the last status, as many as fit.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub samples: Vec<HitSample>,

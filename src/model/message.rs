@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Step, Text, Timestamp};
+use super::{SchemaNotice, Step, Text, Timestamp};
 
 /// A larger message is counted as unreadable, and is neither decoded nor recorded.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -151,6 +151,7 @@ pub enum Entry {
         note: String,
     },
     Experiment(Step),
+    Schema(Box<SchemaNotice>),
 }
 
 impl Entry {
@@ -168,8 +169,9 @@ pub struct Unreadable {
     pub reason: String,
     /// Its key and headers still made an event.
     pub is_salvaged: bool,
-    /// It holds a piece of a JSON object, so it is a broken event and not one in another format.
-    pub has_json: bool,
+    /// It holds a piece of a JSON object, fails its own schema, or has one that the user's registry
+    /// did not give. So it is a lost event, and not merely one in another format.
+    pub should_be_readable: bool,
 }
 
 impl Unreadable {
@@ -181,7 +183,7 @@ impl Unreadable {
             place,
             reason,
             is_salvaged: false,
-            has_json: false,
+            should_be_readable: false,
         }
     }
 }

@@ -11,6 +11,7 @@ mod finding;
 mod finding_kind;
 mod message;
 mod preset;
+mod schema;
 mod subject;
 pub mod text;
 pub mod time;
@@ -32,6 +33,9 @@ pub use message::{
     Unreadable,
 };
 pub use preset::Preset;
+pub use schema::{
+    SchemaKey, SchemaNotice, SchemaOutcome, SchemaReference, SchemaSource, SchemaType,
+};
 pub use subject::{BySubject, Subject, Subjects};
 pub use text::Text;
 pub use time::Timestamp;

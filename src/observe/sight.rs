@@ -48,7 +48,7 @@ struct Topic {
     is_dead_letter_queue: bool,
     /// Its unreadable messages belong to conversations that began elsewhere.
     joins_conversations: bool,
-    /// Its unreadable messages may be JSON events that something broke.
+    /// Its unreadable messages may be events that something broke, or whose schema was unavailable.
     may_be_broken: bool,
     /// The place of its first unreadable message, and why.
     first_unreadable: Option<(String, String)>,
@@ -182,7 +182,7 @@ impl Sight {
     }
 
     pub fn on_unreadable(&mut self, message: &Unreadable, is_dead_letter: bool, at: Timestamp) {
-        let Unreadable { topic, place, reason, is_salvaged, has_json } = message;
+        let Unreadable { topic, place, reason, is_salvaged, should_be_readable } = message;
         let breaks_messages = self.breaks_messages;
         let known = topic.as_ref().and_then(|name| self.topic(name));
         // The event that was salvaged from it will show how much is missing.
@@ -190,7 +190,7 @@ impl Sight {
         if let Some(known) = known {
             known.is_dead_letter_queue = is_dead_letter;
             known.may_be_broken |=
-                *has_json || (breaks_messages && known.first_unreadable.is_none());
+                *should_be_readable || (breaks_messages && known.first_unreadable.is_none());
             known.first_unreadable.get_or_insert_with(|| (place.clone(), reason.clone()));
         }
         if !waits_for_its_event {

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::model::{
-    CommandEnd, Entry, Gap, Header, Message, Namespace, Position, Record, Step, Text, Timestamp,
-    Unread,
+    CommandEnd, Entry, Gap, Header, Message, Namespace, Position, Record, SchemaNotice, Step, Text,
+    Timestamp, Unread,
 };
 
 pub const VERSION: u32 = 1;
@@ -133,6 +133,9 @@ pub struct Line {
     bookmark: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     experiment: Option<Step>,
+    /// It stands alone, without `at`, so that a reader knows the line by how it begins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema: Option<Box<SchemaNotice>>,
     /// The last line of a recording that was closed in good order.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub end: bool,
@@ -164,6 +167,7 @@ impl Line {
             Entry::Command(end) => line.command = Some(end),
             Entry::Bookmark { note } => line.bookmark = Some(note),
             Entry::Experiment(step) => line.experiment = Some(step),
+            Entry::Schema(notice) => (line.at, line.schema) = (None, Some(notice)),
         }
         line
     }
@@ -190,6 +194,7 @@ impl Line {
             .or(self.unread.map(Entry::Unread))
             .or(self.command.map(Entry::Command))
             .or(self.experiment.map(Entry::Experiment))
+            .or(self.schema.map(Entry::Schema))
             .or(self.bookmark.map(|note| Entry::Bookmark { note }))?;
         Some(Record { at: self.at.map(Timestamp::from_micros), entry })
     }

@@ -12,7 +12,8 @@ use super::dump;
 use super::format::{FirstLine, Line, MAGIC, Preamble, VERSION};
 use super::input::Input;
 use super::splitter::{Piece, Splitter};
-use crate::model::{Entry, MAX_MESSAGE_BYTES, Record};
+use crate::decode::schema::Schemas;
+use crate::model::{Entry, MAX_MESSAGE_BYTES, Record, SchemaNotice};
 
 /// JSON can spell one byte with six.
 const MAX_LINE_BYTES: usize = 7 * MAX_MESSAGE_BYTES;
@@ -29,6 +30,8 @@ pub struct Reader {
     unwrapped: Option<Splitter>,
     /// A recording's latest line, which closes it if it is whole.
     last: Option<Piece>,
+    /// Those in the chunks so far.
+    schemas: Schemas,
     warnings: Vec<String>,
 }
 
@@ -69,7 +72,8 @@ impl Reader {
         if preamble.is_some() {
             pieces.max_bytes = MAX_LINE_BYTES;
         }
-        Ok(Self { name: name.to_owned(), preamble, pieces, first, unwrapped, last: None, warnings })
+        let (name, schemas) = (name.to_owned(), Schemas::default());
+        Ok(Self { name, preamble, pieces, first, unwrapped, last: None, schemas, warnings })
     }
 
     pub fn name(&self) -> &str {
@@ -113,14 +117,19 @@ impl Reader {
 
     /// The next stretch of the file, which is split but not yet parsed.
     pub fn next_chunk(&mut self) -> Result<Option<Chunk>> {
-        let (mut pieces, mut bytes) = (Vec::new(), 0);
+        let (mut pieces, mut bytes, schemas) = (Vec::new(), 0, self.schemas.clone());
         while bytes < CHUNK_BYTES
             && let Some(piece) = self.next_piece()?
         {
             bytes += size_of::<Record>() + piece.text.as_ref().map_or(0, Bytes::len);
+            // A schema holds only for what follows it, so it ends the chunk.
+            if let Some(notice) = self.preamble.as_ref().and_then(|_| schema_in(&piece)) {
+                self.schemas.learn(&notice);
+                break;
+            }
             pieces.push(piece);
         }
-        Ok((bytes > 0).then_some(Chunk { pieces, is_recording: self.preamble.is_some() }))
+        Ok((bytes > 0).then_some(Chunk { pieces, is_recording: self.preamble.is_some(), schemas }))
     }
 
     fn next_piece(&mut self) -> Result<Option<Piece>> {
@@ -146,6 +155,8 @@ impl Reader {
 pub struct Chunk {
     pieces: Vec<Piece>,
     is_recording: bool,
+    /// What the recording has said of schemas before this stretch.
+    pub schemas: Schemas,
 }
 
 impl Chunk {
@@ -156,6 +167,11 @@ impl Chunk {
 
 fn line_of(piece: &Piece) -> Option<Line> {
     serde_json::from_slice(piece.text.as_ref()?).ok()
+}
+
+fn schema_in(piece: &Piece) -> Option<Box<SchemaNotice>> {
+    let members = piece.text.as_ref()?.strip_prefix(b"{")?.trim_ascii_start();
+    members.starts_with(br#""schema""#).then(|| line_of(piece)?.schema)?
 }
 
 /// Nothing for a recording's closing line, a kind of line that a later release added, or a last

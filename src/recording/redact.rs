@@ -11,6 +11,7 @@ use bytes::Bytes;
 
 use super::Preamble;
 use crate::control::wire;
+use crate::decode::schema::{self, Schemas};
 use crate::decode::{Globs, Layout, stand_in_for};
 use crate::fault::json;
 use crate::model::{Message, Status};
@@ -19,6 +20,7 @@ use crate::model::{Message, Status};
 type Edit = (Range<usize>, String);
 
 pub struct Redactor {
+    pub schemas: Schemas,
     paths: Globs,
     salt: RandomState,
     control_topic: String,
@@ -28,6 +30,7 @@ pub struct Redactor {
 impl Redactor {
     pub fn of(preamble: &Preamble) -> Option<Self> {
         (!preamble.redacted.is_empty()).then(|| Self {
+            schemas: Schemas::default(),
             paths: Globs::new(&preamble.redacted),
             salt: RandomState::new(),
             control_topic: preamble.namespace.control(),
@@ -39,7 +42,10 @@ impl Redactor {
         self.paths.unmatched()
     }
 
+    /// A record with a schema comes back as JSON, because a stand-in would not fit most types.
     pub fn apply(&mut self, original: &Message) -> Message {
+        let decoded = schema::decode(original, &original.topic, &self.schemas).and_then(Result::ok);
+        let original = decoded.as_ref().map_or(original, |decoded| &decoded.message);
         let mut message = original.clone();
         if message.topic == self.status_topic {
             message.body = without_bodies(message.body()).map(Into::into);

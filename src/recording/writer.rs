@@ -106,6 +106,10 @@ impl Writer {
                 let entry = Entry::Experiment(Step::Probed { probe: *probe, result });
                 Line::of(&Record { at: record.at, entry })
             }
+            (Some(redactor), Entry::Schema(notice)) => {
+                redactor.schemas.learn(notice);
+                Line::of(record)
+            }
             _ => Line::of(record),
         };
         self.write_line(&line)

@@ -270,7 +270,7 @@ impl FaultRow {
             hits: record.hits(),
             undecodable: record.undecodable(),
             state: record.state(now).to_string(),
-            reason: record.refusal(),
+            reason: record.refusal().or_else(|| record.obstacle().map(str::to_owned)),
             operator: record.arm.operator.clone(),
             arguments: record.arm.fault.arguments(),
             armed: record.armed,

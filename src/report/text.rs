@@ -167,7 +167,10 @@ fn faults(rows: &[FaultRow]) -> Vec<String> {
         lines.extend(fault.reason.iter().map(|reason| format!("{}: {reason}", fault.id)));
         if fault.undecodable > 0 {
             let count = counted(fault.undecodable, "message");
-            lines.push(format!("{}: {count} could not be decoded and passed unchanged", fault.id));
+            lines.push(format!(
+                "{}: {count} could not be decoded or changed, and passed unchanged",
+                fault.id
+            ));
         }
     }
     lines

@@ -6,11 +6,14 @@ use serde_json::{Map, Value, json};
 
 use crate::decode::Mapping;
 use crate::observe::{Prices, Settings};
+use crate::registry::Catalog;
 
 /// The config file's `[mapping]`, `[detect]` and `[prices]` tables, holding only what the user set.
 /// A recording stores it, so that a colleague's report equals the live run.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Analysis(pub Map<String, Value>);
+///
+/// Beside them is the way to the user's schemas, which is never stored.
+#[derive(Clone, Debug, Default)]
+pub struct Analysis(pub Map<String, Value>, Catalog);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -28,7 +31,15 @@ impl Analysis {
     pub fn over(&self, base: &Map<String, Value>) -> Self {
         let mut merged = base.clone();
         merge(&mut merged, &self.0);
-        Self(merged)
+        Self(merged, self.1.clone())
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.1
+    }
+
+    pub fn use_catalog(&mut self, catalog: Catalog) {
+        self.1 = catalog;
     }
 
     /// Adds what `--map` said.

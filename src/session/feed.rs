@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 
 use super::interpreter::{Interpreter, Meaning};
+use super::supply::Supply;
 use super::workers::{Threads, in_order};
 use crate::bus::{Health, Tap};
 use crate::decode::Decoder;
+use crate::decode::schema::Schemas;
 use crate::model::{Entry, Record};
 use crate::recording::mask_credentials;
 
@@ -32,13 +34,14 @@ pub struct Batch {
 pub fn run<T: From<Batch>>(
     feed: usize,
     mut tap: Box<dyn Tap>,
+    mut supply: Supply,
     interpreter: &Interpreter,
     threads: Threads,
     batches: &SyncSender<T>,
 ) {
     let mut health = Health { behind: true, ..Health::default() };
     let mut measured: Option<Instant> = None;
-    let polls = std::iter::repeat_with(move || {
+    let mut poll = move || {
         let mut entries = Vec::new();
         let (mut timeout, mut bytes) =
             (if health.behind && health.connected { BUSY_POLL } else { IDLE_POLL }, 0);
@@ -57,11 +60,26 @@ pub fn run<T: From<Batch>>(
         if entries.is_empty() || measured.is_none_or(|at| at.elapsed() >= HEALTH_INTERVAL) {
             (health, measured) = (tap.health(), Some(Instant::now()));
         }
-        Ok((entries, health.clone()))
+        (entries, health.clone())
+    };
+    let mut waiting = None;
+    let polls = std::iter::repeat_with(move || {
+        let was_announced = waiting.is_some();
+        let (mut entries, mut health) = waiting.take().unwrap_or_else(&mut poll);
+        if !was_announced && supply.prefetch(&entries) {
+            // No timeout may run out while these messages wait for their schemas.
+            let lag = health.lag + entries.len() as u64;
+            let meanwhile = Health { behind: true, lag, ..health.clone() };
+            waiting = Some((entries, health));
+            return Ok((Vec::new(), Schemas::default(), meanwhile));
+        }
+        supply.add_to(&mut entries);
+        health.problem = health.problem.or_else(|| supply.problem());
+        Ok((entries, supply.known.clone(), health))
     });
-    let digest = |(entries, health): (Vec<Entry>, Health)| {
+    let digest = |(entries, schemas, health): (Vec<Entry>, Schemas, Health)| {
         let records = entries.iter().map(|entry| Record { at: None, entry: entry.clone() });
-        let (meanings, decoder) = interpreter.read_all(records);
+        let (meanings, decoder) = interpreter.read_all(schemas, records);
         Batch { feed, entries, meanings, decoder, health }
     };
     let send = |batch: Batch| batches.send(batch.into()).map_err(|_| anyhow!("the session ended"));

@@ -1,14 +1,16 @@
 //! The first half of the pipeline: what each record means. It shares nothing with the observer,
-//! and nothing between records, so any number of threads can run it.
+//! and nothing between records but their schemas, so any number of threads can run it.
 
 use std::sync::Arc;
 
 use crate::control::wire;
 use crate::decode::Decoder;
+use crate::decode::schema::{self, Answer, Lookup, Schemas};
 use crate::model::{
-    Command, Entry, Event, Message, Namespace, Record, Status, Timestamp, Unreadable,
+    Command, Entry, Event, Message, Namespace, Record, SchemaKey, Status, Timestamp, Unreadable,
 };
 use crate::observe::Digested;
+use crate::registry::Catalog;
 
 /// Each record gives an `Arrival`, and then any number of the others.
 pub enum Meaning {
@@ -47,6 +49,19 @@ pub struct Interpreter {
     status_topic: String,
     events_topic: String,
     decoded: Vec<Event>,
+    /// What the input itself has said of schemas.
+    schemas: Schemas,
+    /// Asked for those that the input lacks.
+    catalog: Catalog,
+}
+
+impl Lookup for Interpreter {
+    fn find(&self, key: &SchemaKey) -> Option<Answer> {
+        match self.schemas.find(key) {
+            Some(Ok(schema)) => Some(Ok(schema)),
+            missing => self.catalog.find(key).or(missing),
+        }
+    }
 }
 
 impl Interpreter {
@@ -57,12 +72,23 @@ impl Interpreter {
             status_topic: namespace.status(),
             events_topic: namespace.events(),
             decoded: Vec::new(),
+            schemas: Schemas::default(),
+            catalog: Catalog::default(),
         }
     }
 
+    #[must_use]
+    pub fn with_catalog(self, catalog: Catalog) -> Self {
+        Self { catalog, ..self }
+    }
+
     /// What the records mean, and the copy of the decoder that read them, with its warnings.
-    pub fn read_all(&self, records: impl Iterator<Item = Record>) -> (Vec<Meaning>, Decoder) {
-        let mut copy = self.clone();
+    pub fn read_all(
+        &self,
+        schemas: Schemas,
+        records: impl Iterator<Item = Record>,
+    ) -> (Vec<Meaning>, Decoder) {
+        let mut copy = Self { schemas, ..self.clone() };
         let mut meanings = Vec::with_capacity(2 * records.size_hint().1.unwrap_or(0));
         records.for_each(|record| copy.read(record, |meaning| meanings.push(meaning)));
         (meanings, copy.decoder)
@@ -70,9 +96,14 @@ impl Interpreter {
 
     pub fn read(&mut self, record: Record, mut take: impl FnMut(Meaning)) {
         take(Meaning::Arrival(record.at));
-        let Entry::Message(message) = record.entry else {
+        let Entry::Message(mut message) = record.entry else {
+            if let Entry::Schema(notice) = &record.entry {
+                self.schemas.learn(notice);
+            }
             return take(Meaning::Other(Box::new(record.entry)));
         };
+        let undecoded =
+            if schema::is_plain_json(&message) { None } else { self.apply_schema(&mut message) };
         let message = Arc::new(message);
         let read = self.read_message(&message, &mut take);
         let is_salvaged = self.decoded.iter().any(|event| event.is_salvaged);
@@ -89,8 +120,18 @@ impl Interpreter {
             let meaning = if is_own { Meaning::Garbled } else { Meaning::Unreadable };
             let has_json = std::str::from_utf8(message.body())
                 .is_ok_and(|text| text.contains("{\"") || text.starts_with('{'));
-            take(meaning(Box::new(Unreadable { topic, place, reason, is_salvaged, has_json })));
+            let should_be_readable = has_json || undecoded.is_some();
+            let reason = undecoded.unwrap_or(reason);
+            let unreadable = Unreadable { topic, place, reason, is_salvaged, should_be_readable };
+            take(meaning(Box::new(unreadable)));
         }
+    }
+
+    /// Turns a record that has a schema into JSON, or says why it could not.
+    #[cold]
+    fn apply_schema(&self, message: &mut Message) -> Option<String> {
+        let decoded = schema::decode(message, &message.topic, self)?;
+        decoded.map(|decoded| *message = decoded.message).err()
     }
 
     /// Leaves its events in `decoded`.

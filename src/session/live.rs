@@ -14,6 +14,7 @@ use super::interpreter::{Meaning, fetching_ahead};
 use super::pipeline::observe;
 use super::player::Player;
 use super::recorder::Recorder;
+use super::supply::Supply;
 use super::tape::Tape;
 use super::workers::Threads;
 use super::{Analysis, Link, Notice, Pipeline, Request, Session, Snapshot, Transport, wall_clock};
@@ -23,6 +24,7 @@ use crate::model::text::counted;
 use crate::model::{Entry, Plan, Record, Step, Text, Timestamp, Unread};
 use crate::observe::{Board, Observer};
 use crate::recording::Preamble;
+use crate::registry::Catalog;
 
 /// While events wait in the observer, time must pass for them in small steps.
 const BUSY_TICK: Duration = Duration::from_millis(20);
@@ -81,6 +83,8 @@ impl Session {
             settings: options.analysis.0.clone(),
         };
         let Pipeline { interpreter, mut observer } = Pipeline::new(&preamble, &options.analysis)?;
+        // It may use only the schemas that are recorded too, which each tap's supply provides.
+        let interpreter = interpreter.with_catalog(Catalog::default());
         let taps = open_taps(link, &options)?;
         let mut recorder = Recorder::new(preamble.clone(), options.look_back);
         options.record.map(|path| recorder.start_whole(&path)).transpose()?;
@@ -109,9 +113,10 @@ impl Session {
             let (batches, interpreter) = (session.inputs.clone(), interpreter.clone());
             // Control needs no more than one.
             let threads = if index == 0 { Threads::ONE } else { options.threads };
+            let supply = Supply::new(options.analysis.catalog().clone());
             thread::Builder::new()
                 .name("faultdeck-tap".into())
-                .spawn(move || feed::run(index, tap, &interpreter, threads, &batches))?;
+                .spawn(move || feed::run(index, tap, supply, &interpreter, threads, &batches))?;
         }
         Ok(session)
     }

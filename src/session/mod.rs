@@ -16,6 +16,7 @@ mod sample;
 mod signals;
 #[cfg(test)]
 mod simulation;
+mod supply;
 mod tape;
 #[cfg(test)]
 mod tests;

@@ -20,7 +20,8 @@ impl Pipeline {
     pub fn new(preamble: &Preamble, analysis: &Analysis) -> Result<Self> {
         let settings = analysis.over(&preamble.settings).resolve()?;
         Ok(Self {
-            interpreter: Interpreter::new(Decoder::new(&settings.mapping), &preamble.namespace),
+            interpreter: Interpreter::new(Decoder::new(&settings.mapping), &preamble.namespace)
+                .with_catalog(analysis.catalog().clone()),
             observer: Observer::new(&settings.detect, preamble.since)
                 .with_prices(settings.prices)
                 .with_mapped_topics(mapped_by_topic(&settings.mapping)),
@@ -50,7 +51,7 @@ pub(super) fn observe(observer: &mut Observer, meaning: Meaning) {
         Meaning::Unreadable(message) => observer.handle_unreadable(*message),
         Meaning::Garbled(message) => observer.count_unreadable(*message),
         Meaning::Other(entry) => match *entry {
-            Entry::Message(_) => {}
+            Entry::Message(_) | Entry::Schema(_) => {}
             Entry::Skipped { place, reason } => {
                 observer.handle_unreadable(Unreadable::skipped(place, reason));
             }
@@ -82,7 +83,7 @@ pub(super) fn read_through(
     in_order(
         threads.for_a_file(),
         chunks,
-        |chunk| interpreter.read_all(chunk.records()),
+        |chunk| interpreter.read_all(chunk.schemas.clone(), chunk.records()),
         |(meanings, copy)| {
             decoder.absorb(copy);
             for meaning in fetching_ahead(meanings) {

@@ -5,9 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use indexmap::IndexMap;
 
 use crate::model::time::brief;
-use crate::model::{Entry, Record, Timestamp};
+use crate::model::{Entry, Record, SchemaKey, Timestamp};
 use crate::recording::{Preamble, Writer};
 
 const RECENT: Duration = Duration::from_secs(600);
@@ -30,6 +31,8 @@ struct History {
     /// A recording that starts midway needs these to know the faults that are already armed,
     /// and the topics that are held up.
     commands: VecDeque<Record>,
+    /// What was known of each schema before `recent` begins.
+    schemas: IndexMap<SchemaKey, Entry>,
 }
 
 impl History {
@@ -47,7 +50,17 @@ impl History {
             self.recent.pop_front_if(|old| old.at < horizon || self.bytes > RECENT_BUDGET_BYTES)
         {
             self.bytes -= old.size();
+            if let Entry::Schema(notice) = &old.entry {
+                self.schemas.insert(notice.key.clone(), old.entry);
+            }
         }
+    }
+
+    /// A recording that begins at `start` needs these to read its messages.
+    fn schemas_before(&self, start: Timestamp) -> impl Iterator<Item = Entry> {
+        let recent = self.recent.iter().take_while(move |record| record.at < Some(start));
+        let recent = recent.map(|record| &record.entry).filter(|it| matches!(it, Entry::Schema(_)));
+        self.schemas.values().chain(recent).cloned()
     }
 }
 
@@ -97,7 +110,8 @@ impl Recorder {
         let earlier =
             commands.filter(|record| record.at < Some(start)).map(|record| record.entry.clone());
         let tick = |behind| std::iter::once(Entry::Tick { behind });
-        for entry in tick(true).chain(earlier).chain(tick(false)) {
+        let schemas = self.history.iter().flat_map(|history| history.schemas_before(start));
+        for entry in tick(true).chain(schemas).chain(earlier).chain(tick(false)) {
             writer.write(&Record { at: Some(start), entry })?;
         }
         Ok(writer)

@@ -10,6 +10,7 @@ use crate::bus::{Start, TapPlan};
 use crate::model::text::{counted, grouped};
 use crate::model::{Entry, Namespace, Record, Text};
 use crate::recording::{Preamble, Reader, mask_credentials};
+use crate::registry::Patience;
 use crate::report::Checkup;
 
 const MAX_MESSAGES: u64 = 50_000;
@@ -46,6 +47,8 @@ pub fn sample_bus(
     let namespace = &link.options.namespace;
     let preamble = Preamble { namespace: namespace.clone(), ..Preamble::default() };
     let mut pipeline = surveying(&preamble, analysis)?;
+    let catalog = analysis.catalog().clone().with_patience(Patience::Tap);
+    pipeline.interpreter = pipeline.interpreter.with_catalog(catalog);
     let plan = TapPlan::default().skip(&namespace.control()).skip(&namespace.status());
     let plan = topics.iter().fold(plan, |plan, topic| plan.require(topic, from));
     let mut tap = link.watched.tap(plan)?;

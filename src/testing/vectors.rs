@@ -190,7 +190,7 @@ fn mutations() {
             let outcome = match rewrite {
                 Rewrite::Changed(body) => (Some(String::from_utf8(body).unwrap()), false),
                 Rewrite::Untouched => (None, false),
-                Rewrite::Undecodable => (None, true),
+                Rewrite::Undecodable | Rewrite::Refused(_) => (None, true),
             };
             assert_eq!(outcome, (case.after.clone(), case.undecodable), "on {point}: {case:?}");
         }

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use crate::support::repository;
 
-const LAYERS: [&[&str]; 7] = [
+const LAYERS: [&[&str]; 8] = [
     &["model"],
     &["decode", "observe", "control"],
     &["fault"],
-    &["bus", "recording", "report"],
+    &["net"],
+    &["bus", "recording", "registry", "report"],
     &["session", "intercept"],
     &["console", "experiment", "demo"],
     &["cli"],

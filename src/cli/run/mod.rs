@@ -102,12 +102,14 @@ pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Re
     }
 
     let topics = [&args.topic, &experiment.topics].into_iter().find(|topics| !topics.is_empty());
+    let mut analysis = config.mapped.over(&analysis.over(&config.analysis.0).0);
+    analysis.use_catalog(config.analysis.catalog().clone());
     let watching = LiveOptions {
         topics: topics.cloned().unwrap_or(vec!["*".to_owned()]),
         record: args.record.clone(),
         redact: args.redact.clone(),
         look_back: shows_console,
-        analysis: config.mapped.over(&analysis.over(&config.analysis.0).0),
+        analysis,
         threads: config.threads,
         experiment: Some(Arc::new(experiment.plan.clone())),
         ..LiveOptions::control_only(Start::Now)

@@ -163,7 +163,10 @@ fn describe_use(
         let agents: BTreeSet<_> = agents.map(|(_, status)| status.agent.as_str()).collect();
         let passed = match record.undecodable() {
             0 => String::new(),
-            count => format!("; {} passed because they are not JSON", grouped(count)),
+            count => {
+                let reason = record.obstacle().unwrap_or("they are not JSON");
+                format!("; {} passed because {reason}", grouped(count))
+            }
         };
         fact(
             "Hits",

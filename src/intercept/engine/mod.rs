@@ -4,9 +4,10 @@ mod prospect;
 mod reads;
 mod samples;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 use std::time::Duration;
 
 use dashmap::DashMap;
@@ -20,9 +21,11 @@ use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::control::Armed;
+use crate::decode::schema::{self, Encoding};
 use crate::fault::rate_limit::Bucket;
 use crate::fault::{self, Dice, Edit, Effect, Rewrite, Selection, Selector, Traffic, observed};
 use crate::model::{Message, Text};
+use crate::registry::{Catalog, Patience};
 
 /// A message that comes again after this many others counts as a first attempt.
 const ATTEMPTS_REMEMBERED: usize = 10_000;
@@ -33,6 +36,8 @@ const MAX_AGENTS: usize = 1000;
 pub struct Tally {
     pub hits: u64,
     pub undecodable: u64,
+    /// Why the latest of those passed, if a schema was in the way.
+    pub obstacle: Option<String>,
     pub samples: Samples,
     pub changed: bool,
 }
@@ -57,6 +62,7 @@ pub struct Engine {
     /// By fault, then by the agent's place in [`Self::guests`] plus one; 0 is the interceptor's own.
     pub tallies: DashMap<Text, BTreeMap<usize, Tally>>,
     pub reads: Reads,
+    catalog: OnceLock<Catalog>,
     guests: RwLock<IndexSet<Text>>,
     /// Spares traffic the lock while nothing is armed.
     any_armed: AtomicBool,
@@ -70,10 +76,28 @@ impl Engine {
             publishes_bodies,
             tallies: DashMap::new(),
             reads: Reads::default(),
+            catalog: OnceLock::new(),
             guests: RwLock::default(),
             any_armed: AtomicBool::new(false),
             faults: RwLock::default(),
         })
+    }
+
+    /// Lets faults read and change the records that have these schemas.
+    pub fn use_catalog(&self, catalog: &Catalog) {
+        if !catalog.is_empty() {
+            let _ = self.catalog.set(catalog.clone().with_patience(Patience::Traffic));
+        }
+    }
+
+    /// It may wait for a registry, so it holds no lock, and asks only if a fault may need the record.
+    fn decode(&self, traffic: &Traffic<'_>, is_needed: impl FnOnce() -> bool) {
+        if let Some(catalog) = self.catalog.get()
+            && traffic.as_message().is_some_and(|message| !schema::is_plain_json(message))
+            && is_needed()
+        {
+            traffic.decode_with(catalog);
+        }
     }
 
     /// Notes that `agent` uses this interceptor, besides the one that it is named for.
@@ -160,6 +184,10 @@ impl Engine {
         if self.is_idle() {
             return Vec::new();
         }
+        self.decode(traffic, || {
+            let faults = self.faults.read().unwrap_or_else(PoisonError::into_inner);
+            faults.iter().any(|live| live.is_live() && live.selector.concerns(traffic))
+        });
         let own_identity =
             std::cell::LazyCell::new(|| identity.map(str::to_owned).or_else(|| traffic.identity()));
         let agent = self.place_of(traffic.agent());
@@ -169,26 +197,43 @@ impl Engine {
                 Selection::Selected => {}
                 Selection::Passed => return None,
                 Selection::Undecodable => {
-                    self.count(live, agent, |tally| tally.undecodable += 1);
+                    self.count_passed(live, agent, obstacle_in(traffic));
                     return None;
                 }
             }
             let (identity, attempt) = live.attempt(own_identity.clone(), traffic);
             let dice = Dice::new(&live.armed.fault, &identity, attempt);
-            dice.hits(&live.armed.fault).then(|| Strike {
-                engine: Arc::clone(self),
-                live: Arc::clone(live),
-                dice,
-                identity,
-                message: traffic.as_message().cloned().map(Box::new),
-                agent,
-            })
+            dice.hits(&live.armed.fault).then(|| self.strike(live, agent, traffic, dice, identity))
         };
         faults
             .iter()
             .filter(|live| wanted(&live.effect) && live.is_live())
             .filter_map(strike)
             .collect()
+    }
+
+    fn strike(
+        self: &Arc<Self>,
+        live: &Arc<LiveFault>,
+        agent: usize,
+        traffic: &Traffic<'_>,
+        dice: Dice,
+        identity: String,
+    ) -> Strike {
+        let encoding = traffic.decoded().map(|decoded| match decoded {
+            Ok(decoded) => Box::new(Ok(decoded.encoding.clone())),
+            Err(reason) => Box::new(Err(reason.clone())),
+        });
+        let message = traffic.as_message().cloned().map(Box::new);
+        Strike {
+            engine: Arc::clone(self),
+            live: Arc::clone(live),
+            dice,
+            identity,
+            message,
+            encoding,
+            agent,
+        }
     }
 
     /// Counts a delivery of `event` that an earlier process of this agent crashed on.
@@ -198,6 +243,14 @@ impl Engine {
             let mut crashes = live.crashes.lock().unwrap_or_else(PoisonError::into_inner);
             *crashes.entry(event.into()).or_default() += 1;
         }
+    }
+
+    /// Counts a message that the fault could not read or change.
+    fn count_passed(&self, live: &LiveFault, agent: usize, obstacle: Option<String>) {
+        self.count(live, agent, |tally| {
+            tally.undecodable += 1;
+            tally.obstacle = obstacle.or(tally.obstacle.take());
+        });
     }
 
     fn count(&self, live: &LiveFault, agent: usize, change: impl FnOnce(&mut Tally)) {
@@ -238,6 +291,10 @@ impl LiveFault {
     }
 }
 
+fn obstacle_in(traffic: &Traffic<'_>) -> Option<String> {
+    Some(traffic.decoded()?.as_ref().err()?.clone())
+}
+
 /// A hit goes by the observer's name for its message, else by the identity that it rolled with.
 fn sample_name(message: Option<&Message>, identity: &str) -> Text {
     message.and_then(observed::hit_name).unwrap_or_else(|| identity.into())
@@ -251,6 +308,8 @@ pub struct Strike {
     identity: String,
     /// As it was before any fault. It is decoded only if a sample has room for its name.
     message: Option<Box<Message>>,
+    /// Set if the message has a schema, or to the reason why that could not be used.
+    encoding: Option<Box<Result<Encoding, String>>>,
     agent: usize,
 }
 
@@ -290,7 +349,7 @@ impl Strike {
     }
 
     pub fn count_undecodable(&self) {
-        self.engine.count(&self.live, self.agent, |tally| tally.undecodable += 1);
+        self.engine.count_passed(&self.live, self.agent, None);
     }
 
     pub fn count_hit(&self) {
@@ -299,6 +358,8 @@ impl Strike {
 
     fn count_change(&self, change: Option<(&[u8], &[u8])>) {
         let change = change.filter(|_| self.engine.publishes_bodies);
+        let change = change.map(|(before, after)| (self.shown(before), self.shown(after)));
+        let change = change.as_ref().map(|(before, after)| (&**before, &**after));
         self.engine.count(&self.live, self.agent, |tally| {
             tally.hits += 1;
             if tally.samples.has_room() {
@@ -307,9 +368,32 @@ impl Strike {
         });
     }
 
+    /// A sample shows a record as JSON, and never as raw bytes, in which secrets could not be masked.
+    fn shown<'a>(&self, body: &'a [u8]) -> Cow<'a, [u8]> {
+        match self.encoding.as_deref() {
+            Some(Ok(encoding)) if encoding.is_binary() => {
+                encoding.json(body).unwrap_or_else(|reason| reason).into_bytes().into()
+            }
+            _ => body.into(),
+        }
+    }
+
+    /// What `edit` makes of the body of `message`, which earlier faults may have changed already.
+    /// It counts nothing.
+    pub fn edited(&self, edit: &Edit, message: &Message) -> Rewrite {
+        match self.encoding.as_deref() {
+            Some(Ok(encoding)) => fault::rewrite_record(edit, message, encoding, &self.dice),
+            // Bytes can be broken without their schema.
+            Some(Err(reason)) if !matches!(edit, Edit::Malformed { .. }) => {
+                Rewrite::Refused(reason.clone())
+            }
+            _ => fault::rewrite_message(edit, message, &self.dice),
+        }
+    }
+
     /// The body of `message` as `edit` changes it, if it does.
     pub fn rewrite_message(&self, edit: &Edit, message: &Message) -> Option<Vec<u8>> {
-        self.rewrite_with(message.body(), || fault::rewrite_message(edit, message, &self.dice))
+        self.rewrite_with(message.body(), || self.edited(edit, message))
     }
 
     /// The answer to a call as `edit` changes it, if it does.
@@ -328,6 +412,9 @@ impl Strike {
                 return Some(changed);
             }
             Rewrite::Undecodable => self.count_undecodable(),
+            Rewrite::Refused(reason) => {
+                self.engine.count_passed(&self.live, self.agent, Some(reason));
+            }
             Rewrite::Untouched => {}
         }
         None

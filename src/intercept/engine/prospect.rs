@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
 
-use super::{Engine, LiveFault, Strike};
+use super::{Engine, LiveFault, Strike, obstacle_in};
 use crate::fault::{Dice, Selection, Traffic};
 use crate::model::{Fault, FaultKind, Point};
 
@@ -62,14 +62,15 @@ impl Prospect {
     }
 
     pub fn count_undecodable(&self) {
-        self.engine.count(&self.live, self.agent, |tally| tally.undecodable += 1);
+        self.engine.count_passed(&self.live, self.agent, None);
     }
 
     pub fn roll(&self, traffic: &Traffic<'_>, sighting: Sighting) -> Option<Strike> {
         let Self { engine, live, agent } = self;
+        engine.decode(traffic, || true);
         let selection = live.selector.select(traffic);
         if selection == Selection::Undecodable && sighting != Sighting::Again {
-            self.count_undecodable();
+            engine.count_passed(live, *agent, obstacle_in(traffic));
         }
         if selection != Selection::Selected {
             return None;
@@ -79,13 +80,6 @@ impl Prospect {
             identity => live.attempt(identity, traffic),
         };
         let dice = Dice::new(self.fault(), &identity, attempt);
-        dice.hits(self.fault()).then(|| Strike {
-            engine: Arc::clone(engine),
-            live: Arc::clone(live),
-            dice,
-            identity,
-            message: traffic.as_message().cloned().map(Box::new),
-            agent: *agent,
-        })
+        dice.hits(self.fault()).then(|| engine.strike(live, *agent, traffic, dice, identity))
     }
 }

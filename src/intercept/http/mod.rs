@@ -4,7 +4,6 @@ mod body;
 mod buffer;
 mod channel;
 mod coding;
-mod dial;
 mod events;
 mod exchange;
 mod lane;

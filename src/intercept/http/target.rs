@@ -1,10 +1,10 @@
 //! The upstream's URL, and where under it a request goes, whatever the request names.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use hyper::Uri;
 use hyper::header::{AUTHORIZATION, HOST, HeaderMap, HeaderValue};
 use hyper::http::uri::{Authority, Scheme};
+
+use crate::net::basic_login;
 
 /// All of it but the origin may be a secret.
 #[derive(Clone)]
@@ -130,21 +130,6 @@ impl Target {
     }
 }
 
-fn basic_login(user: &str) -> Option<HeaderValue> {
-    let mut parts = user.split('%');
-    let mut login = parts.next()?.as_bytes().to_vec();
-    for part in parts {
-        match part.get(..2).and_then(|digits| hex::decode(digits).ok()) {
-            Some(byte) => login.extend([&byte, &part.as_bytes()[2..]].concat()),
-            None => login.extend([b"%", part.as_bytes()].concat()),
-        }
-    }
-    if !user.contains(':') {
-        login.push(b':');
-    }
-    format!("Basic {}", BASE64_STANDARD.encode(login)).parse().ok()
-}
-
 fn is_under(path: &str, base: &str) -> bool {
     path.strip_prefix(base).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
 }
@@ -162,6 +147,8 @@ fn climbs(path: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use base64::prelude::{BASE64_STANDARD, Engine};
+
     use super::*;
 
     fn located(upstream: &str, target: &str) -> Option<String> {

@@ -7,16 +7,15 @@ use anyhow::{Context, Result};
 use hyper::body::Incoming;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Request, Response, Version};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::proxy::matcher::Matcher;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use smallvec::SmallVec;
 
 use super::body::Body;
-use super::dial::{Dialler, Timed};
 use super::target::Target;
-use crate::intercept::tls::trusting;
+use crate::net::tls::trusting;
+use crate::net::{self, Connector, Dialler};
 
 /// Under the five seconds after which Node and uvicorn close an idle connection, so that no call
 /// is sent on one that is closing.
@@ -32,8 +31,6 @@ const HOP_BY_HOP: [&str; 9] = [
     "transfer-encoding",
     "upgrade",
 ];
-
-type Connector = Timed<HttpsConnector<Dialler>>;
 
 #[derive(Clone)]
 pub struct Upstream {
@@ -55,9 +52,7 @@ impl Upstream {
             Some(proxy) => format!("{} through the proxy {proxy}", target.origin()),
             None => target.origin(),
         };
-        let connector =
-            HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1();
-        let connector = Timed(connector.wrap_connector(dialler));
+        let connector = net::connector(dialler, tls);
         Ok(Self { target, way, client: pool(&connector), connector })
     }
 

@@ -7,7 +7,7 @@ use hashlink::LruCache;
 use super::batch::Content;
 use super::fetch::{Moves, Sightings};
 use super::soundness::LIMITATIONS;
-use crate::fault::{self, Edit, Rewrite};
+use crate::fault::{Edit, Rewrite};
 use crate::intercept::engine::{Engine, Prospect, Strike};
 use crate::model::{Namespace, Point};
 
@@ -82,7 +82,7 @@ pub fn change_value(
     // No edit looks at the topic.
     let message = content.message("");
     let value = message.body();
-    let mut rewrite = || match fault::rewrite_message(edit, &message, &strike.dice) {
+    let mut rewrite = || match strike.edited(edit, &message) {
         Rewrite::Changed(new) => match room.checked_sub(new.len().saturating_sub(value.len())) {
             Some(left) => {
                 *room = left;

@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use super::frames::{Reader, Writer};
 use super::wire::addresses::HostPort;
-use crate::intercept::tls::{read_pem, trusting};
+use crate::net::tls::{read_pem, trusting};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const DEFAULT_PORT: u16 = 9092;

@@ -77,7 +77,7 @@ impl Intake {
         let message = Message { topic: self.route.to.clone(), ..consumed.clone() };
         let (coming, going) = (
             Traffic::message(Point::Consume, consumed),
-            Traffic::message(Point::Publish, &message),
+            Traffic::message(Point::Publish, &message).coming_from(consumed.topic()),
         );
         let roll = |now: Stage, traffic| {
             self.engine.strikes_among(|effect| stage(effect) == Some(now), traffic, None)

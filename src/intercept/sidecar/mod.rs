@@ -24,6 +24,7 @@ use crate::control::{Capabilities, Secret};
 use crate::fault::Traffic;
 use crate::fault::api::Request;
 use crate::model::{FaultKind, Limitation, MAX_MESSAGE_BYTES, Namespace, Point, Text};
+use crate::registry::Catalog;
 
 /// A larger request or response passes unread and unchanged.
 pub const MAX_BODY_BYTES: usize = MAX_MESSAGE_BYTES;
@@ -155,6 +156,11 @@ impl Sidecar {
     /// How many events it has had, whether or not they reached the bus.
     pub fn published(&self) -> u64 {
         self.0.as_ref().map_or(0, |shared| shared.controller.telemetry.published())
+    }
+
+    /// Lets its faults read and change the records that have these schemas.
+    pub fn use_catalog(&self, catalog: &Catalog) {
+        self.engine().use_catalog(catalog);
     }
 
     /// Without a bus, one in which nothing is ever armed.

@@ -117,6 +117,11 @@ impl FaultRecord {
         self.statuses().fold(0, |sum, status| sum.saturating_add(status.undecodable))
     }
 
+    /// Why some of those passed, if a schema was in the way.
+    pub fn obstacle(&self) -> Option<&str> {
+        self.statuses().find_map(|status| status.obstacle.as_deref())
+    }
+
     /// Why an interceptor refused the fault, or refused to disarm it.
     pub fn refusal(&self) -> Option<String> {
         // An agent's messages and its model calls often go through two interceptors.
@@ -293,6 +298,7 @@ mod tests {
             reason: (state == Answer::Refused).then(|| "not allowed".to_owned()),
             hits,
             undecodable: 0,
+            obstacle: None,
             samples: Vec::new(),
         })
     }

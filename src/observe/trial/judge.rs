@@ -190,6 +190,7 @@ impl Evidence<'_> {
             }
             Some(record) if record.hits() == 0 => match record.undecodable() {
                 0 => "had no hit; check its selectors with `--dry-run`, or raise its `rate` or `for`".to_owned(),
+                _ if let Some(obstacle) = record.obstacle() => format!("had no hit: {obstacle}"),
                 count => format!("had no hit: {} could not be decoded; give it a `topic` whose bodies are JSON", counted(count, "message")),
             },
             Some(record) => {

@@ -312,6 +312,6 @@ impl Scenario {
         };
         let prices = json!({ "house": { "input": 1e6, "output": 1e6 } });
         let all = json!({ "mapping": mapping, "detect": detect, "prices": prices });
-        Analysis(all.as_object().unwrap().clone())
+        Analysis::default().over(all.as_object().unwrap())
     }
 }

@@ -82,6 +82,7 @@ pub fn status(state: Answer, hits: u64) -> Input {
         reason: (state == Answer::Refused).then(|| "not allowed".to_owned()),
         hits,
         undecodable: 0,
+        obstacle: None,
         samples: Vec::new(),
     }))
 }

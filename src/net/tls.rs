@@ -1,12 +1,12 @@
-//! The certificates that sidecars trust.
+//! The certificates that faultdeck trusts, and those that it shows.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use rustls::client::WantsClientCert;
-use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore};
 
 use crate::model::encoding::unmarked;
@@ -29,6 +29,20 @@ pub fn trusting(
     Ok(ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_root_certificates(roots(of_system, ca_file)?))
+}
+
+/// Shows the server the certificates in one PEM file, whose private key is in another.
+pub fn identified(
+    builder: ConfigBuilder<ClientConfig, WantsClientCert>,
+    certificate: &Path,
+    key: &Path,
+) -> Result<ClientConfig> {
+    let chain = CertificateDer::pem_slice_iter(&read_pem(certificate)?).flatten().collect();
+    let private = PrivateKeyDer::from_pem_slice(&read_pem(key)?).ok();
+    let private = private.with_context(|| {
+        format!("{} holds no unencrypted private key in PEM form", key.display())
+    })?;
+    builder.with_client_auth_cert(chain, private).context("the key does not fit the certificate")
 }
 
 fn roots(of_system: bool, ca_file: Option<&Path>) -> Result<RootCertStore> {

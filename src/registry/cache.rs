@@ -1,0 +1,177 @@
+//! Remembers a registry's answers, and decides how long anyone waits for one.
+//!
+//! Requests run on a thread of their own. A caller waits only for the first answer about a schema,
+//! so that a healthy registry costs no records. Time spent waiting in vain is taken off later waits,
+//! so that a dead or slow one holds traffic up once, and then for a fiftieth of the time at most.
+
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use hashlink::LruCache;
+use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
+use tokio::sync::Semaphore;
+
+use super::client::Client;
+use crate::decode::schema::{Answer, Schema};
+use crate::model::SchemaKey;
+
+const MAX_ANSWERS: usize = 10_000;
+const MAX_PENDING: usize = 1000;
+const FETCHES_AT_ONCE: usize = 8;
+/// After a failure, the pause before a record causes another try doubles from this to the next.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// One second of waiting in vain is forgiven in this many.
+const FORGIVENESS: u32 = 50;
+const SLOW: &str = "the registry has not answered in time";
+
+pub struct Cache {
+    shared: Arc<Shared>,
+    runtime: OnceLock<Result<Runtime, String>>,
+}
+
+struct Shared {
+    client: Client,
+    state: Mutex<State>,
+    answered: Condvar,
+    fetches: Semaphore,
+}
+
+struct State {
+    answers: LruCache<SchemaKey, Remembered>,
+    /// The schemas that are being fetched, and until when callers wait for each.
+    pending: HashMap<SchemaKey, Instant>,
+    /// When all the waiting in vain so far will have been forgiven.
+    forgiven: Instant,
+    /// The end of the latest wait in vain. Callers that wait side by side count once.
+    counted_until: Instant,
+}
+
+struct Remembered {
+    answer: Answer,
+    at: Instant,
+    /// How long a failure is believed.
+    pause: Duration,
+}
+
+impl State {
+    fn wasted(&self, now: Instant) -> Duration {
+        self.forgiven.saturating_duration_since(now) / FORGIVENESS
+    }
+
+    fn count_waste(&mut self, since: Instant, now: Instant) {
+        let waste = now.saturating_duration_since(since.max(self.counted_until));
+        (self.forgiven, self.counted_until) = (self.forgiven.max(now) + waste * FORGIVENESS, now);
+    }
+
+    /// How much longer a caller may wait for `key`.
+    fn wait_for(&self, key: &SchemaKey, patience: Duration) -> Duration {
+        let now = Instant::now();
+        let until = self.pending.get(key).copied().unwrap_or(now);
+        until.saturating_duration_since(now).min(patience.saturating_sub(self.wasted(now)))
+    }
+}
+
+impl Cache {
+    pub fn new(client: Client) -> Self {
+        let state = State {
+            answers: LruCache::new(MAX_ANSWERS),
+            pending: HashMap::default(),
+            forgiven: Instant::now(),
+            counted_until: Instant::now(),
+        };
+        let (state, fetches) = (Mutex::new(state), Semaphore::new(FETCHES_AT_ONCE));
+        let shared = Arc::new(Shared { client, state, answered: Condvar::new(), fetches });
+        Self { shared, runtime: OnceLock::new() }
+    }
+
+    /// Says whether [`Self::find`] would wait.
+    pub fn prefetch(&self, key: &SchemaKey, patience: Duration) -> bool {
+        let mut state = self.shared.lock();
+        self.known(&mut state, key, patience).is_none() && !state.wait_for(key, patience).is_zero()
+    }
+
+    pub fn find(&self, key: &SchemaKey, patience: Duration) -> Answer {
+        let mut state = self.shared.lock();
+        if let Some(answer) = self.known(&mut state, key, patience) {
+            return answer;
+        }
+        let (limit, since) = (state.wait_for(key, patience), Instant::now());
+        drop(state);
+        if limit.is_zero() {
+            return Err(SLOW.to_owned());
+        }
+        without_stalling_tasks(|| {
+            let is_pending = |state: &mut State| state.pending.contains_key(key);
+            let waited =
+                self.shared.answered.wait_timeout_while(self.shared.lock(), limit, is_pending);
+            let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            let answer = state.answers.get(key).map(|known| known.answer.clone());
+            let answer = answer.unwrap_or_else(|| Err(SLOW.to_owned()));
+            if answer.is_err() {
+                state.count_waste(since, Instant::now());
+            }
+            answer
+        })
+    }
+
+    /// The latest answer. Starts a fetch if there is none, or only a failure that is old enough.
+    fn known(&self, state: &mut State, key: &SchemaKey, patience: Duration) -> Option<Answer> {
+        let (answer, pause) = match state.answers.get(key) {
+            Some(known) if known.answer.is_ok() || known.at.elapsed() < known.pause => {
+                return Some(known.answer.clone());
+            }
+            Some(known) => (Some(known.answer.clone()), LONGEST_PAUSE.min(known.pause * 2)),
+            None => (None, FIRST_PAUSE),
+        };
+        if state.pending.len() < MAX_PENDING && !state.pending.contains_key(key) {
+            match self.runtime.get_or_init(start_runtime) {
+                Ok(runtime) => runtime.spawn(Arc::clone(&self.shared).fetch(key.clone(), pause)),
+                Err(reason) => return Some(Err(reason.clone())),
+            };
+            state.pending.insert(key.clone(), Instant::now() + patience);
+        }
+        answer
+    }
+}
+
+impl Drop for Cache {
+    fn drop(&mut self) {
+        if let Some(Ok(runtime)) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn fetch(self: Arc<Self>, key: SchemaKey, pause: Duration) {
+        let _turn = self.fetches.acquire().await;
+        let answer = self.client.schema(&key).await.and_then(|it| Schema::compile(Arc::new(it)));
+        if let Err(reason) = &answer {
+            tracing::warn!("{key} is unavailable: {reason}");
+        }
+        let mut state = self.lock();
+        state.pending.remove(&key);
+        state.answers.insert(key, Remembered { answer, at: Instant::now(), pause });
+        self.answered.notify_all();
+    }
+}
+
+fn start_runtime() -> Result<Runtime, String> {
+    let mut builder = Builder::new_multi_thread();
+    let started = builder.worker_threads(1).thread_name("faultdeck-schemas").enable_all().build();
+    started.map_err(|error| format!("the registry's client could not start: {error}"))
+}
+
+/// The Kafka sidecar waits on a thread that serves other connections too, which must go on.
+fn without_stalling_tasks<T>(wait: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(wait),
+        _ => wait(),
+    }
+}
