@@ -1,4 +1,8 @@
 //! One idempotency key, else one id, at two positions of one topic.
+//!
+//! A record whose body cannot be read and that has neither goes by its key and its bytes.
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Detector;
 use super::dead_letter::has_word;
@@ -61,6 +65,10 @@ pub fn step_of(event: &Event, keys: &Keys) -> Option<u64> {
     // Where a file names no topics, each recipient or sender may well have had its own.
     let topic =
         if event.message.topic.is_empty() { keys.to.unwrap_or(keys.agent) } else { keys.topic };
+    if event.is_salvaged && key_in(event).is_none() {
+        let record_key = event.message.key().filter(|_| !event.payload.is_empty())?;
+        return Some(joined([xxh3_64(record_key), topic, keys.payload]));
+    }
     let (own, [conversation, sender]) = if let Some(own) = key(&event.idempotency_key) {
         (own, [None, None])
     } else {
@@ -80,9 +88,8 @@ impl Detector for DuplicateKey {
         _: &mut Conversations,
         context: &mut Context<'_>,
     ) -> Use {
-        let Some((key, step)) = key_in(event).zip(digest.keys.step) else {
-            return Use::Ignored;
-        };
+        let Some(step) = digest.keys.step else { return Use::Ignored };
+        let key = key_in(event);
         let (message, rules) = (&event.message, &self.rules);
         let (position, payload, seen) = (digest.keys.position, digest.keys.payload, context.at());
         let name = || event.id.clone().unwrap_or_else(|| digest.name.text());
@@ -104,7 +111,7 @@ impl Detector for DuplicateKey {
                 format!(
                     "{} sent {} {times}; the payloads {payloads}",
                     event.agent,
-                    shorten(key, 16)
+                    shorten(key.map_or("one record", Text::as_str), 16)
                 )
             };
             if let Some(repeat) = &mut original.repeat {
@@ -123,7 +130,8 @@ impl Detector for DuplicateKey {
             let episode = context.raise(finding);
             original.repeat = Some(Box::new(Repeat { position, copies: 2, conflict, episode }));
         });
-        Use::Checked
+        // Unequal bytes may still hold one id, so they prove nothing.
+        if key.is_some() { Use::Checked } else { Use::Ignored }
     }
 
     fn prefetch(&self, keys: &Keys) {
