@@ -94,6 +94,7 @@ impl Console {
             (board.unreadable, "unreadable"),
             (board.gap_count, "gaps"),
             (board.evicted(), "evicted"),
+            (board.unchecked_conversations, "not checked"),
         ];
         let losses = losses.into_iter().filter(|(count, _)| *count > 0);
         let losses: Vec<_> =

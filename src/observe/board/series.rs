@@ -29,6 +29,10 @@ impl<T: Default> Series<T> {
         if index > 0 && self.0[index - 1].0 == second {
             index -= 1;
         } else {
+            // A board can have thousands of these, and doubling would leave a third of each empty.
+            if self.0.len() == self.0.capacity() {
+                self.0.reserve_exact((self.0.len() / 8).max(4));
+            }
             self.0.insert(index, (second, T::default()));
         }
         Some(&mut self.0[index].1)
