@@ -61,10 +61,11 @@ fn between_quotes(value: &str) -> Option<&str> {
 
 #[inline]
 pub fn unescape(text: &str) -> Cow<'_, str> {
-    // Names are short, so a test of every byte with no branch is quicker than a search.
-    #[expect(clippy::needless_bitwise_bool, reason = "a lazy operator would be a branch")]
-    let has_escape = text.bytes().fold(false, |found, byte| found | (byte == b'\\'));
-    if has_escape { without_escapes(text) } else { Cow::Borrowed(text) }
+    if super::scan::has_backslash(text.as_bytes()) {
+        without_escapes(text)
+    } else {
+        Cow::Borrowed(text)
+    }
 }
 
 fn without_escapes(text: &str) -> Cow<'_, str> {

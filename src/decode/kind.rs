@@ -2,16 +2,17 @@
 
 use smallvec::SmallVec;
 
-use crate::model::EventKind;
+use crate::model::{EventKind, Memo};
 
 pub fn of(type_name: &str) -> EventKind {
+    thread_local!(static KNOWN: Memo<EventKind> = const { Memo::new() });
     match type_name {
         "message" => EventKind::Message,
         "tool_call" => EventKind::ToolCall,
         "tool_result" => EventKind::ToolResult,
         "llm_call" => EventKind::LlmCall,
         "llm_result" => EventKind::LlmResult,
-        other => from_words(other),
+        other => KNOWN.with(|known| known.get(other.as_bytes(), || from_words(other))),
     }
 }
 

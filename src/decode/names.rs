@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 
 use super::Role;
+use crate::model::Memo;
 
 /// Where a name can be trusted to be the envelope's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,7 +148,16 @@ static FOLDED: [u8; 256] = {
 };
 
 /// The meaning of `parts` run together, as `trace` and `id` make `trace_id`.
+#[inline]
 pub fn meaning(parts: &[&str]) -> Meaning {
+    thread_local!(static KNOWN: Memo<Meaning> = const { Memo::new() });
+    match parts {
+        [name] => KNOWN.with(|known| known.get(name.as_bytes(), || look_up(parts))),
+        _ => look_up(parts),
+    }
+}
+
+fn look_up(parts: &[&str]) -> Meaning {
     let (mut name, mut length) = ([0; MAX_NAME_BYTES], 0);
     for part in parts {
         for byte in part.bytes() {

@@ -7,6 +7,8 @@ use super::json::Member;
 
 /// Deeper values are left to `serde_json`, which needs no stack for them.
 const MAX_DEPTH: u8 = 64;
+/// A one in each of eight bytes.
+const EACH: u64 = u64::MAX / 0xff;
 
 /// Nothing unless `object` is one JSON object and nothing else.
 pub fn members(object: &str) -> Option<Vec<Member<'_>>> {
@@ -130,10 +132,22 @@ fn end_of_escaped_string(bytes: &[u8], mut at: usize) -> Option<usize> {
     }
 }
 
+/// Names are short, so testing eight bytes at a time here is quicker than a call to search.
+#[inline]
+pub fn has_backslash(bytes: &[u8]) -> bool {
+    let marks = |chunk: &[u8; 8]| {
+        let word = u64::from_le_bytes(*chunk) ^ (EACH * u64::from(b'\\'));
+        word.wrapping_sub(EACH) & !word & (EACH * 0x80)
+    };
+    match bytes.last_chunk() {
+        Some(last) => bytes.as_chunks().0.iter().fold(marks(last), |all, it| all | marks(it)) != 0,
+        None => bytes.contains(&b'\\'),
+    }
+}
+
 /// The next quote, backslash or control character, or else the end. It tests eight bytes at once.
 #[inline(always)]
 fn next_special(bytes: &[u8], mut at: usize) -> usize {
-    const EACH: u64 = u64::MAX / 0xff;
     for chunk in bytes.get(at..).unwrap_or_default().as_chunks().0 {
         let word = u64::from_le_bytes(*chunk);
         // Flipping this bit puts the quote just above the control characters.
@@ -169,6 +183,17 @@ mod tests {
         for member in found.into_iter().flatten() {
             let value = serde_json::from_str::<&RawValue>(member.value).unwrap();
             assert_eq!(value.get(), member.value);
+        }
+    }
+
+    #[test]
+    fn a_backslash_is_found_at_any_place_in_a_text_of_any_length() {
+        for length in 0..30 {
+            let plain = b"a]\xdc[".repeat(8)[..length].to_vec();
+            assert!(!has_backslash(&plain));
+            for at in 0..length {
+                assert!(has_backslash(&[&plain[..at], b"\\", &plain[at + 1..]].concat()));
+            }
         }
     }
 

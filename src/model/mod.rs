@@ -9,6 +9,7 @@ mod experiment;
 mod fault;
 mod finding;
 mod finding_kind;
+mod memo;
 mod message;
 mod preset;
 mod schema;
@@ -28,6 +29,7 @@ pub use experiment::{Expectation, Limit, Measure, Phase, Plan, ProbeResult, Slot
 pub use fault::Fault;
 pub use finding::Finding;
 pub use finding_kind::FindingKind;
+pub use memo::Memo;
 pub use message::{
     CommandEnd, Entry, Gap, Header, MAX_MESSAGE_BYTES, Message, Position, Record, Unread,
     Unreadable,

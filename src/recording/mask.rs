@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use bytes::Bytes;
 
 use crate::decode::is_role_header;
-use crate::model::{Message, Text};
+use crate::model::{Memo, Message, Text};
 
 const MASK: &[u8] = b"[masked]";
 /// These count anywhere in a name, however it is divided into words.
@@ -55,13 +55,18 @@ pub fn mask_credentials(message: &mut Message) {
 
 /// Only the start of `value` is looked at, so other text may follow it.
 pub fn is_credential(name: &str, value: &[u8]) -> bool {
+    thread_local!(static KNOWN: Memo<bool> = const { Memo::new() });
+    KNOWN.with(|known| known.get(name.as_bytes(), || names_a_credential(name)))
+        || after(value, "bearer ").is_some()
+        || after(value, "basic ").is_some_and(is_user_and_password)
+        || is_jwt(value)
+}
+
+fn names_a_credential(name: &str) -> bool {
     let joined = joined(name);
     SECRET_PARTS.iter().any(|part| joined.contains(part))
         || SECRET_ENDINGS.iter().any(|ending| joined.trim_end_matches("value").ends_with(ending))
         || words(name).any(|word| is_among(word, &SECRET_WORDS))
-        || after(value, "bearer ").is_some()
-        || after(value, "basic ").is_some_and(is_user_and_password)
-        || is_jwt(value)
 }
 
 /// These signs are too weak for a body, where `issue_key` and `Basic training` are ordinary data.

@@ -1,5 +1,7 @@
 //! Recognises what changes on every round whether or not work advances: ids, times and counters.
 
+use crate::model::Memo;
+
 /// What a JSON key says about its value.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Field {
@@ -29,6 +31,11 @@ pub enum Figure {
 
 /// Classifies a key, in any of the usual casings, by its last two words.
 pub fn field(key: &[u8]) -> Field {
+    thread_local!(static KNOWN: Memo<Field> = const { Memo::new() });
+    KNOWN.with(|known| known.get(key, || by_last_words(key)))
+}
+
+fn by_last_words(key: &[u8]) -> Field {
     let (rest, last) = split_last_word(key);
     let before = || Lower::new(split_last_word(rest).1);
     match Lower::new(last).bytes() {
