@@ -29,9 +29,8 @@ impl Axis {
     }
 
     /// Where an event that has just reached the tap stands.
-    pub fn on_arrival(&self, event: &Event, arrived: Option<Timestamp>, behind: bool) -> Timestamp {
-        let arrived = arrived.unwrap_or(self.now());
-        let sent = event.message.time.or(event.ts).unwrap_or(arrived).min(arrived);
+    pub fn on_arrival(sent: Option<Timestamp>, arrived: Timestamp, behind: bool) -> Timestamp {
+        let sent = sent.unwrap_or(arrived).min(arrived);
         if behind || arrived.since(sent) < BELIEVABLE_AGE { sent } else { arrived }
     }
 
@@ -52,10 +51,7 @@ impl Axis {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
-    use crate::model::Message;
 
     fn at(seconds: i64) -> Timestamp {
         Timestamp::from_millis(seconds * 1000)
@@ -77,11 +73,9 @@ mod tests {
 
     #[test]
     fn live_an_old_time_is_believed_only_from_a_backlog() {
-        let message = Arc::new(Message { time: Some(at(100)), ..Message::default() });
-        let event = Event { message, ..Event::default() };
-        let axis = Axis::default();
-        assert_eq!(axis.on_arrival(&event, Some(at(3700)), true), at(100));
-        assert_eq!(axis.on_arrival(&event, Some(at(3700)), false), at(3700));
-        assert_eq!(axis.on_arrival(&event, Some(at(50)), false), at(50));
+        let sent = Some(at(100));
+        assert_eq!(Axis::on_arrival(sent, at(3700), true), at(100));
+        assert_eq!(Axis::on_arrival(sent, at(3700), false), at(3700));
+        assert_eq!(Axis::on_arrival(sent, at(50), false), at(50));
     }
 }

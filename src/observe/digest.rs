@@ -4,6 +4,7 @@
 //! parse is hashed or parsed here.
 
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -12,12 +13,26 @@ use super::detect::schema_drift::Outline;
 use super::detect::{duplicate_key, loops};
 use super::name::Name;
 use super::table::{joined, key_of};
-use crate::model::{Event, Text};
+use crate::model::{Event, Text, Timestamp};
 
 /// An event that is ready for the observer. The sequencer holds tens of thousands, so its size counts.
 pub struct Digested {
-    pub(super) event: Event,
+    /// Nothing shares it until it is on the board.
+    pub(super) event: Arc<Event>,
     pub(super) digest: Digest,
+    pub(super) ticket: Ticket,
+}
+
+/// All that the sequencer needs, so that the event itself is not read until its turn.
+pub struct Ticket {
+    /// The sender's time and the broker's.
+    pub own_time: Option<Timestamp>,
+    pub broker_time: Option<Timestamp>,
+    pub conversation: Option<u64>,
+    pub bytes: usize,
+    /// The observer fills these in, and later copies them to the event.
+    pub arrival: u64,
+    pub seen: Timestamp,
 }
 
 pub struct Digest {
@@ -85,6 +100,13 @@ impl Keys {
     }
 }
 
+impl Ticket {
+    /// Absent if order is all there is.
+    pub fn time(&self, arrived: Option<Timestamp>) -> Option<Timestamp> {
+        self.own_time.or(self.broker_time).or(arrived)
+    }
+}
+
 impl Digested {
     #[inline]
     pub fn new(event: Event) -> Self {
@@ -98,6 +120,14 @@ impl Digested {
             outline: if event.kind.is_failure() { None } else { Outline::of(payload) },
             failure: failure::transient(&event),
         };
-        Self { event, digest }
+        let ticket = Ticket {
+            own_time: event.ts,
+            broker_time: event.message.time,
+            conversation: digest.keys.conversation,
+            bytes: event.size().max(digest.outline.as_ref().map_or(0, Outline::heap)),
+            arrival: 0,
+            seen: Timestamp::default(),
+        };
+        Self { event: Arc::new(event), digest, ticket }
     }
 }

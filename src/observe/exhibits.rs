@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::board::MAX_RECENT_EVENTS;
+use super::prefetch::{QUEUE_AHEAD, prefetch};
 use super::table::key_of;
 use crate::model::{Event, Text};
 
@@ -22,6 +23,12 @@ pub struct Exhibits {
 impl Exhibits {
     pub fn new() -> Self {
         Self { latest_in_bucket: vec![0; SLOTS], events: vec![(0, 0); SLOTS], count: 0 }
+    }
+
+    /// An event with this name will join the board soon.
+    pub fn prefetch(&self, name: u64) {
+        prefetch(&self.latest_in_bucket[name as usize % SLOTS]);
+        prefetch(&self.events[(self.count as usize + QUEUE_AHEAD) % SLOTS]);
     }
 
     /// Call it for each event that joins the board.

@@ -27,8 +27,9 @@ pub struct Link {
     pub is_dead_letter: bool,
     /// It is the first that is known of its conversation.
     pub opens: bool,
-    /// Its conversation began while we watched, and none of it has been forgotten.
-    pub seen_from_start: bool,
+    /// Its parent was not seen, though its conversation began while we watched and none of it has
+    /// been forgotten.
+    pub parent_was_due: bool,
     /// The event that its `parent_id` names, if that was seen.
     pub parent: Option<Parent>,
     /// The key of its recipient and type, unless it may be the last word.
@@ -172,9 +173,9 @@ impl Links {
             }
             conversation.speakers |= speaker_bit(sender);
             speakers = conversation.speakers;
-            let oldest = self.by_id.oldest().filter(|_| self.by_id.evicted() > 0);
-            let horizon = self.unbroken_since.max(oldest.map_or(0, |it| it.as_parent.arrival));
-            link.seen_from_start = conversation.start.is_some_and(|start| start >= horizon);
+            link.parent_was_due = parent_key.is_some()
+                && link.parent.is_none()
+                && conversation.start.is_some_and(|start| start >= self.horizon());
         }
         if let Some(prompt) = if parent_key.is_some() { by_parent } else { by_turn } {
             self.answer(event, sender, prompt, &link);
@@ -186,6 +187,12 @@ impl Links {
         link.awaits =
             address.filter(|&(to, _)| asks && to != sender && !may_close(to)).map(|(_, it)| it);
         link
+    }
+
+    /// Every event with an id from this arrival on is remembered.
+    fn horizon(&self) -> u64 {
+        let oldest = self.by_id.oldest().filter(|_| self.by_id.evicted() > 0);
+        self.unbroken_since.max(oldest.map_or(0, |it| it.as_parent.arrival))
     }
 
     fn remember(&mut self, event: &Event, keys: &Keys, prompt: &Prompt, link: &mut Link) {

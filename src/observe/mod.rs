@@ -22,6 +22,7 @@ mod rules;
 mod sequencer;
 mod settings;
 mod sight;
+mod spent;
 mod table;
 mod tally;
 mod token_source;
@@ -50,6 +51,7 @@ pub use proof::OVERLOOKED;
 use sequencer::Sequencer;
 pub use settings::Settings;
 use sight::Sight;
+pub use spent::Spent;
 use tally::Tally;
 use token_source::{TokenSources, Totalled};
 use trial::Trial;
@@ -74,6 +76,7 @@ pub struct Observer {
     exhibits: Exhibits,
     detectors: Detectors,
     sight: Sight,
+    spent: Spent,
     tally: Tally,
     /// How often the links and each detector had missed something evicted, when last asked.
     missed: Vec<u64>,
@@ -105,6 +108,7 @@ impl Observer {
             exhibits: Exhibits::new(),
             detectors: detect::all(settings),
             sight: Sight::default(),
+            spent: Spent::default(),
             tally: Tally::default(),
             missed: Vec::new(),
             trial: None,
@@ -137,6 +141,11 @@ impl Observer {
         self.board.take_changes()
     }
 
+    /// The events that it has done with since the last call.
+    pub fn take_spent(&mut self) -> Spent {
+        std::mem::take(&mut self.spent)
+    }
+
     /// Whether events are waiting for time to pass.
     pub fn is_holding(&self) -> bool {
         self.sequencer.waiting_since().is_some()
@@ -157,9 +166,12 @@ impl Observer {
         if self.is_closed() {
             return;
         }
-        let event = &mut digested.event;
-        let is_late = self.is_from_backlog(event, self.axis.now());
-        event.seen = self.axis.on_arrival(event, self.arrived, is_late);
+        if let Some(arrived) = self.arrived {
+            let Digested { event, ticket, .. } = &mut *digested;
+            let is_late = self.is_from_backlog(event, self.axis.now());
+            ticket.seen =
+                Axis::on_arrival(ticket.broker_time.or(ticket.own_time), arrived, is_late);
+        }
         self.sequencer.push(digested, self.arrived);
     }
 
@@ -308,7 +320,10 @@ impl Observer {
 
     fn observe(&mut self, mut digested: Box<Digested>, arrived: Option<Timestamp>) {
         self.prefetch_upcoming();
-        let Digested { event, digest } = &mut *digested;
+        let Digested { event: shared, digest, ticket } = &mut *digested;
+        let event = Arc::make_mut(shared);
+        (event.arrival, event.time, event.seen) =
+            (ticket.arrival, ticket.time(arrived), ticket.seen);
         if arrived.is_none() {
             let before = self.axis.now();
             event.seen = self.axis.in_file(event);
@@ -325,18 +340,24 @@ impl Observer {
         let is_dead_letter = self.dead_letter_queues.hold(event, digest);
         let link =
             self.links.annotate(event, &digest.keys, is_dead_letter, &mut self.conversations);
-        let (event, digest) = (Arc::new(digested.event), &mut digested.digest);
-        self.apply_now(Some(Change::Event(Arc::clone(&event))));
+        self.apply_now(None);
+        let oldest = self.board.add_event(shared);
+        let event = &**shared;
         self.exhibits.add(digest.keys.name);
-        let mut look = self.detect(&event, digest, link);
+        let mut look = self.detect(event, digest, link);
         self.conversations.end_event(digest.name.heap());
         self.sequencer.lent = self.conversations.borrowed();
         // A sender's wrong clock must not move an event into another phase.
-        let at = arrived.filter(|at| !self.is_from_backlog(&event, *at)).unwrap_or(event.seen);
+        let at = arrived.filter(|at| !self.is_from_backlog(event, *at)).unwrap_or(event.seen);
         if let Some(trial) = &mut self.trial {
-            trial.on_event(&event, &link, &mut look, lacks_usage, at);
+            trial.on_event(event, &link, &mut look, lacks_usage, at);
         }
-        self.sight.on_event(&event, &digest.keys, &link, look, at);
+        self.sight.on_event(event, &digest.keys, &link, look, at);
+        if let Some((oldest, oldest_bytes)) = oldest {
+            *shared = oldest;
+            let bytes = oldest_bytes.max(ticket.bytes);
+            self.spent.add(digested, bytes);
+        }
     }
 
     fn detect(&mut self, event: &Event, digest: &mut Digest, link: Link) -> Look {

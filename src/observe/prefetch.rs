@@ -12,15 +12,13 @@ const MAX_BYTES: usize = 16 * LINE_BYTES;
 /// The map of conversations cannot ask in advance, but the waits of look-ups in a row overlap.
 const LOOK_UPS_IN_A_ROW: usize = 8;
 
+/// The processor loses track of so many queues at once, so each asks for its entry this far on.
+pub const QUEUE_AHEAD: usize = 24;
+
 impl Digested {
     /// Asks for what the sequencer reads.
     pub fn prefetch(&self) {
-        prefetch(&self.event);
-        prefetch(&self.digest.keys.conversation);
-    }
-
-    pub fn prefetch_message(&self) {
-        prefetch(&*self.event.message);
+        prefetch(&self.ticket);
     }
 }
 
@@ -29,26 +27,25 @@ impl Observer {
     pub(super) fn prefetch_upcoming(&self) {
         let upcoming = |ahead| self.sequencer.upcoming(ahead);
         let conversation = |it: &Digested| it.digest.keys.conversation;
-        upcoming(LOOK_UPS_IN_A_ROW + 6).inspect(|it| prefetch(&it.digest.keys));
+        self.sequencer.prefetch();
+        upcoming(LOOK_UPS_IN_A_ROW + 6).inspect(|it| prefetch(*it));
         if self.board.events.is_multiple_of(LOOK_UPS_IN_A_ROW as u64) {
             let keys = (4..4 + LOOK_UPS_IN_A_ROW).filter_map(upcoming).filter_map(conversation);
             keys.for_each(|key| self.conversations.warm(key));
         }
         if let Some(next) = upcoming(2) {
-            prefetch(next);
+            prefetch(&*next.event);
             conversation(next).inspect(|key| self.conversations.prefetch_record(*key));
             self.links.prefetch(&next.digest.keys);
+            self.exhibits.prefetch(next.digest.keys.name);
             self.detectors.iter().for_each(|(_, detector)| detector.prefetch(&next.digest.keys));
         }
         if let Some(next) = upcoming(0) {
-            next.prefetch_message();
+            prefetch(&*next.event.message);
             conversation(next).inspect(|key| self.conversations.prefetch_parts(*key));
             next.digest.outline.as_ref().inspect(|outline| outline.prefetch());
             self.links.prefetch_parent(&next.digest.keys);
         }
-        // These are about to be dropped.
-        self.board.recent.get(2).inspect(|event| prefetch(&***event));
-        self.board.recent.get(1).inspect(|event| prefetch(&*event.message));
     }
 }
 

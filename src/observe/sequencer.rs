@@ -11,6 +11,7 @@ use foldhash::HashMap;
 
 use super::Digested;
 use super::memory::{Memory, Share};
+use super::prefetch::{QUEUE_AHEAD, prefetch};
 use crate::model::Timestamp;
 
 /// A backlog comes one partition's batch after another, so it needs a longer wait.
@@ -64,25 +65,23 @@ impl Sequencer {
     }
 
     pub fn push(&mut self, mut digested: Box<Digested>, arrived: Option<Timestamp>) {
-        let conversation = digested.digest.keys.conversation;
-        let outline = digested.digest.outline.as_ref().map_or(0, |outline| outline.heap());
-        let event = &mut digested.event;
-        event.arrival = self.first_arrival + self.held.len() as u64;
-        event.time = event.ts.or(event.message.time).or(arrived);
-        let mut time = event.time.unwrap_or(self.previous_time);
+        let ticket = &mut digested.ticket;
+        ticket.arrival = self.first_arrival + self.held.len() as u64;
+        let given = ticket.time(arrived);
+        let mut time = given.unwrap_or(self.previous_time);
         if let Some(key) =
-            conversation.filter(|_| event.time.is_none() || self.conversations.is_some())
+            ticket.conversation.filter(|_| given.is_none() || self.conversations.is_some())
         {
             let first_held = self.first_arrival;
             let latest = self.latest_by_conversation().entry(key).or_insert((time, 0));
             // An event without a time keeps its place behind its conversation's previous one.
-            time = event.time.unwrap_or(if latest.1 >= first_held { latest.0 } else { time });
-            *latest = (time, event.arrival);
+            time = given.unwrap_or(if latest.1 >= first_held { latest.0 } else { time });
+            *latest = (time, ticket.arrival);
         }
         self.previous_time = time;
-        let rank = (time, event.message.time, event.arrival);
+        let rank = (time, ticket.broker_time, ticket.arrival);
         let stale = arrived.is_some_and(|arrived| arrived.since(time) > BACKLOG_LATENESS);
-        let bytes = event.size().max(outline);
+        let bytes = ticket.bytes;
         self.bytes += bytes;
         if self.in_order.back().is_none_or(|last| *last < rank) {
             self.in_order.push_back(rank);
@@ -94,16 +93,21 @@ impl Sequencer {
 
     fn latest_by_conversation(&mut self) -> &mut HashMap<u64, (Timestamp, u64)> {
         let latest = self.conversations.get_or_insert_with(|| {
-            let held = self.held.iter().filter_map(|held| held.event.as_deref());
-            let timed = |it: &Digested| {
-                Some((it.digest.keys.conversation?, (it.event.time?, it.event.arrival)))
+            let timed = |held: &Held| {
+                let ticket = &held.event.as_ref()?.ticket;
+                Some((ticket.conversation?, (ticket.time(held.arrived)?, ticket.arrival)))
             };
-            held.filter_map(timed).collect()
+            self.held.iter().filter_map(timed).collect()
         });
         if latest.len() > 2 * self.held.len() + 1000 {
             latest.retain(|_, (_, arrival)| *arrival >= self.first_arrival);
         }
         latest
+    }
+
+    pub fn prefetch(&self) {
+        self.in_order.get(QUEUE_AHEAD).inspect(|rank| prefetch(*rank));
+        self.held.get(QUEUE_AHEAD).inspect(|held| prefetch(*held));
     }
 
     /// The event that will probably leave after this many others.

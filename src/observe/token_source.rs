@@ -1,6 +1,8 @@
 //! Counts each token once: from an agent's own events or an interceptor's, and from a span or the
 //! spans below it, but never from both.
 
+use std::sync::Arc;
+
 use foldhash::HashSet;
 
 use super::Digested;
@@ -69,7 +71,7 @@ impl Totalled {
                 self.recent.extend(&lineage.ancestors);
             }
         }
-        for event in batch.iter_mut().map(|span| &mut span.event) {
+        for event in batch.iter_mut().map(|span| Arc::make_mut(&mut span.event)) {
             if event.lineage.take().is_some_and(|lineage| self.contains(lineage.id)) {
                 event.usage = None;
             }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::bin::Bin;
 use crate::control::wire;
 use crate::decode::Decoder;
 use crate::decode::schema::{self, Answer, Lookup, Schemas};
@@ -32,11 +33,8 @@ pub enum Meaning {
 pub fn fetching_ahead(meanings: Vec<Meaning>) -> impl Iterator<Item = Meaning> {
     let mut meanings = meanings.into_iter();
     std::iter::from_fn(move || {
-        if let Some(Meaning::Event(far)) = meanings.as_slice().get(8) {
-            far.prefetch();
-        }
-        if let Some(Meaning::Event(near)) = meanings.as_slice().get(4) {
-            near.prefetch_message();
+        if let Some(Meaning::Event(event)) = meanings.as_slice().get(8) {
+            event.prefetch();
         }
         meanings.next()
     })
@@ -44,6 +42,7 @@ pub fn fetching_ahead(meanings: Vec<Meaning>) -> impl Iterator<Item = Meaning> {
 
 #[derive(Clone)]
 pub struct Interpreter {
+    pub bin: Bin,
     pub decoder: Decoder,
     control_topic: String,
     status_topic: String,
@@ -67,6 +66,7 @@ impl Lookup for Interpreter {
 impl Interpreter {
     pub fn new(decoder: Decoder, namespace: &Namespace) -> Self {
         Self {
+            bin: Bin::new(),
             decoder,
             control_topic: namespace.control(),
             status_topic: namespace.status(),
@@ -88,6 +88,7 @@ impl Interpreter {
         schemas: Schemas,
         records: impl Iterator<Item = Record>,
     ) -> (Vec<Meaning>, Decoder) {
+        self.bin.empty();
         let mut copy = Self { schemas, ..self.clone() };
         let mut meanings = Vec::with_capacity(2 * records.size_hint().1.unwrap_or(0));
         records.for_each(|record| copy.read(record, |meaning| meanings.push(meaning)));

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::sync::watch;
 
+use super::bin::Bin;
 use super::feed::{self, Batch};
 use super::handle::{Input, Mailbox};
 use super::interpreter::{Meaning, fetching_ahead};
@@ -94,6 +95,7 @@ impl Session {
         });
         let mut worker = Worker {
             observer,
+            bin: interpreter.bin.clone(),
             decoder: interpreter.decoder.clone(),
             recorder,
             player,
@@ -146,6 +148,7 @@ fn open_taps(link: &Link, options: &LiveOptions) -> Result<Vec<Box<dyn Tap>>> {
 
 struct Worker {
     observer: Observer,
+    bin: Bin,
     /// It only gathers the warnings of the taps' decoders.
     decoder: Decoder,
     recorder: Recorder,
@@ -277,6 +280,7 @@ impl Worker {
                 other => observe(observer, other),
             }
         }
+        self.bin.put(observer.take_spent());
         self.player
             .as_mut()
             .map_or(Ok(()), |player| player.tape.append(observer.take_changes(), observer.board()))

@@ -1,6 +1,7 @@
 //! From a source, live or recorded, to snapshots of the board; and the operator's side of control.
 
 mod analysis;
+mod bin;
 mod feed;
 mod forecast;
 mod handle;

@@ -92,6 +92,7 @@ pub(super) fn read_through(
                 }
                 observe(&mut observer, meaning);
             }
+            interpreter.bin.put(observer.take_spent());
             Ok(())
         },
     )?;

@@ -115,6 +115,8 @@ pub struct Board {
     pub agents: BTreeMap<Text, Arc<Agent>>,
     /// Oldest first.
     pub recent: VecDeque<Arc<Event>>,
+    /// The size of each of them, and the sum.
+    recent_sizes: VecDeque<usize>,
     recent_bytes: usize,
     pub findings: Findings,
     pub faults: Faults,
@@ -142,7 +144,7 @@ impl Board {
     pub fn apply(&mut self, change: &Change) {
         match change {
             Change::Clock(now) => self.now = *now,
-            Change::Event(event) => self.add_event(event),
+            Change::Event(event) => drop(self.add_event(event)),
             Change::Finding(finding) => self.findings.put(Arc::clone(finding)),
             Change::Withdrawal { kind, number } => self.findings.withdraw(*kind, *number),
             Change::Command { at, command } => self.faults.handle_command(*at, command),
@@ -179,7 +181,8 @@ impl Board {
 
     /// A lighter copy, which equals this board again after [`MAX_RECENT_EVENTS`] more events.
     pub fn without_recent(&self) -> Self {
-        Self { recent: VecDeque::new(), recent_bytes: 0, ..self.clone() }
+        let (recent, recent_sizes) = Default::default();
+        Self { recent, recent_sizes, recent_bytes: 0, ..self.clone() }
     }
 
     /// Findings, links and detectors' memories that were let go to stay within budget.
@@ -188,7 +191,8 @@ impl Board {
         self.findings.evicted() + by_detectors + self.evicted_elsewhere
     }
 
-    fn add_event(&mut self, event: &Arc<Event>) {
+    /// Returns an event that is no longer among the recent ones, and its size.
+    fn add_event(&mut self, event: &Arc<Event>) -> Option<(Arc<Event>, usize)> {
         self.events += 1;
         self.first_seen = Some(self.first_seen.map_or(event.seen, |first| first.min(event.seen)));
         self.usage += event.usage.unwrap_or_default();
@@ -210,13 +214,17 @@ impl Board {
             Arc::make_mut(asker).add_sent(&event.agent, at);
         }
 
-        self.recent_bytes += event.size();
+        let (size, mut oldest) = (event.size(), None);
+        self.recent_bytes += size;
+        self.recent_sizes.push_back(size);
         self.recent.push_back(Arc::clone(event));
         while self.recent.len() > MAX_RECENT_EVENTS
             || (self.recent_bytes > RECENT_BUDGET_BYTES && self.recent.len() > 1)
         {
-            self.recent_bytes -= self.recent.pop_front().map_or(0, |oldest| oldest.size());
+            oldest = self.recent.pop_front().zip(self.recent_sizes.pop_front());
+            self.recent_bytes -= oldest.as_ref().map_or(0, |(_, size)| *size);
         }
+        oldest
     }
 
     fn new_agent(&mut self, name: &Text) -> &mut Arc<Agent> {
@@ -253,6 +261,14 @@ impl Journaled {
         if let Some(journal) = &mut self.journal {
             journal.push(change);
         }
+    }
+
+    /// Does what a [`Change::Event`] would. Returns an event that made room for it, and its size.
+    pub fn add_event(&mut self, event: &Arc<Event>) -> Option<(Arc<Event>, usize)> {
+        if let Some(journal) = &mut self.journal {
+            journal.push(Change::Event(Arc::clone(event)));
+        }
+        self.board.add_event(event)
     }
 
     /// Does what a [`Change::Finding`] with the changed finding would, without copying it first.

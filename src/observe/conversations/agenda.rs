@@ -6,6 +6,7 @@ use std::collections::BinaryHeap;
 use super::Conversations;
 use crate::model::Timestamp;
 use crate::observe::detect::Record;
+use crate::observe::prefetch::prefetch;
 
 /// A record's side of its place on an agenda.
 #[derive(Default)]
@@ -34,6 +35,10 @@ impl Agenda {
         }
     }
 
+    fn listing<'r>(&self, key: u64, records: &'r mut Conversations) -> Option<&'r mut Listing> {
+        (self.listing_of)(&mut records.slots.get_mut(&key)?.record)
+    }
+
     /// Takes off the conversations that are due by `now`, or else all of them.
     pub fn take_due(&mut self, now: Option<Timestamp>, records: &mut Conversations) -> Vec<u64> {
         let mut due_entries = Vec::new();
@@ -45,12 +50,11 @@ impl Agenda {
         }
         // In a pass of its own, so that the waits for memory overlap.
         for (_, key) in &due_entries {
-            records.prefetch_record(*key);
+            self.listing(*key, records).inspect(|listing| prefetch(&**listing));
         }
         let mut taken = Vec::new();
         for (due, key) in due_entries {
-            let slot = records.slots.get_mut(&key);
-            if let Some(listing) = slot.and_then(|slot| (self.listing_of)(&mut slot.record))
+            if let Some(listing) = self.listing(key, records)
                 && listing.due.take_if(|listed| *listed == due).is_some()
             {
                 taken.push((listing.order, key));
@@ -65,9 +69,7 @@ impl Agenda {
         if self.entries.len() > 4 * records.slots.len() + 1000 {
             let mut entries = std::mem::take(&mut self.entries).into_vec();
             entries.retain(|Reverse((due, key))| {
-                let slot = records.slots.get_mut(key);
-                let listing = slot.and_then(|slot| (self.listing_of)(&mut slot.record));
-                listing.is_some_and(|listing| listing.due == Some(*due))
+                self.listing(*key, records).is_some_and(|listing| listing.due == Some(*due))
             });
             entries.sort_unstable();
             entries.dedup();

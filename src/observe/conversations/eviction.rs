@@ -154,7 +154,10 @@ impl Conversations {
             let (first, ..) = rest.select_nth_unstable(rest.len().div_ceil(SLACK - 2));
             first.sort_unstable();
             let length = first.len();
-            for ((standing, _), key) in rest.split_off_mut(..length).into_iter().flatten() {
+            let stretch = rest.split_off_mut(..length).unwrap_or_default();
+            for (place, ((standing, _), key)) in stretch.iter().enumerate() {
+                stretch.get(place + 4).inspect(|(_, key)| self.prefetch_record(*key));
+                stretch.get(place + 2).inspect(|(_, key)| self.prefetch_parts(*key));
                 let limit = if *standing == Standing::Finished { for_finished } else { most };
                 if self.bytes <= limit - slack {
                     break 'evicting;

@@ -31,7 +31,7 @@ pub trait Part: Default {
 /// How many items to make room for in a full list of a record. Doubling would waste much of a
 /// short conversation's memory.
 pub fn growth_of(length: usize) -> usize {
-    (length / 2).max(2)
+    if length == 0 { 2 } else { (length / 2).max(3) }
 }
 
 /// What a detector would lose with its part of a record.

@@ -13,7 +13,7 @@ use foldhash::fast::RandomState;
 use index::Index;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::prefetch::prefetch;
+use super::prefetch::{QUEUE_AHEAD, prefetch};
 use crate::model::Text;
 
 /// Its share of the index, which is at times half empty.
@@ -283,6 +283,7 @@ impl<V> Table<V> {
 
     fn evict(&mut self, in_hand: u64) {
         while self.bytes > self.budget - self.budget / SLACK && self.len() > 1 {
+            self.queue.get(QUEUE_AHEAD).inspect(|slot| prefetch(*slot));
             self.queue.get(EVICTING_AHEAD).inspect(|slot| self.prefetch(slot.key));
             let Slot { key, used, .. } = self.queue[0];
             let value = self.take(0);

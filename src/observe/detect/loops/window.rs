@@ -8,7 +8,6 @@ use super::Turn;
 use super::sketch::Sketch;
 use super::words::{WordSet, mix, share, short};
 use crate::model::EventKind;
-use crate::observe::conversations::growth_of;
 use crate::observe::prefetch::prefetch;
 
 pub const MAX_TURNS: usize = 48;
@@ -95,7 +94,9 @@ impl Window {
             self.sketch_bytes -= oldest.sketch.bytes();
         }
         if self.turns.len() == self.turns.capacity() {
-            self.turns.reserve_exact(growth_of(self.turns.len()).min(MAX_TURNS - self.turns.len()));
+            // Turns are the largest part of a record, so they grow in the smallest steps.
+            let growth = (self.turns.len() / 2).max(2);
+            self.turns.reserve_exact(growth.min(MAX_TURNS - self.turns.len()));
         }
         self.turns.push_back(entry);
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use crate::observe::conversations::growth_of;
 use crate::observe::prefetch::prefetch;
 
 const MAX_SENDERS: usize = 32;
@@ -25,6 +26,9 @@ impl Counters {
         self.separate |= latest.is_some_and(|latest| seq <= latest);
         let Some((_, own)) = self.senders.iter_mut().find(|(known, _)| *known == sender) else {
             if self.senders.len() < MAX_SENDERS {
+                if self.senders.len() == self.senders.capacity() {
+                    self.senders.reserve_exact(growth_of(self.senders.len()));
+                }
                 self.senders.push((sender, seq));
             }
             return None;

@@ -146,7 +146,7 @@ impl LostEvent {
         missing: Missing,
         context: &Context<'_>,
     ) {
-        let counts = !matches!(missing, Missing::Parent(_)) || context.link.seen_from_start;
+        let counts = !matches!(missing, Missing::Parent(_)) || context.link.parent_was_due;
         let wait = Wait {
             missing,
             agent: event.agent.clone(),

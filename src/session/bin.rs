@@ -1,0 +1,28 @@
+//! Takes the observer's spent events to the threads that read, which free them.
+
+use crate::observe::Spent;
+
+#[derive(Clone)]
+pub struct Bin(flume::Sender<Spent>, flume::Receiver<Spent>);
+
+impl Bin {
+    const ROOM: usize = 4;
+
+    pub fn new() -> Self {
+        let (sender, receiver) = flume::bounded(Self::ROOM);
+        Self(sender, receiver)
+    }
+
+    /// If the bin is full, this thread frees them.
+    pub fn put(&self, spent: Spent) {
+        if !spent.is_empty()
+            && let Err(refused) = self.0.try_send(spent)
+        {
+            refused.into_inner().free();
+        }
+    }
+
+    pub fn empty(&self) {
+        self.1.try_iter().take(Self::ROOM).for_each(Spent::free);
+    }
+}
