@@ -95,6 +95,14 @@ def test_a_crash_is_refused_unless_it_is_allowed_by_name(bus: MemoryBus, join: J
     assert "name it in `allow`" in bus.answer(bus.request("crash"), state="refused")["reason"]
 
 
+def test_a_crash_that_only_disconnects_is_refused(bus: MemoryBus, join: Join) -> None:
+    join(allow="crash")
+    refusal = bus.answer(bus.request("crash", mode="disconnect"), state="refused")
+    assert "only `proxy kafka`" in refusal["reason"]
+    assert bus.statuses(type="hello")[0]["limitations"][0]["with"] == "mode=disconnect"
+    bus.arm("crash", mode="redeliver")
+
+
 def test_rubbish_on_the_control_topic_is_passed_over(
     bus: MemoryBus, chaos: ChaosInterceptor
 ) -> None:

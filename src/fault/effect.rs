@@ -27,7 +27,10 @@ pub enum Effect {
     },
     Error(Problem),
     LostAck,
+    /// The message is processed, and then delivered again as if its commit had never been made.
     Crash,
+    /// The agent's connections are cut once it has the message.
+    Disconnect,
     RateLimit(Limit),
     Hang,
     Truncate(Ending),
@@ -70,6 +73,7 @@ impl Effect {
             FaultKind::Reorder => Self::Reorder { window: reorder::window(fault) },
             FaultKind::Error => Self::Error(Problem::of_status(fault.status.as_deref())),
             FaultKind::LostAck => Self::LostAck,
+            FaultKind::Crash if mode.as_deref() == Some("disconnect") => Self::Disconnect,
             FaultKind::Crash => Self::Crash,
             FaultKind::RateLimit => Self::RateLimit(Limit::of(fault)),
             FaultKind::Hang => Self::Hang,

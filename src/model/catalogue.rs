@@ -174,7 +174,11 @@ const CRASH: Description = Description {
     name: "crash",
     summary: "kill the agent after its side effect and before its commit",
     points: &[Point::Consume],
-    settings: &[],
+    settings: &[choice(
+        "mode",
+        "redeliver by default; disconnect only cuts the connections to `proxy kafka`",
+        &["redeliver", "disconnect"],
+    )],
 };
 const RATE_LIMIT: Description = Description {
     name: "rate-limit",

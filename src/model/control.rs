@@ -159,6 +159,12 @@ impl Limitation {
         Self { kind: kind.name().into(), on, with: with.map(Text::from), reason: reason.into() }
     }
 
+    /// For an interceptor that has `crash`, but does not carry the agent's connections.
+    pub fn no_disconnect() -> Self {
+        let reason = "only `proxy kafka` can cut an agent's connections; leave out --mode";
+        Self::new(FaultKind::Crash, Point::Consume, Some("mode=disconnect"), reason)
+    }
+
     pub fn bars(&self, kind: FaultKind, fault: &Fault, point: Point) -> bool {
         let has = |with: &Text| {
             let is_it = |(name, value): &(&str, String)| {

@@ -13,6 +13,12 @@ from ._signature import Verifier
 
 _MAX_BYTES = 1 << 20
 _MAX_ARMED = 256
+_NO_DISCONNECT = {
+    "kind": "crash",
+    "on": "consume",
+    "with": "mode=disconnect",
+    "reason": "only `proxy kafka` can cut an agent's connections; leave out --mode",
+}
 # Ids kept to tell a replay from a new arm. An older replay meets its deadline instead.
 _MAX_REMEMBERED = 100_000
 _MAX_NEWS = 1024
@@ -47,6 +53,7 @@ class Armory:
         self._agent, self._verifier = agent, verifier
         #: The points at which it applies each kind. A hello announces this.
         self.offers = {kind: KINDS[kind].points for kind in kinds}
+        self.limitations = [_NO_DISCONNECT] if "crash" in self.offers else []
         self._remembered: OrderedDict[str, None] = OrderedDict()
         # Only the latest for each fault, so that history collapses to the present.
         self._news: dict[str, News] = {}
@@ -117,6 +124,8 @@ class Armory:
         if not any(map(fault.works_at, self.offers.get(fault.kind, ()))):
             remedy = "; name it in `allow`" if fault.kind == "crash" else ""
             raise ValueError(f"`{fault.kind}` is not among the kinds that it allows{remedy}")
+        if (fault.kind, fault.mode) == ("crash", "disconnect"):
+            raise ValueError(_NO_DISCONNECT["reason"])
         if len(self.armed) >= _MAX_ARMED:
             raise ValueError(f"it already holds {_MAX_ARMED} faults; disarm some")
         return Armed(fault_id, fault, _time(arm, "issued"), now.monotonic + left)

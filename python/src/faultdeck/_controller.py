@@ -218,6 +218,7 @@ class Controller:
             signed=self._settings.verifier is not None,
             dropped=self._telemetry.dropped + self._transport.failed,
             offers=self._armory.offers,
+            **({"limitations": self._armory.limitations} if self._armory.limitations else {}),
             **({"reads": reads} if reads else {}),
         )
 

@@ -29,12 +29,13 @@ KINDS = {
     "token-bloat": Kind(("llm", "tool"), ("factor",)),
     "lost-ack": Kind(("publish", "tool")),
     "hang": Kind(("llm", "tool")),
-    "crash": Kind(("consume",)),
+    "crash": Kind(("consume",), ("mode",)),
 }
 _COMMON = ("kind", "agent", "on", "topic", "tool", "type", "where", "rate", "seed")
 _CHOICES = {
     ("drift", "mode"): ("string", "label", "corrupt", "delete", "rename", "null", "scale"),
     ("malformed", "mode"): MALFORMED_MODES,
+    ("crash", "mode"): ("redeliver", "disconnect"),
     ("error", "status"): ("429", "500", "503", "529", "context"),
 }
 _RANGES = {

@@ -4,8 +4,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hashlink::LruCache;
 
+use super::Notices;
 use super::batch::Content;
 use super::fetch::{Moves, Sightings};
+use super::redelivery::Redeliveries;
 use super::soundness::LIMITATIONS;
 use crate::fault::{Edit, Rewrite};
 use crate::intercept::engine::{Engine, Prospect, Strike};
@@ -21,6 +23,7 @@ pub struct Faults {
     struck_batches: Mutex<LruCache<u64, ()>>,
     pub sightings: Mutex<Sightings>,
     pub moves: Mutex<Moves>,
+    pub redeliveries: Mutex<Redeliveries>,
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -34,13 +37,14 @@ pub fn key_of(parts: impl std::hash::Hash) -> u64 {
 }
 
 impl Faults {
-    pub fn new(engine: Arc<Engine>, namespace: &Namespace) -> Self {
+    pub fn new(engine: Arc<Engine>, namespace: &Namespace, notices: Arc<Notices>) -> Self {
         Self {
             engine,
             own_topics: [namespace.control(), namespace.status(), namespace.events()],
             struck_batches: Mutex::new(LruCache::new(BATCHES_REMEMBERED)),
             sightings: Mutex::default(),
             moves: Mutex::default(),
+            redeliveries: Mutex::new(Redeliveries::new(notices)),
         }
     }
 

@@ -3,7 +3,9 @@
 use bytes::Bytes;
 use kafka_protocol::messages::{FetchRequest, FetchResponse, ProduceRequest, ProduceResponse};
 
+use super::Notices;
 use super::batch::{self, Codec};
+use super::redelivery::{Exchanges, Redeliveries};
 use super::wire::{Decoded, LENGTH_BYTES, RequestHead, addresses, versions};
 
 /// Takes `data` for a request; what follows its API and version, for the response and for batches.
@@ -20,7 +22,14 @@ pub fn frame(data: &[u8]) {
     let _ = Decoded::<ProduceResponse>::response(&response, call).map(|it| it.frame());
     let _ = Decoded::<FetchResponse>::response(&response, call).map(|it| it.frame());
     let _ = addresses::rewrite(response.clone(), call, &|_, real| Ok(real));
-    let _ = versions::clamp(response, call);
+    if Exchanges::is_concerned(call) {
+        let mut state = Redeliveries::new(Notices::new(|_| {}, |_| {}).into());
+        let routing = Exchanges::default().route(&mut state, "agent", &request, &head);
+        if let Some(follow_up) = routing.ok().and_then(|routing| routing.follow_up) {
+            let _ = follow_up.respond(&mut state, "agent", response.clone(), call);
+        }
+    }
+    let _ = versions::clamp(response, call, |_| {});
 
     for batch in batch::split(&request.slice(head.end..)).unwrap_or_default() {
         let batch = batch.resealed();

@@ -1,7 +1,8 @@
 //! The Kafka sidecar: a proxy that speaks Kafka's protocol, and applies faults to single records.
 //!
-//! `batch` and `wire` edit bytes. `produce` and `fetch` decide what faults do to a message. Only
-//! `connection`, `ports` and `upstream` touch sockets.
+//! `batch` and `wire` edit bytes. `produce` and `fetch` decide what faults do to a message, and
+//! `redelivery` has a consumer group read one again. Only `connection`, `ports` and `upstream`
+//! touch sockets.
 
 mod batch;
 mod connection;
@@ -14,6 +15,7 @@ pub mod fuzz;
 mod notices;
 mod ports;
 mod produce;
+mod redelivery;
 mod soundness;
 #[cfg(test)]
 mod tests;
@@ -36,7 +38,7 @@ use crate::model::{FaultKind, Text};
 
 /// Any more wait in the listen queues.
 const MAX_CONNECTIONS: usize = 10_000;
-const CRASHES_AT_ONCE: usize = 64;
+const DISCONNECTS_AT_ONCE: usize = 64;
 /// Stands for clients that give no id, and answers for the sidecar before any has come.
 const NAMELESS: &str = "kafka-sidecar";
 
@@ -61,8 +63,8 @@ struct Shared {
     ports: Ports,
     places: Arc<Semaphore>,
     /// The agents whose connections are to be cut.
-    crashes: broadcast::Sender<Text>,
-    notices: Notices,
+    disconnects: broadcast::Sender<Text>,
+    notices: Arc<Notices>,
 }
 
 /// A sidecar whose port is open, but that has accepted no client yet.
@@ -87,14 +89,15 @@ impl Proxy {
             limitations: soundness::LIMITATIONS.to_vec(),
             ..sidecar::Options::new(&agent, Some(control))
         })?;
+        let notices = Arc::new(notices);
         let shared = Arc::new(Shared {
             agent,
             names_agents_by_client_id,
-            faults: Faults::new(sidecar.engine(), &namespace),
+            faults: Faults::new(sidecar.engine(), &namespace, Arc::clone(&notices)),
             upstream,
             ports,
             places: Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-            crashes: broadcast::Sender::new(CRASHES_AT_ONCE),
+            disconnects: broadcast::Sender::new(DISCONNECTS_AT_ONCE),
             notices,
         });
         Ok(Self { sidecar, shared, listener })

@@ -25,6 +25,12 @@ impl Notices {
         (self.note)(text);
     }
 
+    pub(super) fn note_once(&self, text: &str) {
+        if lock(&self.warned).insert(text.to_owned(), Instant::now()).is_none() {
+            self.note(text);
+        }
+    }
+
     pub(super) fn warn(&self, text: &str) {
         let mut warned = lock(&self.warned);
         if warned.get(text).is_none_or(|last| last.elapsed() >= REPEAT_AFTER) {

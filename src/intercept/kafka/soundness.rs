@@ -7,7 +7,7 @@ use crate::model::{FaultKind, Limitation, Point};
 pub const POINTS: [Point; 2] = [Point::Publish, Point::Consume];
 
 /// A fault that has another point is still applied there.
-pub static LIMITATIONS: LazyLock<[Limitation; 5]> = LazyLock::new(|| {
+pub static LIMITATIONS: LazyLock<[Limitation; 4]> = LazyLock::new(|| {
     [
         Limitation::new(
             FaultKind::Drop,
@@ -22,13 +22,6 @@ pub static LIMITATIONS: LazyLock<[Limitation; 5]> = LazyLock::new(|| {
             None,
             "a producer waits for each acknowledgement, and a broker rejects batches out of \
              sequence; use --on consume, at the agent that reads the topic",
-        ),
-        Limitation::new(
-            FaultKind::Duplicate,
-            Point::Consume,
-            None,
-            "a Kafka client skips an offset that it has seen, so a copy in a Fetch would never \
-             arrive; use --on publish, at the agent that writes the topic",
         ),
         Limitation::new(
             FaultKind::Latency,

@@ -1,7 +1,9 @@
-//! What the tests of `produce` and `fetch` share.
+//! What the tests of `produce`, `fetch` and `redelivery` share.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
+use super::Notices;
 use super::faults::Faults;
 use super::soundness::{LIMITATIONS, POINTS};
 use crate::control::{Armed, Capabilities};
@@ -29,7 +31,20 @@ pub fn armed(lines: &[&str]) -> Faults {
     };
     let engine = Engine::new(false);
     engine.set_armed(lines.iter().enumerate().map(arm).collect::<Vec<_>>().iter());
-    Faults::new(engine, &Namespace::default())
+    Faults::new(engine, &Namespace::default(), Notices::new(say, say).into())
+}
+
+thread_local! {
+    static SAID: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+}
+
+fn say(text: &str) {
+    SAID.with_borrow_mut(|said| said.push(text.to_owned()));
+}
+
+/// What this test's sidecar has told its operator since the last call.
+pub fn said() -> Vec<String> {
+    SAID.take()
 }
 
 pub fn disarm(faults: &Faults) {
@@ -52,7 +67,7 @@ fn a_fault_is_refused_only_if_none_of_its_points_is_sound() {
     let (kinds, points, limitations) = (FaultKind::ALL.into(), POINTS.into(), LIMITATIONS.to_vec());
     let hello = Capabilities { agent: AGENT.into(), kinds, points, limitations }.announced();
     let offers = serde_json::to_value(&hello.offers).unwrap();
-    assert_eq!(offers["duplicate"], serde_json::json!(["publish"]));
+    assert_eq!(offers["duplicate"], serde_json::json!(["publish", "consume"]));
     assert_eq!(offers["latency"], serde_json::json!(["publish", "consume"]));
     let refusal = |line| {
         hello.points_for(fault(line).check().unwrap(), &fault(line)).err().unwrap_or_default()
@@ -60,15 +75,19 @@ fn a_fault_is_refused_only_if_none_of_its_points_is_sound() {
     for (line, alternative) in [
         ("drop --on publish", "use --on consume"),
         ("reorder --on publish", "use --on consume"),
-        ("duplicate --on consume", "use --on publish"),
         ("latency --on consume --factor 3", "use --delay"),
         ("error --status context", "leave out --status"),
     ] {
         assert!(refusal(line).contains(alternative), "{line}");
     }
-    for line in
-        ["drop", "duplicate", "reorder --on consume", "latency --factor 3", "error --status 429"]
-    {
+    for line in [
+        "drop",
+        "duplicate --on consume",
+        "crash --mode disconnect",
+        "reorder --on consume",
+        "latency --factor 3",
+        "error --status 429",
+    ] {
         assert_eq!(refusal(line), "", "{line}");
     }
 }

@@ -9,7 +9,7 @@ use crate::bus::{Address, ClientSettings};
 use crate::control::{Capabilities, Secret};
 use crate::intercept::controller::{Handle, Settings};
 use crate::intercept::engine::Engine;
-use crate::model::{FaultKind, Namespace, Point, Text};
+use crate::model::{FaultKind, Limitation, Namespace, Point, Text};
 
 /// Whether the middleware applies a kind of fault.
 #[derive(PartialEq)]
@@ -186,7 +186,7 @@ impl Builder {
                 agent: self.agent,
                 kinds,
                 points: self.points,
-                limitations: Vec::new(),
+                limitations: vec![Limitation::no_disconnect()],
             },
             serves_fleet: false,
         };

@@ -124,6 +124,7 @@ impl Interceptor {
                 | Effect::Duplicate { .. }
                 | Effect::Reorder { .. }
                 | Effect::Crash
+                | Effect::Disconnect
                 | Effect::RateLimit(_)
                 | Effect::Truncate(_)
                 | Effect::SlowStream { .. } => {}

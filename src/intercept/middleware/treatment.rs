@@ -75,8 +75,10 @@ impl Treatment {
                     self.message.body = Some(body.into());
                 }
             }
-            // A crash is rolled apart from the rest, and the others are for calls only.
+            // A crash is rolled apart from the rest, a disconnect is refused, and the others are for
+            // calls only.
             Effect::Crash
+            | Effect::Disconnect
             | Effect::RateLimit(_)
             | Effect::Hang
             | Effect::Truncate(_)

@@ -35,10 +35,12 @@ fn stage(effect: &Effect) -> Option<Stage> {
         | Effect::Reorder { .. }
         | Effect::LostAck => Some(Stage::OnTheWay),
         Effect::Crash => Some(Stage::Settling),
-        // These are for calls only.
-        Effect::RateLimit(_) | Effect::Hang | Effect::Truncate(_) | Effect::SlowStream { .. } => {
-            None
-        }
+        // The first is refused, and the others are for calls only.
+        Effect::Disconnect
+        | Effect::RateLimit(_)
+        | Effect::Hang
+        | Effect::Truncate(_)
+        | Effect::SlowStream { .. } => None,
     }
 }
 

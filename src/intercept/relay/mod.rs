@@ -64,7 +64,8 @@ impl Relay {
         let reason = "a relay does not see how long the agent takes over a message; \
                       use --delay in place of --factor";
         let no_factor = |point| Limitation::new(FaultKind::Latency, point, Some("factor"), reason);
-        let limitations = points.map(no_factor).into();
+        let limitations =
+            points.map(no_factor).into_iter().chain([Limitation::no_disconnect()]).collect();
         sidecar::Options { points: points.into(), serves_fleet: false, limitations, ..options }
     }
 

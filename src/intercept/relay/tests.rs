@@ -87,6 +87,16 @@ async fn a_crash_repeats_its_message_and_no_other() {
 }
 
 #[test]
+fn a_crash_that_only_disconnects_is_refused() {
+    let options = Relay::interceptor(sidecar::Options::new("a", None));
+    let is_barred = |mode| {
+        let fault = Fault::from_flags("crash", [("mode", mode)]).unwrap();
+        options.limitations.iter().any(|it| it.bars(FaultKind::Crash, &fault, Point::Consume))
+    };
+    assert_eq!(["disconnect", "redeliver"].map(is_barred), [true, false]);
+}
+
+#[test]
 fn a_route_that_would_feed_itself_is_refused() {
     let (_broker, bus) = bus();
     for (from, to) in [("in", "in"), ("in", "in/key"), ("in/#", "in/key")] {

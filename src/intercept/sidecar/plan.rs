@@ -68,7 +68,11 @@ impl Effects {
             Effect::Truncate(ending) => self.truncations.push((strike, ending)),
             Effect::SlowStream { gap } => self.drips.push((strike, gap)),
             // These are for messages only.
-            Effect::Drop | Effect::Duplicate { .. } | Effect::Reorder { .. } | Effect::Crash => {}
+            Effect::Drop
+            | Effect::Duplicate { .. }
+            | Effect::Reorder { .. }
+            | Effect::Crash
+            | Effect::Disconnect => {}
         }
     }
 

@@ -69,7 +69,7 @@ fn writer(group: &str, mode: &str, codec: &str) -> Vec<(&'static str, String)> {
     all.map(|(key, value)| (key, value.to_owned())).to_vec()
 }
 
-fn config<V: Into<String>>(
+pub fn config<V: Into<String>>(
     brokers: &str,
     settings: impl IntoIterator<Item = (&'static str, V)>,
 ) -> ClientConfig {
@@ -85,6 +85,16 @@ fn kcat<V: std::fmt::Display>(brokers: &str, settings: &[(&str, V)]) -> Command 
     command
 }
 
+/// Runs a source file with Kafka's jars.
+pub fn java(source: &str) -> Command {
+    let mut command = Command::new("java");
+    command.args(["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
+    command.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=error");
+    command.args(["-cp", &format!("{}/*", variable("KAFKA_JARS"))]);
+    command.arg(repository(source));
+    command
+}
+
 impl Client {
     pub fn start(library: Library, brokers: &str, topics: &[String]) -> Self {
         let (group, received) = (unique("faultdeck-group"), Arc::new(Received::default()));
@@ -96,11 +106,8 @@ impl Client {
                 Some(command)
             }
             Library::Java => {
-                let mut command = Command::new("java");
-                command.args(["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]);
-                command.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=error");
-                command.args(["-cp", &format!("{}/*", variable("KAFKA_JARS"))]);
-                command.arg(repository("tests/clients/Client.java")).arg(brokers);
+                let mut command = java("tests/clients/Client.java");
+                command.arg(brokers);
                 Some(command)
             }
             Library::Aiokafka => {

@@ -187,10 +187,10 @@ impl Run {
         self.client.expect(&topic, &records([4, 2]));
     }
 
-    fn a_crash_cuts_the_agent_s_connections(&mut self) {
+    fn a_disconnect_cuts_the_agent_s_connections(&mut self) {
         let mut idle = Socket::to(&self.sidecar.address);
         idle.call(API_VERSIONS, 0, b"");
-        self.arm("crash --agent reader", "crash");
+        self.arm("crash --mode disconnect --agent reader", "crash");
         self.pass("crash", "idempotent", "none", &records(0..10));
         idle.assert_closed();
     }
@@ -217,7 +217,7 @@ fn matrix(library: Library, broker: &str, bulk: usize) {
     if matches!(library, Library::Java | Library::Aiokafka) {
         run.an_aborted_record_overtakes_nothing();
     }
-    run.a_crash_cuts_the_agent_s_connections();
+    run.a_disconnect_cuts_the_agent_s_connections();
     run.all_is_well_afterwards();
     let said = run.sidecar.process.stop();
     assert!(said.code == Some(0) && !said.stderr.contains("warning"), "{said:#?}");

@@ -4,7 +4,9 @@ mod access;
 mod clients;
 mod cluster;
 mod matrix;
+mod redelivery;
 mod wire;
+mod workers;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

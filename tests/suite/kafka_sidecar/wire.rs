@@ -72,7 +72,6 @@ fn what_the_protocol_forbids_is_refused_with_the_alternative() {
     let arm = |line: &str| sidecar.operator.run(&format!("arm {line}"));
     arm("drop --on publish").refused("sequence numbers; use --on consume");
     arm("reorder --on publish").refused("out of sequence; use --on consume");
-    arm("duplicate --on consume").refused("would never arrive; use --on publish");
     arm("hang").refused("none of the points");
 }
 
@@ -146,7 +145,7 @@ fn a_dry_run_foretells_each_refusal_and_the_hello_names_the_topics_that_are_read
         (listing["interceptors"][0]["reads"] == serde_json::json!(["orders"])).then_some(())
     });
     let faults = [
-        "{ kind = 'duplicate', on = 'consume' }",
+        "{ kind = 'reorder', on = 'publish' }",
         "{ kind = 'latency', on = 'consume', factor = 3 }",
         "{ kind = 'drop', topic = 'orders' }",
         "{ kind = 'drop', topic = 'notes' }",
@@ -164,12 +163,12 @@ fn a_dry_run_foretells_each_refusal_and_the_hello_names_the_topics_that_are_read
     });
     let parts: Vec<_> = outcome.ok().split("\nAfter ").skip(1).collect();
     let refusal = |flags| {
-        let stderr = sidecar.operator.run(&format!("arm {flags} --on consume")).stderr;
+        let stderr = sidecar.operator.run(&format!("arm {flags}")).stderr;
         stderr.trim().replace("error: ", "would be ")
     };
     let expected = [
-        refusal("duplicate"),
-        refusal("latency --factor 3"),
+        refusal("reorder --on publish"),
+        refusal("latency --on consume --factor 3"),
         "just seen, such as orders ".to_owned(),
         "interceptors: billing\n  matches 0 of".to_owned(),
     ];

@@ -23,6 +23,7 @@ use super::fetch::{Asked, Stashes};
 use super::frames::Frames;
 use super::ports::Route;
 use super::produce::Plan;
+use super::redelivery::FollowUp;
 use super::wire::Call;
 use crate::model::Text;
 
@@ -56,6 +57,7 @@ enum Handling {
     Answer(bytes::Bytes),
     Produce(Box<Plan>),
     Fetch(Box<Asked>),
+    Group(FollowUp),
 }
 
 /// With the time at which the request left for the broker.
@@ -103,7 +105,7 @@ async fn relay(shared: &Arc<Shared>, client: TcpStream, route: Route) -> Result<
     tokio::select! {
         ended = requests => ended,
         ended = responses => ended.with_context(|| format!("closed a connection to the broker {broker}")),
-        () = link.crash() => Ok(()),
+        () = link.disconnect() => Ok(()),
     }
 }
 
@@ -112,11 +114,11 @@ impl Link<'_> {
         lock(&self.agent).clone()
     }
 
-    /// Resolves when a `crash` fault hits this connection's agent, on any connection.
-    async fn crash(&self) {
-        let mut crashes = self.shared.crashes.subscribe();
+    /// Resolves when `crash --mode disconnect` hits this connection's agent, on any connection.
+    async fn disconnect(&self) {
+        let mut disconnects = self.shared.disconnects.subscribe();
         loop {
-            match crashes.recv().await {
+            match disconnects.recv().await {
                 Ok(agent) if agent != self.agent() => {}
                 Err(RecvError::Lagged(_)) => {}
                 _ => return,

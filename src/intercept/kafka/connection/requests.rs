@@ -1,5 +1,6 @@
 //! From the client to the broker.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result};
@@ -12,10 +13,11 @@ use tokio::time::Instant;
 use super::{Handling, Link, Pending, Sent};
 use crate::intercept::delays::wait_out;
 use crate::intercept::engine::Pause;
-use crate::intercept::kafka::faults::lock;
+use crate::intercept::kafka::faults::{key_of, lock};
 use crate::intercept::kafka::fetch::Asked;
 use crate::intercept::kafka::frames::{Frames, Writer};
 use crate::intercept::kafka::produce::{Gaps, Plan};
+use crate::intercept::kafka::redelivery::Exchanges;
 use crate::intercept::kafka::wire::{self, Decoded, RequestHead, versions};
 use crate::model::Point;
 use crate::model::text::shorten;
@@ -25,6 +27,7 @@ const MAX_QUEUED_BYTES: usize = 8 << 20;
 /// What a request costs in the queue besides its bytes.
 const QUEUE_ENTRY_BYTES: usize = 512;
 const MAX_AGENT_CHARS: usize = 200;
+const MAX_PARTITIONS_BEGUN: usize = 100_000;
 
 /// What to do for one request of the client's.
 #[derive(Default)]
@@ -46,8 +49,14 @@ pub async fn run(
     let (connected, mut hung_up) = watch::channel(());
     let read = async {
         let (queue, _connected) = (queue, connected);
-        let mut reader =
-            Reader { link, client_id: None, expects_token: false, gaps: Gaps::default() };
+        let mut reader = Reader {
+            link,
+            client_id: None,
+            expects_token: false,
+            gaps: Gaps::default(),
+            begun: HashSet::new(),
+            exchanges: Exchanges::default(),
+        };
         while let Some(start) = client.peek().await? {
             let cost = (start.size + QUEUE_ENTRY_BYTES).min(MAX_QUEUED_BYTES);
             let place = room.acquire_many(cost as u32).await?;
@@ -88,6 +97,9 @@ struct Reader<'a> {
     client_id: Option<Vec<u8>>,
     expects_token: bool,
     gaps: Gaps,
+    /// The partitions that this connection has fetched from.
+    begun: HashSet<u64>,
+    exchanges: Exchanges,
 }
 
 impl Reader<'_> {
@@ -111,10 +123,7 @@ impl Reader<'_> {
             }
             Some(ApiKey::Fetch) if call.shows_records() => {
                 let mut request = Decoded::<FetchRequest>::request(&frame, &head)?;
-                let agent = self.link.agent();
-                for fetched in &request.body.topics {
-                    self.link.shared.faults.note_fetch(&agent, &fetched.topic);
-                }
+                self.note_fetch(&request.body);
                 let asked = Asked::new(&mut request.body, &mut lock(&self.link.stashes));
                 if asked.changed_request {
                     outgoing.frames = vec![request.frame()?];
@@ -133,6 +142,7 @@ impl Reader<'_> {
                 outgoing.frames.clear();
                 outgoing.pending = expecting(Handling::Answer(versions::ask_again(call)?));
             }
+            _ if Exchanges::is_concerned(call) => self.group(&frame, &head, &mut outgoing),
             _ => {}
         }
         if let Some(api @ (ApiKey::Produce | ApiKey::Fetch | ApiKey::ShareFetch)) = call.api
@@ -158,6 +168,37 @@ impl Reader<'_> {
         if !name.is_empty() && *name != *shared.agent {
             shared.faults.engine.admit_guest(&name);
             *lock(&self.link.agent) = name.into();
+        }
+    }
+
+    fn note_fetch(&mut self, request: &FetchRequest) {
+        let (faults, agent) = (&self.link.shared.faults, self.link.agent());
+        for topic in &request.topics {
+            faults.note_fetch(&agent, &topic.topic);
+            for wanted in &topic.partitions {
+                let partition = key_of((&**topic.topic, wanted.partition));
+                if self.begun.len() < MAX_PARTITIONS_BEGUN && self.begun.insert(partition) {
+                    lock(&faults.redeliveries).note_start(&agent, partition, wanted.fetch_offset);
+                }
+            }
+        }
+    }
+
+    fn group(&mut self, frame: &Bytes, head: &RequestHead<'_>, out: &mut Outgoing) {
+        let (call, agent) = (head.call, self.link.agent());
+        let mut redeliveries = lock(&self.link.shared.faults.redeliveries);
+        // A request that cannot be read is left for the broker to reject.
+        let Ok(routing) = self.exchanges.route(&mut redeliveries, &agent, frame, head) else {
+            return;
+        };
+        if let Some(request) = routing.request {
+            out.frames = vec![request];
+        }
+        if let Some(answer) = routing.answer {
+            out.frames.clear();
+            out.pending = Some(Pending { call, handling: Handling::Answer(answer) });
+        } else if let Some(follow_up) = routing.follow_up {
+            out.pending = Some(Pending { call, handling: Handling::Group(follow_up) });
         }
     }
 

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::{Handling, Link, Pending, Sent};
 use crate::intercept::delays::wait_out;
+use crate::intercept::engine::Pause;
 use crate::intercept::kafka::faults::lock;
 use crate::intercept::kafka::fetch::Asked;
 use crate::intercept::kafka::frames::{Frames, Start, Writer};
@@ -34,9 +35,11 @@ pub async fn run(
     mut pending: mpsc::Receiver<Sent>,
 ) -> Result<()> {
     let mut responder = Responder { link, broker, client, free_since: Instant::now() };
+    let mut upcoming = None;
     loop {
         let next = tokio::select! {
             biased;
+            Some(next) = async { upcoming.take() } => next,
             Some(next) = pending.recv() => next,
             start = responder.broker.peek() => {
                 let Some(start) = start? else { return Ok(()) };
@@ -47,12 +50,24 @@ pub async fn run(
                 next
             }
         };
+        if let Some(patience) = responder.patience(&next.0) {
+            tokio::select! {
+                () = patience.over() => {}
+                request = pending.recv() => upcoming = request,
+            }
+        }
         responder.respond(next).await?;
         responder.free_since = Instant::now();
     }
 }
 
 impl Responder<'_> {
+    /// How long the response is to wait for the client's next request.
+    fn patience(&self, pending: &Pending) -> Option<Pause> {
+        let Handling::Group(follow_up) = &pending.handling else { return None };
+        follow_up.patience(&mut lock(&self.link.shared.faults.redeliveries), &self.link.agent())
+    }
+
     async fn respond(&mut self, (Pending { call, handling }, sent): Sent) -> Result<()> {
         if let Handling::Answer(frame) = handling {
             return Ok(self.client.write_all(&frame).await?);
@@ -66,7 +81,18 @@ impl Responder<'_> {
             {
                 return self.fetch(call, start, *asked).await;
             }
-            _ if clamps => versions::clamp(self.broker.take(start).await?, call)?,
+            Handling::Group(follow_up) => {
+                let (frame, agent) = (self.broker.take(start).await?, self.link.agent());
+                let mut redeliveries = lock(&self.link.shared.faults.redeliveries);
+                // A response that cannot be read is left for the client to reject.
+                follow_up.respond(&mut redeliveries, &agent, frame.clone(), call).unwrap_or(frame)
+            }
+            _ if clamps => {
+                let notices = &self.link.shared.notices;
+                versions::clamp(self.broker.take(start).await?, call, |text| {
+                    notices.note_once(text);
+                })?
+            }
             _ if addresses::may_be_in(call) => self.broker.take(start).await?,
             _ => return Ok(self.broker.relay(start, &mut self.client).await?),
         };
@@ -136,8 +162,8 @@ impl Responder<'_> {
             tokio::time::sleep(outcome.wait).await;
         }
         self.client.write_all(&frame).await?;
-        if outcome.crash {
-            let _ = shared.crashes.send(agent);
+        if outcome.disconnects {
+            let _ = shared.disconnects.send(agent);
         }
         Ok(())
     }

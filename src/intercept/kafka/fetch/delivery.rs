@@ -9,6 +9,7 @@ use super::moves::Moved;
 use crate::intercept::engine::Strike;
 use crate::intercept::kafka::batch::{Batch, Codec, Record};
 use crate::intercept::kafka::faults::{Faults, lock};
+use crate::intercept::kafka::redelivery::Selected;
 
 /// A record's part in a reorder.
 pub enum Role {
@@ -25,6 +26,8 @@ pub struct Slot {
     /// Of the record as the log has it. Only a reorder needs it.
     pub fingerprint: u64,
     pub role: Role,
+    /// The faults that want its content delivered again.
+    pub repeats: Vec<Selected>,
 }
 
 #[derive(Default)]
@@ -36,7 +39,7 @@ pub struct Delivery {
     pub edited: Vec<bool>,
     /// How much longer the record at the end is delayed.
     pub delay: Option<Duration>,
-    pub crash: bool,
+    pub disconnects: bool,
 }
 
 impl Delivery {
@@ -48,6 +51,19 @@ impl Delivery {
         if self.is_open() {
             self.slots.push(slot);
         }
+    }
+
+    pub fn has(&self, offset: i64) -> bool {
+        self.slots.binary_search_by_key(&offset, |slot| slot.record.offset).is_ok()
+    }
+
+    /// The records that are to come again, at the offsets where a reorder has left them.
+    pub fn take_repeats(&mut self) -> Vec<Selected> {
+        let of_slot = |slot: &mut Slot| {
+            let offset = slot.record.offset;
+            std::mem::take(&mut slot.repeats).into_iter().map(move |it| Selected { offset, ..it })
+        };
+        self.slots.iter_mut().flat_map(of_slot).collect()
     }
 
     /// Holds back `offset` and all after it. False if it was held back already.
@@ -103,10 +119,13 @@ impl Delivery {
 
     fn rotate(&mut self, span: std::ops::Range<usize>) -> Vec<Moved> {
         let slots = &mut self.slots[span];
-        let mut contents: Vec<_> =
-            slots.iter().map(|slot| slot.record.content.detached()).collect();
+        let mut contents: Vec<_> = slots
+            .iter_mut()
+            .map(|slot| (slot.record.content.detached(), std::mem::take(&mut slot.repeats)))
+            .collect();
         contents.rotate_left(1);
-        let fill = |(slot, content): (&mut Slot, _)| {
+        let fill = |(slot, (content, repeats)): (&mut Slot, _)| {
+            slot.repeats = repeats;
             self.edited[slot.batch] = true;
             slot.record.content.clone_from(&content);
             Moved { offset: slot.record.offset, fingerprint: slot.fingerprint, content }

@@ -14,6 +14,7 @@ use crate::fault::{Effect, Traffic};
 use crate::intercept::engine::{Prospect, Sighting, Strike};
 use crate::intercept::kafka::batch::{Batch, MAX_EXPANDED_BYTES, Record};
 use crate::intercept::kafka::faults::{Faults, change_value, key_of, lock};
+use crate::intercept::kafka::redelivery::Selected;
 use crate::model::{FaultKind, Point};
 
 /// How much one record's value may grow.
@@ -38,6 +39,7 @@ pub struct Judge<'a> {
     prospects: Vec<(&'a Prospect, Seen)>,
     begun: Option<Span>,
     may_reorder: bool,
+    may_repeat: bool,
     budget: &'a mut Budget,
     now: Instant,
     delivery: Delivery,
@@ -61,6 +63,9 @@ impl<'a> Judge<'a> {
             prospects: prospects.iter().map(seen).collect(),
             begun,
             may_reorder: prospects.iter().any(|prospect| prospect.kind() == FaultKind::Reorder),
+            may_repeat: prospects
+                .iter()
+                .any(|prospect| matches!(prospect.kind(), FaultKind::Crash | FaultKind::Duplicate)),
             budget,
             now: Instant::now(),
             delivery: Delivery::default(),
@@ -120,10 +125,17 @@ impl<'a> Judge<'a> {
         {
             record.content = span[found].content.clone();
             self.delivery.edited[batch] = true;
-            return self.delivery.push(Slot { batch, record, fingerprint: 0, role: Role::Settled });
+            return self.delivery.push(Slot {
+                batch,
+                record,
+                fingerprint: 0,
+                role: Role::Settled,
+                repeats: Vec::new(),
+            });
         }
         let fingerprint = if self.may_reorder { record.content.fingerprint() } else { 0 };
         let (mut role, mut delays, mut wait) = (Role::Bystander, Duration::ZERO, Duration::ZERO);
+        let (mut repeats, offset, bytes) = (Vec::new(), record.offset, record.content.size());
         for (strike, since) in self.roll(&record) {
             let is_new = since.is_none();
             let count = || is_new.then(|| strike.count_hit());
@@ -138,10 +150,14 @@ impl<'a> Judge<'a> {
                     delays += latency.delay(&strike.dice);
                     wait = wait.max((since.unwrap_or(self.now) + delays).duration_since(self.now));
                 }
-                Effect::Crash => {
-                    if is_new && !self.delivery.crash {
+                Effect::Crash => repeats.push(Selected { offset, strike, times: 1, bytes }),
+                Effect::Duplicate { copies } => {
+                    repeats.push(Selected { offset, strike, times: copies, bytes });
+                }
+                Effect::Disconnect => {
+                    if is_new && !self.delivery.disconnects {
                         count();
-                        self.delivery.crash = true;
+                        self.delivery.disconnects = true;
                     }
                 }
                 Effect::Reorder { window } => {
@@ -155,9 +171,8 @@ impl<'a> Judge<'a> {
                         change_value(&strike, edit, &mut record.content, &mut room, is_new);
                     self.budget.grown += MAX_GROWTH_BYTES - room;
                 }
-                // A limitation bars the first from a Fetch, and the others never apply on consume.
-                Effect::Duplicate { .. }
-                | Effect::Error(_)
+                // These never apply on consume.
+                Effect::Error(_)
                 | Effect::LostAck
                 | Effect::RateLimit(_)
                 | Effect::Hang
@@ -168,7 +183,7 @@ impl<'a> Judge<'a> {
         if !wait.is_zero() && self.delivery.end_before(record.offset) {
             self.delivery.delay = Some(wait);
         }
-        self.delivery.push(Slot { batch, record, fingerprint, role });
+        self.delivery.push(Slot { batch, record, fingerprint, role, repeats });
     }
 
     /// Each strike, with the time when its fault first saw the record if that was before now.
@@ -181,7 +196,9 @@ impl<'a> Judge<'a> {
         if !self.prospects.iter().any(matters) {
             return Vec::new();
         }
-        let message = record.content.message(self.place.topic);
+        // A repeat keeps its strike, which must not keep the whole response in memory.
+        let copy = self.may_repeat.then(|| record.content.detached());
+        let message = copy.as_ref().unwrap_or(&record.content).message(self.place.topic);
         let message = message.with_position(self.place.partition, record.offset);
         let traffic = Traffic::message(Point::Consume, &message);
         let roll = |(prospect, seen): &(&Prospect, Seen)| {

@@ -8,7 +8,7 @@ mod judge;
 mod moves;
 mod sightings;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -24,6 +24,7 @@ use tokio::time::Instant;
 
 use super::batch::{self, Batch};
 use super::faults::{Faults, key_of, lock};
+use super::redelivery::Selected;
 use crate::fault::reorder::MAX_HOLD;
 use crate::intercept::engine::Prospect;
 use crate::model::Point;
@@ -62,7 +63,7 @@ pub struct Outcome {
     pub changed_response: bool,
     /// How long to keep a response that has nothing left in it, or the client would spin.
     pub wait: Duration,
-    pub crash: bool,
+    pub disconnects: bool,
 }
 
 impl Asked {
@@ -93,6 +94,7 @@ impl Asked {
         !self.stashes.0.is_empty()
             || faults.engine.is_armed_for(agent, Point::Consume)
             || !lock(&faults.moves).is_empty()
+            || lock(&faults.redeliveries).is_busy()
     }
 
     /// Edits `response` as the armed faults say.
@@ -118,6 +120,7 @@ impl Asked {
                 let key = key_of((name, data.partition_index));
                 if let Some(&from) = self.offsets.get(&key).filter(|_| data.error_code == 0) {
                     let place = Place {
+                        agent,
                         topic: name,
                         partition: data.partition_index,
                         key,
@@ -136,6 +139,7 @@ impl Asked {
 
 /// A partition, and the offset that the client asked for.
 struct Place<'a> {
+    agent: &'a str,
     topic: &'a str,
     partition: i32,
     key: u64,
@@ -175,7 +179,11 @@ impl Pass<'_> {
         let begun = lock(&self.faults.moves).begun(place.agents_key, place.from);
         if prospects.is_empty() && begun.is_none() {
             lock(&self.faults.moves).forget(place.agents_key, place.from..next);
-            return;
+            return self.note_delivery(
+                place,
+                |offset| (place.from..next).contains(&offset),
+                Vec::new(),
+            );
         }
 
         let aborted = data.aborted_transactions.as_deref().unwrap_or_default();
@@ -185,8 +193,10 @@ impl Pass<'_> {
         let may_wait = until.is_none_or(|until| Instant::now() < until)
             && stashed + records.len() <= MAX_STASH_BYTES;
         let lacks_overtakers = delivery.reorder(self.faults, place, next, may_wait);
-        self.outcome.crash |= delivery.crash;
+        self.outcome.disconnects |= delivery.disconnects;
         self.soonest = self.soonest.into_iter().chain(delivery.delay).min();
+        let selected = delivery.take_repeats();
+        self.note_delivery(place, |offset| delivery.has(offset), selected);
 
         let Some(edited) = delivery.assemble(&batches, place.from) else { return };
         if lacks_overtakers && edited.is_empty() {
@@ -201,6 +211,11 @@ impl Pass<'_> {
             self.waiting.0.insert(place.key, stash);
         }
         (data.records, self.outcome.changed_response) = (Some(edited), true);
+    }
+
+    fn note_delivery(&self, place: &Place<'_>, has: impl Fn(i64) -> bool, selected: Vec<Selected>) {
+        let partition = (place.topic, place.partition);
+        lock(&self.faults.redeliveries).note_delivery(place.agent, partition, has, selected);
     }
 }
 

@@ -14,7 +14,7 @@ use crate::testing::seeded;
 const ABORTING_PRODUCER: i64 = 7;
 
 #[derive(Clone, Debug, Default)]
-struct Log {
+pub struct Log {
     batches: Vec<Batch>,
     /// The first offset of each aborted transaction, and that of its marker.
     aborted: Vec<(i64, i64)>,
@@ -24,7 +24,7 @@ struct Log {
 }
 
 impl Log {
-    fn of(batches: &[&[bool]], batches_per_fetch: usize) -> Self {
+    pub fn of(batches: &[&[bool]], batches_per_fetch: usize) -> Self {
         let mut log = Self { batches_per_fetch, ..Self::default() };
         for gold in batches {
             log.append(gold, Codec::None, Writer::Plain, false);
@@ -73,19 +73,19 @@ impl Log {
 }
 
 /// A `read_committed` consumer.
-struct Consumer<'a> {
+pub struct Consumer<'a> {
     faults: &'a Faults,
     log: &'a Log,
     stashes: Stashes,
-    position: i64,
+    pub position: i64,
     /// It throws the rest of a response away, as after a rebalance.
-    records_per_fetch: usize,
+    pub records_per_fetch: usize,
     got: Vec<Content>,
     crashes: usize,
 }
 
 impl<'a> Consumer<'a> {
-    fn new(faults: &'a Faults, log: &'a Log) -> Self {
+    pub fn new(faults: &'a Faults, log: &'a Log) -> Self {
         let stashes = Stashes::default();
         Self {
             faults,
@@ -110,12 +110,12 @@ impl<'a> Consumer<'a> {
         let mut response = FetchResponse::default().with_responses(vec![topic]);
         if asked.concerns_response(self.faults, AGENT) {
             let outcome = asked.respond(self.faults, AGENT, &mut response, &mut self.stashes);
-            self.crashes += usize::from(outcome.crash);
+            self.crashes += usize::from(outcome.disconnects);
         }
         response.responses.remove(0).partitions.remove(0)
     }
 
-    fn poll(&mut self) {
+    pub fn poll(&mut self) {
         let data = self.fetch();
         let (records, mut aborted) = (data.records.unwrap(), data.aborted_transactions.unwrap());
         let (batches, before) = (batch::split(&records).unwrap(), (self.position, self.got.len()));
@@ -143,7 +143,7 @@ impl<'a> Consumer<'a> {
     }
 
     /// Polls until it has read the log, and returns how long that took.
-    async fn finish(&mut self) -> Duration {
+    pub async fn finish(&mut self) -> Duration {
         let started = Instant::now();
         while self.position < self.log.end() {
             assert!(started.elapsed() < Duration::from_secs(600), "it is wedged");
@@ -156,7 +156,7 @@ impl<'a> Consumer<'a> {
         started.elapsed()
     }
 
-    fn numbers(&self) -> Vec<i64> {
+    pub fn numbers(&self) -> Vec<i64> {
         let number = |c: &Content| {
             serde_json::from_slice::<serde_json::Value>(c.value()).unwrap()["n"].as_i64()
         };
@@ -178,7 +178,7 @@ fn logs() -> impl Strategy<Value = Log> {
     })
 }
 
-fn simulate<T>(test: impl Future<Output = T>) -> T {
+pub fn simulate<T>(test: impl Future<Output = T>) -> T {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().start_paused(true).build().unwrap().block_on(test)
 }
@@ -298,8 +298,11 @@ async fn a_record_is_overtaken_by_those_of_later_fetches_or_by_as_many_as_come_i
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_record_crashes_its_consumer_once_however_often_it_is_fetched() {
-    let (faults, log) = (armed(&["crash --where tier=gold"]), Log::of(&[&[false, true, true]], 1));
+async fn a_record_disconnects_its_consumer_once_however_often_it_is_fetched() {
+    let (faults, log) = (
+        armed(&["crash --mode disconnect --where tier=gold"]),
+        Log::of(&[&[false, true, true]], 1),
+    );
     let mut consumer = Consumer { records_per_fetch: 1, ..Consumer::new(&faults, &log) };
     consumer.finish().await;
     assert_eq!((consumer.numbers(), consumer.crashes, counts(&faults)), (vec![0, 1, 2], 1, (1, 0)));

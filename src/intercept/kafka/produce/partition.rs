@@ -155,6 +155,7 @@ impl Partition<'_> {
                 Effect::Drop
                 | Effect::Reorder { .. }
                 | Effect::Crash
+                | Effect::Disconnect
                 | Effect::RateLimit(_)
                 | Effect::Hang
                 | Effect::Truncate(_)

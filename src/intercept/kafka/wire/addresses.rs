@@ -6,15 +6,19 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use kafka_protocol::messages::share_fetch_response::NodeEndpoint;
 use kafka_protocol::messages::{self as m, ApiKey};
 use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 
-use super::shape::Shaped;
-use super::{Call, Decoded};
+use super::shape::{self, Shaped};
+use super::{Call, Decoded, LENGTH_BYTES, header_end};
+use crate::intercept::kafka::cursor::Cursor;
 
 /// The first versions in which a response may name a partition's new leader with its address.
 const PRODUCE_WITH_ENDPOINTS: i16 = 10;
 const FETCH_WITH_ENDPOINTS: i16 = 16;
+/// An endpoint is laid out the same in every version of both share group responses.
+const ENDPOINT_VERSION: i16 = 1;
 
 /// A host and, if it was given, a port. An IPv6 host has no brackets here.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,7 +68,14 @@ pub fn may_be_in(call: Call) -> bool {
         && match call.api {
             Some(ApiKey::Produce) => call.version >= PRODUCE_WITH_ENDPOINTS,
             Some(ApiKey::Fetch) => call.version >= FETCH_WITH_ENDPOINTS,
-            api => api != Some(ApiKey::ApiVersions),
+            Some(
+                ApiKey::Metadata
+                | ApiKey::FindCoordinator
+                | ApiKey::DescribeCluster
+                | ApiKey::ShareFetch
+                | ApiKey::ShareAcknowledge,
+            ) => true,
+            _ => false,
         }
 }
 
@@ -84,13 +95,9 @@ pub fn rewrite(frame: Bytes, call: Call, to: Readdress<'_>) -> Result<Bytes> {
         Some(ApiKey::Fetch) => {
             edit(frame, call, to, |r: &mut m::FetchResponse| named!(r.node_endpoints, node_id))
         }
-        Some(ApiKey::ShareFetch) => {
-            edit(frame, call, to, |r: &mut m::ShareFetchResponse| named!(r.node_endpoints, node_id))
-        }
+        Some(ApiKey::ShareFetch) => edit_endpoints::<m::ShareFetchResponse>(frame, call, to),
         Some(ApiKey::ShareAcknowledge) => {
-            edit(frame, call, to, |r: &mut m::ShareAcknowledgeResponse| {
-                named!(r.node_endpoints, node_id)
-            })
+            edit_endpoints::<m::ShareAcknowledgeResponse>(frame, call, to)
         }
         _ => Ok(frame),
     }
@@ -110,12 +117,38 @@ fn edit<M: Shaped + Decodable + Encodable>(
     brokers: impl Fn(&mut M) -> Vec<Named<'_>>,
 ) -> Result<Bytes> {
     let mut response = Decoded::<M>::response(&frame, call)?;
-    let mut brokers = brokers(&mut response.body);
-    // An error leaves the address empty.
-    brokers.retain(|(_, host, port)| !host.is_empty() && **port > 0);
-    if brokers.is_empty() {
+    if replace(brokers(&mut response.body), readdress)? { response.frame() } else { Ok(frame) }
+}
+
+/// A share group's responses end in a list of endpoints. Only that is decoded, so this works in
+/// versions that kafka-protocol does not have, and the records before it stay as bytes.
+fn edit_endpoints<M: Shaped>(frame: Bytes, call: Call, readdress: Readdress<'_>) -> Result<Bytes> {
+    let locate = || {
+        let body = header_end(&frame, LENGTH_BYTES + 4, true)?;
+        let mut cursor = Cursor::new(&frame);
+        cursor.take(body + shape::last_field::<M>(&frame[body..], call.version)?)?;
+        Some((cursor.unsigned()?.saturating_sub(1), cursor.at()))
+    };
+    let (count, start) = locate().with_context(|| call.broken())?;
+    let mut rest = frame.slice(start..);
+    let decoded = (0..count).map(|_| NodeEndpoint::decode(&mut rest, ENDPOINT_VERSION));
+    let mut endpoints = decoded.collect::<Result<Vec<_>>>().with_context(|| call.broken())?;
+    if !replace(named!(endpoints, node_id), readdress)? {
         return Ok(frame);
     }
+    let mut edited = frame[..start].to_vec();
+    endpoints.iter().try_for_each(|endpoint| endpoint.encode(&mut edited, ENDPOINT_VERSION))?;
+    edited.extend_from_slice(&rest);
+    let length = i32::try_from(edited.len() - LENGTH_BYTES)?;
+    edited[..LENGTH_BYTES].copy_from_slice(&length.to_be_bytes());
+    Ok(edited.into())
+}
+
+/// False if there was no address to replace.
+fn replace(mut brokers: Vec<Named<'_>>, readdress: Readdress<'_>) -> Result<bool> {
+    // An error leaves the address empty.
+    brokers.retain(|(_, host, port)| !host.is_empty() && **port > 0);
+    let has_any = !brokers.is_empty();
     // Ports are handed out as brokers are met, and should not depend on the order of a response.
     brokers.sort_by_key(|(id, ..)| *id);
     for (id, host, port) in brokers {
@@ -123,5 +156,5 @@ fn edit<M: Shaped + Decodable + Encodable>(
         let ours = readdress(id, HostPort { host: host.to_string(), port: real })?;
         (*host, *port) = (StrBytes::from_string(ours.host), ours.port.into());
     }
-    response.frame()
+    Ok(has_any)
 }

@@ -2,6 +2,7 @@
 //! A frame here always has its length in front.
 
 pub mod addresses;
+mod group_shapes;
 mod shape;
 #[cfg(test)]
 mod tests;
@@ -11,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Decodable, Encodable};
-use shape::Shaped;
+pub use shape::Shaped;
 
 use super::cursor::Cursor;
 
@@ -26,6 +27,13 @@ pub struct Call {
     pub api: Option<ApiKey>,
     pub version: i16,
     pub correlation: i32,
+}
+
+impl Call {
+    fn broken(self) -> String {
+        let api = self.api.map(|api| format!("{api:?} ")).unwrap_or_default();
+        format!("a broken {api}frame of version {}", self.version)
+    }
 }
 
 pub struct RequestHead<'a> {
@@ -83,10 +91,7 @@ impl<M: Shaped + Decodable + Encodable> Decoded<M> {
     }
 
     fn read(frame: &Bytes, fixed: usize, has_tags: bool, call: Call) -> Result<Self> {
-        let broken = || {
-            let api = call.api.map(|api| format!("{api:?} ")).unwrap_or_default();
-            format!("a broken {api}frame of version {}", call.version)
-        };
+        let broken = || call.broken();
         let start = header_end(frame, fixed, has_tags).with_context(broken)?;
         let mut body = frame.slice(start..);
         ensure!(shape::fits::<M>(&body, call.version), broken());

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
     ShareAcknowledgeResponse, ShareFetchResponse,
 };
 
-use self::Kind::{Blob, Fixed, Group, Ints, List, Tagged, Text};
+use self::Kind::{Blob, Fixed, Group, Ints, List, Optional, Tagged, Text, Texts};
 use crate::intercept::kafka::cursor::Cursor;
 
 /// Topics, partitions and tagged fields in one message.
@@ -22,22 +22,25 @@ pub enum Kind {
     Text,
     Blob,
     Ints,
+    Texts,
     Group(&'static [Field]),
+    /// A group that may be null.
+    Optional(&'static [Field]),
     List(&'static [Field]),
     Tagged(u32, &'static Kind),
 }
 
 pub struct Field(pub RangeInclusive<i16>, pub Kind);
 
-const fn all(kind: Kind) -> Field {
+pub const fn all(kind: Kind) -> Field {
     since(0, kind)
 }
 
-const fn since(version: i16, kind: Kind) -> Field {
+pub const fn since(version: i16, kind: Kind) -> Field {
     Field(version..=i16::MAX, kind)
 }
 
-const fn until(version: i16, kind: Kind) -> Field {
+pub const fn until(version: i16, kind: Kind) -> Field {
     Field(0..=version, kind)
 }
 
@@ -200,7 +203,7 @@ impl Shaped for ShareFetchResponse {
     const FIELDS: &'static [Field] = &[
         all(Fixed(6)),
         all(Text),
-        all(Fixed(4)),
+        since(1, Fixed(4)),
         all(List(&[all(Fixed(16)), all(SHARED_PARTITIONS)])),
         all(ENDPOINTS),
     ];
@@ -211,6 +214,7 @@ impl Shaped for ShareAcknowledgeResponse {
     const FIELDS: &'static [Field] = &[
         all(Fixed(6)),
         all(Text),
+        since(2, Fixed(4)),
         all(List(&[all(Fixed(16)), all(List(&[all(Fixed(6)), all(Text), all(LEADER)]))])),
         all(ENDPOINTS),
     ];
@@ -220,6 +224,15 @@ impl Shaped for ShareAcknowledgeResponse {
 pub fn fits<M: Shaped>(body: &[u8], version: i16) -> bool {
     let flexible = version >= M::FLEXIBLE;
     Walk { cursor: Cursor::new(body), version, flexible, items: 0 }.group(M::FIELDS).is_some()
+}
+
+/// Where the last field of a flexible message begins, if the whole message fits.
+pub fn last_field<M: Shaped>(body: &[u8], version: i16) -> Option<usize> {
+    let mut walk = Walk { cursor: Cursor::new(body), version, flexible: true, items: 0 };
+    let (_, before) = M::FIELDS.split_last().filter(|_| fits::<M>(body, version))?;
+    let mut present = before.iter().filter(|field| field.0.contains(&version));
+    present.try_for_each(|field| walk.value(&field.1))?;
+    Some(walk.cursor.at())
 }
 
 struct Walk<'a> {
@@ -250,12 +263,17 @@ impl Walk<'_> {
             Fixed(size) => *size,
             Text | Blob => self.length(kind)?,
             Ints => self.length(kind)? * 4,
+            Texts => {
+                let items = self.length(kind)?;
+                return (0..self.count(items)?).try_for_each(|_| self.value(&Text));
+            }
             Group(fields) => return self.group(fields),
+            Optional(fields) if self.cursor.take(1)? == [1] => return self.group(fields),
             List(fields) => {
                 let items = self.length(kind)?;
                 return (0..self.count(items)?).try_for_each(|_| self.group(fields));
             }
-            Tagged(..) => 0,
+            Optional(_) | Tagged(..) => 0,
         };
         self.cursor.take(size).map(drop)
     }

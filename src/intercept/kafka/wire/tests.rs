@@ -1,4 +1,4 @@
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use bytes::BufMut;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
@@ -44,7 +44,16 @@ impl Sample {
                 self.length(kind, 2);
                 self.out.put_u64(0);
             }
+            Kind::Texts => {
+                self.length(kind, 2);
+                self.value(&Kind::Text);
+                self.value(&Kind::Text);
+            }
             Kind::Group(fields) => self.group(fields),
+            Kind::Optional(fields) => {
+                self.out.put_u8(1);
+                self.group(fields);
+            }
             Kind::List(fields) => {
                 self.length(kind, 2);
                 self.group(fields);
@@ -115,6 +124,17 @@ fn every_shape_agrees_with_the_crate_in_every_version() {
     check_shape::<m::ApiVersionsResponse>();
     check_shape::<m::ShareFetchResponse>();
     check_shape::<m::ShareAcknowledgeResponse>();
+    check_shape::<m::JoinGroupRequest>();
+    check_shape::<m::JoinGroupResponse>();
+    check_shape::<m::HeartbeatRequest>();
+    check_shape::<m::HeartbeatResponse>();
+    check_shape::<m::ConsumerGroupHeartbeatRequest>();
+    check_shape::<m::ConsumerGroupHeartbeatResponse>();
+    check_shape::<m::OffsetCommitRequest>();
+    check_shape::<m::TxnOffsetCommitRequest>();
+    check_shape::<m::TxnOffsetCommitResponse>();
+    check_shape::<m::OffsetFetchRequest>();
+    check_shape::<m::OffsetFetchResponse>();
 }
 
 fn check_addresses<M: Shaped + Message + Decodable + Encodable + std::fmt::Debug>(api: ApiKey) {
@@ -158,17 +178,22 @@ fn only_the_maximums_of_what_it_reads_are_lowered() {
         let body = ApiVersionsResponse::default().with_api_keys(offers.map(offer).to_vec());
         Decoded::answer(call(ApiKey::ApiVersions, 3), body).frame().unwrap()
     };
-    let given = offers([(0, 0, 13), (3, 0, 99), (11, 0, 99), (500, 1, 2)]);
+    let given = offers([(0, 0, 13), (3, 0, 99), (19, 0, 99), (500, 1, 2)]);
+    let told = RefCell::new(Vec::new());
+    let tell = |text: &str| told.borrow_mut().push(text.to_owned());
     assert_eq!(
-        versions::clamp(given, call(ApiKey::ApiVersions, 3)).unwrap(),
-        offers([(0, 0, 12), (3, 0, 13), (11, 0, 99), (500, 1, 2)])
+        versions::clamp(given, call(ApiKey::ApiVersions, 3), tell).unwrap(),
+        offers([(0, 0, 12), (3, 0, 13), (19, 0, 99), (500, 1, 2)])
     );
     let negotiation = versions::ask_again(call(ApiKey::ApiVersions, 9)).unwrap();
     assert_eq!(&negotiation[4..], b"\0\0\0\x07\0\x23\0\0\0\x01\0\x12\0\0\0\x04");
     assert_eq!(
-        versions::clamp(negotiation.clone(), call(ApiKey::ApiVersions, 3)).unwrap(),
+        versions::clamp(negotiation.clone(), call(ApiKey::ApiVersions, 3), tell).unwrap(),
         negotiation
     );
+    // Produce 13 only names topics by id, so no client misses it.
+    let told = told.into_inner();
+    assert!(told.len() == 1 && told[0].contains("Metadata version 99"), "{told:?}");
 }
 
 #[test]

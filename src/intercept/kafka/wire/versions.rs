@@ -11,6 +11,7 @@ use super::{Call, Decoded, LENGTH_BYTES};
 
 /// Later versions of Produce and Fetch name topics by id. Java's transactions need this one.
 const LAST_WITH_TOPIC_NAMES: i16 = 12;
+const SHARE_VERSIONS: VersionRange = VersionRange { min: 0, max: 1 };
 
 /// `None` for an API that always passes as bytes.
 fn readable(api: ApiKey) -> Option<VersionRange> {
@@ -20,10 +21,25 @@ fn readable(api: ApiKey) -> Option<VersionRange> {
         ApiKey::Metadata => m::MetadataResponse::VERSIONS,
         ApiKey::FindCoordinator => m::FindCoordinatorResponse::VERSIONS,
         ApiKey::DescribeCluster => m::DescribeClusterResponse::VERSIONS,
-        ApiKey::ShareFetch => m::ShareFetchResponse::VERSIONS,
-        ApiKey::ShareAcknowledge => m::ShareAcknowledgeResponse::VERSIONS,
+        ApiKey::ShareFetch | ApiKey::ShareAcknowledge => SHARE_VERSIONS,
+        ApiKey::JoinGroup => m::JoinGroupRequest::VERSIONS,
+        ApiKey::Heartbeat => m::HeartbeatRequest::VERSIONS,
+        ApiKey::ConsumerGroupHeartbeat => m::ConsumerGroupHeartbeatRequest::VERSIONS,
+        ApiKey::OffsetCommit => m::OffsetCommitRequest::VERSIONS,
+        ApiKey::OffsetFetch => m::OffsetFetchRequest::VERSIONS,
+        ApiKey::TxnOffsetCommit => m::TxnOffsetCommitRequest::VERSIONS,
         ApiKey::ApiVersions => ApiVersionsResponse::VERSIONS,
         _ => return None,
+    })
+}
+
+/// The newest version whose features a client is known to keep. Those between the offered one and
+/// this only name topics by id, or add what brokers say to each other.
+fn newest_known(api: ApiKey) -> Option<i16> {
+    Some(match api {
+        ApiKey::OffsetCommit => m::OffsetCommitResponse::VERSIONS.max,
+        ApiKey::OffsetFetch => m::OffsetFetchResponse::VERSIONS.max,
+        _ => readable(api)?.max,
     })
 }
 
@@ -39,20 +55,29 @@ impl Call {
 }
 
 /// Lowers the maximums in a response to `ApiVersions`. The minimums stay: older librdkafka stops
-/// compressing unless Produce 0 is on offer.
-pub fn clamp(frame: Bytes, call: Call) -> Result<Bytes> {
+/// compressing unless Produce 0 is on offer. `tell` hears of each version that is withheld although
+/// a client might need it.
+pub fn clamp(frame: Bytes, call: Call, tell: impl Fn(&str)) -> Result<Bytes> {
     // An error is the broker's part in the negotiation, and comes in the layout of version 0.
     if frame.get(LENGTH_BYTES + 4..LENGTH_BYTES + 6) != Some(&[0, 0]) {
         return Ok(frame);
     }
     let mut response = Decoded::<ApiVersionsResponse>::response(&frame, call)?;
     for offer in &mut response.body.api_keys {
-        let most = match ApiKey::try_from(offer.api_key) {
-            Ok(ApiKey::Produce | ApiKey::Fetch) => Some(LAST_WITH_TOPIC_NAMES),
-            api => api.ok().and_then(readable).map(|versions| versions.max),
+        let Ok(api) = ApiKey::try_from(offer.api_key) else { continue };
+        let most = match (api, readable(api)) {
+            (ApiKey::Produce | ApiKey::Fetch, _) => LAST_WITH_TOPIC_NAMES,
+            (_, Some(versions)) => versions.max,
+            (_, None) => continue,
         };
-        if let Some(most) = most {
-            offer.max_version = offer.max_version.min(most.max(offer.min_version));
+        let newest = offer.max_version;
+        offer.max_version = newest.min(most.max(offer.min_version));
+        if newest_known(api).is_some_and(|known| newest > known) {
+            tell(&format!(
+                "The broker has {api:?} version {newest}, which is newer than this sidecar knows, \
+                 so clients are offered version {}. If one fails for lack of it, upgrade faultdeck.",
+                offer.max_version
+            ));
         }
     }
     response.frame()
