@@ -5,6 +5,7 @@ mod clients;
 mod cluster;
 mod matrix;
 mod redelivery;
+mod versions;
 mod wire;
 mod workers;
 

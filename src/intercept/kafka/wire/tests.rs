@@ -197,6 +197,34 @@ fn only_the_maximums_of_what_it_reads_are_lowered() {
 }
 
 #[test]
+fn a_share_group_s_endpoints_are_rewritten_in_each_of_kafka_s_versions() {
+    // The fields of Kafka's ShareFetchResponse.json and ShareAcknowledgeResponse.json.
+    let response = |has_lock_timeout: bool, host: &[u8], port: u8| {
+        let (header, throttle_and_error, no_topics) = (b"\0\0\0\x07\0", [0; 7], [1]);
+        let lock_timeout: &[u8] = if has_lock_timeout { &[0, 0, 0x75, 0x30] } else { &[] };
+        let endpoint = [&[0, 0, 0, 3, host.len() as u8 + 1], host, &[0, 0, 0, port, 0, 0]].concat();
+        let payload =
+            [&header[..], &throttle_and_error, lock_timeout, &no_topics, &[2], &endpoint, &[0]]
+                .concat();
+        Bytes::from([&(payload.len() as i32).to_be_bytes()[..], &payload].concat())
+    };
+    for (api, with_lock_timeout) in [(ApiKey::ShareFetch, 1), (ApiKey::ShareAcknowledge, 2)] {
+        for version in 0..=2 {
+            let has_it = version >= with_lock_timeout;
+            let rewritten = addresses::rewrite(
+                response(has_it, b"real", 1),
+                call(api, version),
+                &|id, real| {
+                    assert_eq!((id, real.to_string().as_str()), (3, "real:1"));
+                    Ok(HostPort { host: "sidecar".to_owned(), port: 2 })
+                },
+            );
+            assert_eq!(rewritten.unwrap(), response(has_it, b"sidecar", 2), "{api:?} {version}");
+        }
+    }
+}
+
+#[test]
 fn bare_sasl_tokens_are_told_from_requests() {
     let framed = |bytes: &[u8]| [&[0; LENGTH_BYTES], bytes].concat();
     for token in [&b"\0user\0secret"[..], b"\0u\0p", b"n,,n=user,r=abc", b"\x60\x82", b""] {

@@ -11,7 +11,8 @@ use super::{Call, Decoded, LENGTH_BYTES};
 
 /// Later versions of Produce and Fetch name topics by id. Java's transactions need this one.
 const LAST_WITH_TOPIC_NAMES: i16 = 12;
-const SHARE_VERSIONS: VersionRange = VersionRange { min: 0, max: 1 };
+/// Those of Kafka 4.0 to 4.2, which `shape` describes. Renewing a lock needs the last.
+const SHARE_VERSIONS: VersionRange = VersionRange { min: 0, max: 2 };
 
 /// `None` for an API that always passes as bytes.
 fn readable(api: ApiKey) -> Option<VersionRange> {
