@@ -15,6 +15,7 @@ mod main_job;
 mod recording;
 mod released;
 mod scenarios;
+mod schemas;
 mod screen;
 mod sidecar;
 mod support;

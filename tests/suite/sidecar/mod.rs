@@ -7,8 +7,8 @@ mod forwarding;
 mod memory;
 mod stdio;
 mod telemetry;
-mod tls;
-mod wire;
+pub mod tls;
+pub mod wire;
 mod wrap;
 
 use std::time::Duration;

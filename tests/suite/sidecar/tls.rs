@@ -28,13 +28,13 @@ fn der(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
     [&[tag][..], &length, &content].concat()
 }
 
-fn key(name: &str) -> PrivateKeyDer<'static> {
+pub fn key(name: &str) -> PrivateKeyDer<'static> {
     let seed = der(4, &[format!("{name:32}").as_bytes()]);
     PrivateKeyDer::Pkcs8(der(SEQUENCE, &[&[2, 1, 0], ED25519, &der(4, &[&seed])]).into())
 }
 
 /// For the address 127.0.0.1 and the name model.invalid.
-fn certificate(subject: &str, issuer: &str) -> Vec<u8> {
+pub fn certificate(subject: &str, issuer: &str) -> Vec<u8> {
     let name = |name: &str| {
         let common = der(SEQUENCE, &[&[6, 3, 0x55, 4, 3], &der(0x0c, &[name.as_bytes()])]);
         der(SEQUENCE, &[&der(0x31, &[&common])])
@@ -70,7 +70,7 @@ fn echo_over_tls() -> Upstream {
     )
 }
 
-fn trust(user: &User, authority: &str) {
+pub fn trust(user: &User, authority: &str) {
     let encoded = BASE64_STANDARD.encode(certificate(authority, authority));
     let pem = format!("-----BEGIN CERTIFICATE-----\r\n{encoded}\r\n-----END CERTIFICATE-----");
     user.write("ca.pem", format!("\u{feff}{pem}"));
