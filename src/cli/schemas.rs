@@ -115,7 +115,11 @@ fn access_in(setting: &toml::Value, folder: &Path) -> Result<Access> {
         match key.strip_prefix("headers.") {
             Some(name) => headers.push((name.to_owned(), value.clone())),
             None => {
-                ensure!(KEYS.contains(&key.as_str()), "unknown key `{key}`; {}", suggest(key, KEYS))
+                ensure!(
+                    KEYS.contains(&key.as_str()),
+                    "unknown key `{key}`; {}",
+                    suggest(key, KEYS)
+                );
             }
         }
     }

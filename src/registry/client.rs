@@ -115,7 +115,8 @@ impl Client {
             let size: usize = source.references.iter().map(|it| it.text.len()).sum();
             if !seen.insert(name.clone()) {
                 continue;
-            } else if seen.len() > MAX_REFERENCES || size > MAX_SCHEMA_BYTES {
+            }
+            if seen.len() > MAX_REFERENCES || size > MAX_SCHEMA_BYTES {
                 return Err("its references are too many or too large".to_owned());
             }
             // Records outlive the deletion of a subject that their schema refers to.

@@ -159,7 +159,7 @@ fn a_second_server_stands_in_for_one_that_fails() {
 fn a_registry_that_was_down_is_asked_again() {
     static IS_UP: AtomicBool = AtomicBool::new(false);
     let answer =
-        |_: &str| if IS_UP.load(Ordering::SeqCst) { found(CLAIM) } else { (503, "".into()) };
+        |_: &str| if IS_UP.load(Ordering::SeqCst) { found(CLAIM) } else { (503, String::new()) };
     let catalog = catalog(&Mock::start(answer).url);
     assert!(failure(&catalog).contains("503"));
     IS_UP.store(true, Ordering::SeqCst);

@@ -407,7 +407,7 @@ fn hostile_schemas_are_refused() {
         (SchemaType::Protobuf, own_import.to_owned()),
         (SchemaType::Protobuf, r#"import "Cargo.toml";"#.to_owned()),
     ] {
-        assert!(Schema::compile(source(schema_type, &text).into()).is_err(), "{:.40}", text);
+        assert!(Schema::compile(source(schema_type, &text).into()).is_err(), "{text:.40}");
     }
 }
 

@@ -27,7 +27,7 @@ pub fn value(
         Type::String => output.value(string(data)?),
         Type::Bytes(size, notation) => match (bytes(data, *size)?, *notation) {
             (bytes, Notation::Uuid) if bytes.len() == size_of::<u128>() => {
-                output.value(&guid(bytes))
+                output.value(&guid(bytes));
             }
             (bytes, Notation::Decimal { scale, .. }) => match decimal::to_text(bytes, scale) {
                 Some(number) => output.raw(&number),

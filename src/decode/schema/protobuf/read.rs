@@ -80,7 +80,7 @@ impl Reader {
                 }
                 None | Some(Kind::String | Kind::Bytes) => {}
                 Some(Kind::Float | Kind::Fixed32 | Kind::Sfixed32) => {
-                    self.values += content.len() / 4
+                    self.values += content.len() / 4;
                 }
                 Some(Kind::Double | Kind::Fixed64 | Kind::Sfixed64) => {
                     self.values += content.len() / 8;
