@@ -146,6 +146,7 @@ pub fn has_backslash(bytes: &[u8]) -> bool {
 }
 
 /// The next quote, backslash or control character, or else the end. It tests eight bytes at once.
+#[expect(clippy::inline_always, reason = "most strings are shorter than a call")]
 #[inline(always)]
 fn next_special(bytes: &[u8], mut at: usize) -> usize {
     for chunk in bytes.get(at..).unwrap_or_default().as_chunks().0 {
