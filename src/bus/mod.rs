@@ -22,7 +22,7 @@ pub use clock::BrokerClock;
 pub use embedded::EmbeddedBroker;
 pub use plan::{Start, TapPlan, TopicSpec};
 
-use crate::model::{Entry, Message, Position, Timestamp, Unread};
+use crate::model::{Entry, Message, Position, Text, Timestamp, TopicLag, Unread};
 
 pub trait Bus: Send + Sync {
     /// Starts to read without a trace: no group is joined, nothing is committed or created.
@@ -54,6 +54,12 @@ pub trait Bus: Send + Sync {
     }
 
     fn has_topic(&self, topic: &str) -> Result<bool>;
+
+    /// How far the consumer groups of these topics are behind. It joins none and commits nothing.
+    /// Empty on a bus that has no such groups.
+    fn lags(&self, _topics: &[Text]) -> Result<Vec<TopicLag>> {
+        Ok(Vec::new())
+    }
 }
 
 pub trait Tap: Send {

@@ -104,6 +104,8 @@ impl<'a> Draft<'a> {
             from_interceptor: false,
             is_salvaged: false,
             lineage: None,
+            ties: None,
+            is_placed: false,
             arrival: 0,
             time: None,
             seen: Timestamp::default(),

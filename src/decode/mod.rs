@@ -21,6 +21,7 @@ mod search;
 mod spans;
 #[cfg(test)]
 mod tests;
+mod ties;
 mod value;
 
 use std::sync::Arc;
@@ -54,11 +55,18 @@ const MAX_BATCH: usize = 100_000;
 pub struct Decoder {
     rules: Rules,
     notes: Notes,
+    lists_ties: bool,
 }
 
 impl Decoder {
     pub fn new(mapping: &Mapping) -> Self {
-        Self { rules: Rules::new(mapping), notes: Notes::default() }
+        Self { rules: Rules::new(mapping), notes: Notes::default(), lists_ties: false }
+    }
+
+    /// Makes it list with each event the values that may stand for its conversation.
+    #[must_use]
+    pub fn listing_ties(self) -> Self {
+        Self { lists_ties: true, ..self }
     }
 
     /// Adds the events in `message` to `events`, and says why if any of it is unreadable. It can
@@ -69,7 +77,7 @@ impl Decoder {
         events: &mut Vec<Event>,
     ) -> Result<(), String> {
         let reading = Reading { message, rules: &mut self.rules, notes: &mut self.notes };
-        Unpacking { reading, start: events.len(), events }.run()
+        Unpacking { reading, start: events.len(), events, lists_ties: self.lists_ties }.run()
     }
 
     /// For what interceptors publish, to which the user's mapping does not apply.
@@ -79,8 +87,9 @@ impl Decoder {
         events: &mut Vec<Event>,
     ) -> Result<(), String> {
         let rules = std::mem::take(&mut self.rules);
+        let lists_ties = std::mem::take(&mut self.lists_ties);
         let result = self.decode(message, events);
-        self.rules = rules;
+        (self.rules, self.lists_ties) = (rules, lists_ties);
         result
     }
 
@@ -107,6 +116,7 @@ struct Unpacking<'r> {
     events: &'r mut Vec<Event>,
     /// Where this message's events begin.
     start: usize,
+    lists_ties: bool,
 }
 
 impl Unpacking<'_> {
@@ -176,12 +186,29 @@ impl Unpacking<'_> {
 
     fn salvage(&mut self, foreign: Foreign, format: &'static str) {
         self.outside(Some(foreign), format);
+        if self.events.len() == self.start && self.wants_ties() {
+            self.events.extend(ties::bare_event(self.reading.message));
+        }
         self.events[self.start..].iter_mut().for_each(|event| event.is_salvaged = true);
     }
 
     fn outside(&mut self, foreign: Option<Foreign>, format: &'static str) {
         self.reading.notes.format(self.reading.message, format);
-        self.events.extend(self.reading.outside(foreign));
+        if let Some(event) = self.reading.outside(foreign) {
+            self.push(event, &[]);
+        }
+    }
+
+    fn wants_ties(&mut self) -> bool {
+        let mut rules = self.reading.rules.for_topic(&self.reading.message.topic);
+        self.lists_ties && !rules.any(|rule| rule.role == Role::Conversation)
+    }
+
+    fn push(&mut self, mut event: Event, members: &[Member<'_>]) {
+        if ties::are_wanted_for(&event) && self.wants_ties() {
+            event.ties = ties::of(&event, members);
+        }
+        self.events.push(event);
     }
 
     /// `text` is `body`, known to be UTF-8.
@@ -200,7 +227,7 @@ impl Unpacking<'_> {
         if text.starts_with('{') {
             let members = json::parse(text).map_err(|error| broken(&error))?;
             if let Some(event) = self.reading.native(body, &members) {
-                self.events.push(event);
+                self.push(event, &members);
                 return Ok(());
             }
             return match wrapped_batch(&members).filter(|_| !self.has_own_id()) {
@@ -240,7 +267,8 @@ impl Unpacking<'_> {
             self.check_room(spans.len())?;
             spans::read(&spans, &mut self.reading, self.events);
         } else {
-            self.events.push(self.reading.object(body, object, members));
+            let event = self.reading.object(body, object, members);
+            self.push(event, members);
         }
         Ok(())
     }

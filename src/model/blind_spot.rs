@@ -65,6 +65,12 @@ pub enum Cause {
     Stripped(Subjects),
     /// Conversations under a fault repeated a step, with a new `effect` each time.
     FreshEffects,
+    /// Conversations under a fault repeated a last step that is not known to happen only once.
+    UnjudgedRepeats,
+    /// Conversations went round a cycle for as long as the faults lasted, yet too briefly to be loops.
+    UnsettledCycle,
+    /// Conversations stopped at a step of which it is not known whether they may end there.
+    UnknownStep,
     /// An interceptor saw model calls whose answers gave no token counts.
     Uncounted {
         agent: Text,
@@ -147,10 +153,11 @@ impl BlindSpot {
                 (*subject).into()
             }
             Cause::Undecided(kind) | Cause::Muted(kind) => (*kind).into(),
-            Cause::FreshEffects => FindingKind::DuplicateEffect.into(),
+            Cause::FreshEffects | Cause::UnjudgedRepeats => FindingKind::DuplicateEffect.into(),
+            Cause::UnsettledCycle => FindingKind::Loop.into(),
             Cause::Uncounted { .. } => Subjects::SPEND,
             Cause::Unpriced { .. } => Subject::Cost.into(),
-            Cause::UnknownEnding { .. } => Subject::Conversations.into(),
+            Cause::UnknownEnding { .. } | Cause::UnknownStep => Subject::Conversations.into(),
             Cause::UnseenHarm { .. } | Cause::UnknownAgent { .. } | Cause::NoBaseline => {
                 Subjects::ALL
             }
@@ -174,6 +181,9 @@ impl BlindSpot {
             | Cause::Undecided(_)
             | Cause::Stripped(_)
             | Cause::FreshEffects
+            | Cause::UnjudgedRepeats
+            | Cause::UnsettledCycle
+            | Cause::UnknownStep
             | Cause::Uncounted { .. }
             | Cause::Unpriced { .. }
             | Cause::MissingRole(_)
@@ -197,6 +207,8 @@ impl BlindSpot {
             | Cause::Evicted(_)
             | Cause::Stripped(_)
             | Cause::FreshEffects
+            | Cause::UnjudgedRepeats
+            | Cause::UnsettledCycle
             | Cause::InFlight(_)
             | Cause::Undecided(_)
             | Cause::UnknownAgent { .. } => true,
@@ -211,6 +223,7 @@ impl BlindSpot {
             | Cause::UnseenHarm { .. }
             | Cause::Muted(_)
             | Cause::NoBaseline
+            | Cause::UnknownStep
             | Cause::UnknownEnding { .. } => false,
         }
     }
@@ -228,6 +241,7 @@ impl BlindSpot {
 
 /// The problem, and then what would settle it.
 impl fmt::Display for BlindSpot {
+    #[expect(clippy::too_many_lines, reason = "it has one sentence for each cause")]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let topic = self.topic.as_ref().filter(|topic| !topic.is_empty());
         let on = topic.map_or(String::new(), |topic| format!(" on {}", shorten(topic, 80)));
@@ -293,6 +307,18 @@ impl fmt::Display for BlindSpot {
                 "{} repeated a step{on} that the others did once, with a new `effect` each time; use `--map TOPIC:effect=PATH` to name a field that stays the same, such as the order's number",
                 count("conversation")
             ),
+            Cause::UnjudgedRepeats => format!(
+                "{} had a last step{on} more than once, and nothing shows whether its work was done again; use `--map TOPIC:effect=PATH` to name a field that stays the same, or set `once` in [detect.workflow]",
+                count("conversation")
+            ),
+            Cause::UnsettledCycle => format!(
+                "{} went round more often than any healthy one until the fault ended, and might have gone on; lengthen `for`, or set `max_rounds` in [detect.workflow]",
+                count("conversation")
+            ),
+            Cause::UnknownStep => format!(
+                "{} stopped{on}, and too few healthy ones show whether that is an ending; lengthen `warmup`, or set `completed_by`, or `endings` in [detect.workflow]",
+                count("conversation")
+            ),
             Cause::Uncounted { agent } => format!(
                 "{} of {agent} gave no token counts; for a stream, set `stream_options.include_usage` in the request",
                 count("model call")
@@ -325,7 +351,7 @@ impl fmt::Display for BlindSpot {
                 "no event ever matched `completed_by`; give it the `type`, `state` or topic of a last event".to_owned()
             }
             Cause::UnknownEnding { endings_are_named: false } => {
-                "these events name no recipients, so `completed_by` must say what ends a conversation".to_owned()
+                "these events name no recipients, and too few healthy conversations show how one ends; lengthen `warmup`, or set `completed_by`".to_owned()
             }
         })
     }

@@ -7,10 +7,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Message, Text, Timestamp};
+use super::{Message, Text, Ties, Timestamp};
 
 /// The native envelope, onto which every other maps. Users' events may lack any field.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Event {
     pub id: Option<Text>,
     /// The sender's own time for it, if it gave a plausible one.
@@ -44,8 +45,13 @@ pub struct Event {
     /// Only a span has one, until the observer has used it.
     #[serde(skip)]
     pub lineage: Option<Box<Lineage>>,
+    /// What may stand for its conversation, until the observer has chosen.
+    #[serde(skip)]
+    pub ties: Option<Box<Ties>>,
 
     // The observer fills in the rest, before detectors see the event.
+    /// Its conversation is a value that was found to recur in the traffic, where it named none.
+    pub is_placed: bool,
     /// Its place in the order of arrival, from 0.
     pub arrival: u64,
     /// Its own time, else the broker's, else when the tap saw it; absent if order is all there is.
@@ -98,7 +104,8 @@ impl Event {
     pub fn size(&self) -> usize {
         // The events of a batch share one message.
         let share = self.message.size() / (self.siblings as usize + 1);
-        size_of::<Self>() + size_of::<Message>() + share.max(self.payload.len())
+        let ties = self.ties.as_ref().map_or(0, |ties| ties.size());
+        size_of::<Self>() + size_of::<Message>() + ties + share.max(self.payload.len())
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{SchemaNotice, Step, Text, Timestamp};
+use super::{SchemaNotice, Step, Text, Timestamp, TopicLag};
 
 /// A larger message is counted as unreadable, and is neither decoded nor recorded.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
@@ -146,6 +146,8 @@ pub enum Entry {
     Gap(Gap),
     /// From now on, these topics are held up.
     Unread(Vec<Unread>),
+    /// The broker's answer about a topic at which work has stalled.
+    Lag(TopicLag),
     Command(CommandEnd),
     Bookmark {
         note: String,

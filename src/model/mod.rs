@@ -9,12 +9,14 @@ mod experiment;
 mod fault;
 mod finding;
 mod finding_kind;
+mod lag;
 mod memo;
 mod message;
 mod preset;
 mod schema;
 mod subject;
 pub mod text;
+mod ties;
 pub mod time;
 mod verdict;
 
@@ -29,6 +31,7 @@ pub use experiment::{Expectation, Limit, Measure, Phase, Plan, ProbeResult, Slot
 pub use fault::Fault;
 pub use finding::Finding;
 pub use finding_kind::FindingKind;
+pub use lag::{GroupLag, TopicLag};
 pub use memo::Memo;
 pub use message::{
     CommandEnd, Entry, Gap, Header, MAX_MESSAGE_BYTES, Message, Position, Record, Unread,
@@ -40,5 +43,6 @@ pub use schema::{
 };
 pub use subject::{BySubject, Subject, Subjects};
 pub use text::Text;
+pub use ties::{Tie, TieSort, Ties};
 pub use time::Timestamp;
 pub use verdict::{Check, Deliveries, Example, Missing, Standing, Verdict};

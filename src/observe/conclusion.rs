@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::detect::Detector;
 use super::look::OF_LINKS;
 use super::proof::{Excuses, Proof, explain};
+use super::workflow::{OF_COUNTS, OF_HANDOVERS};
 use super::{Change, Observer};
 use crate::model::text::grouped;
 use crate::model::{BlindSpot, Cause, Check, Example, FindingKind, Subject, Timestamp, Verdict};
@@ -21,17 +22,24 @@ impl Observer {
             return self.sight.on_early_end("the tap had not caught up", since);
         }
         let patience = LEAST_PATIENCE.max(self.sight.slowest_answer.saturating_mul(2));
-        let (detectors, records, mut context) = self.detecting(self.board.now);
-        context.longest_wait = patience;
+        let (detectors, workflow, records, mut context) = self.lend(self.board.now);
+        (context.longest_wait, context.rehearsed) = (patience, Some(0));
+        let counts = workflow.on_tick(records, &mut context);
+        let of_workflow = [FindingKind::LostEvent, FindingKind::Stall].into_iter().zip(counts);
+        let of_workflow = of_workflow.filter(|(_, count)| *count > 0);
+        let of_workflow =
+            of_workflow.map(|(kind, count)| BlindSpot::new(Cause::Undecided(kind), count));
         let rehearse = |(kind, detector): &mut (_, Box<dyn Detector>)| {
             context.rehearsed = Some(0);
             detector.on_tick(records, &mut context);
             let count = context.rehearsed.filter(|count| *count > 0)?;
             Some(BlindSpot::new(Cause::Undecided(*kind), count))
         };
-        for spot in detectors.iter_mut().filter_map(rehearse).collect::<Vec<_>>() {
+        for spot in detectors.iter_mut().filter_map(rehearse).chain(of_workflow).collect::<Vec<_>>()
+        {
             self.sight.note(None, spot);
         }
+        self.show_workflow(true);
     }
 
     /// Notes whatever has been missed since the last call because it was evicted.
@@ -46,13 +54,16 @@ impl Observer {
                 self.sight.on_eviction(subjects, missed - std::mem::replace(noted, missed), now);
             }
         }
+        if let count @ 1.. = std::mem::take(&mut self.workflow.overflowed) {
+            self.sight.on_eviction(OF_HANDOVERS | OF_COUNTS, count, now);
+        }
         if let (subjects, count @ 1..) = self.conversations.take_missed() {
             self.sight.on_eviction(subjects, count, now);
         }
     }
 
     pub(super) fn conclude(&mut self) {
-        let blind_spots = self.sight.blind_spots(|_| None);
+        let blind_spots = self.sight.blind_spots(|_| None, |topic| self.workflow.sees_on(topic));
         let checks = FindingKind::ALL.map(|kind| self.check_for_none(kind, &blind_spots));
         self.board.apply(Change::Conclusion(Arc::new(checks.into())));
     }

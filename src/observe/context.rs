@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::blame::probable_cause;
-use super::board::{Baseline, Change, Journaled};
+use super::board::{Baseline, Change, Faults, Journaled};
 use super::conversations::Conversations;
 use super::detect::Detectors;
 use super::exhibits::Exhibits;
 use super::links::{Link, Links};
+use super::name::Name;
 use super::tally::{Account, Tally};
+use super::workflow::Workflow;
 use super::{Observer, Settings, Sight};
 use crate::model::{Finding, FindingKind, Text, Timestamp};
 
@@ -45,8 +47,26 @@ impl Observer {
         &mut self,
         now: Timestamp,
     ) -> (&mut Detectors, &mut Conversations, Context<'_>) {
+        let (detectors, _, records, context) = self.lend(now);
+        (detectors, records, context)
+    }
+
+    /// As [`Self::detecting`], with the workflow.
+    pub(super) fn lend(
+        &mut self,
+        now: Timestamp,
+    ) -> (&mut Detectors, &mut Workflow, &mut Conversations, Context<'_>) {
         let Self {
-            detectors, conversations, board, settings, links, sight, tally, exhibits, ..
+            detectors,
+            workflow,
+            conversations,
+            board,
+            settings,
+            links,
+            sight,
+            tally,
+            exhibits,
+            ..
         } = self;
         let (link, longest_wait, rehearsed) = (Link::default(), Duration::MAX, None);
         let context = Context {
@@ -61,13 +81,14 @@ impl Observer {
             longest_wait,
             rehearsed,
         };
-        (detectors, conversations, context)
+        (detectors, workflow, conversations, context)
     }
 
     /// No timeout is taken to be longer than `longest_wait`.
     pub(super) fn run_timeouts(&mut self, now: Timestamp, longest_wait: Duration) {
-        let (detectors, records, mut context) = self.detecting(now);
+        let (detectors, workflow, records, mut context) = self.lend(now);
         context.longest_wait = longest_wait;
+        workflow.on_tick(records, &mut context);
         for (_, detector) in detectors {
             detector.on_tick(records, &mut context);
         }
@@ -103,6 +124,27 @@ impl Context<'_> {
     /// Whether events of `agent`, or else of anyone, may be waiting where the tap cannot read them.
     pub fn is_held_up(&self, agent: Option<&str>) -> bool {
         self.sight.is_held_up(agent)
+    }
+
+    pub fn faults(&self) -> &Faults {
+        &self.board.faults
+    }
+
+    /// The names of the recent events that came before `event` in its conversation, oldest first.
+    /// With a `topic`, only of those on it.
+    pub fn names_before(&self, event: &Name, topic: Option<&Text>) -> Vec<Text> {
+        let name = event.text();
+        let mut recent = self.board.recent.iter().rev().skip_while(|it| !it.is_named(&name));
+        let Some(conversation) = recent.next().and_then(|it| it.conversation.as_ref()) else {
+            return Vec::new();
+        };
+        let earlier = recent.filter(|it| {
+            it.conversation.as_ref() == Some(conversation)
+                && topic.is_none_or(|topic| it.message.topic == *topic)
+        });
+        let mut names: Vec<_> = earlier.take(Finding::MAX_EVIDENCE).map(|it| it.name()).collect();
+        names.reverse();
+        names
     }
 
     pub fn is_sink(&self, agent: &str) -> bool {

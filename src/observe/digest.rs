@@ -29,6 +29,7 @@ pub struct Ticket {
     pub own_time: Option<Timestamp>,
     pub broker_time: Option<Timestamp>,
     pub conversation: Option<u64>,
+    pub has_ties: bool,
     pub bytes: usize,
     /// The observer fills these in, and later copies them to the event.
     pub arrival: u64,
@@ -109,7 +110,8 @@ impl Ticket {
 
 impl Digested {
     #[inline]
-    pub fn new(event: Event) -> Self {
+    pub fn new(mut event: Event) -> Self {
+        event.ties.iter_mut().for_each(|ties| ties.fill_keys(|text| key_of(&[text])));
         let place = event.id.is_none().then(|| event.message.place());
         let name = event.id.as_deref().or(place.as_deref()).unwrap_or_default();
         let payload = event.payload_text();
@@ -124,6 +126,7 @@ impl Digested {
             own_time: event.ts,
             broker_time: event.message.time,
             conversation: digest.keys.conversation,
+            has_ties: event.ties.is_some(),
             bytes: event.size().max(digest.outline.as_ref().map_or(0, Outline::heap)),
             arrival: 0,
             seen: Timestamp::default(),

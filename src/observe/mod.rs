@@ -27,6 +27,7 @@ mod table;
 mod tally;
 mod token_source;
 mod trial;
+mod workflow;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,9 +56,11 @@ pub use spent::Spent;
 use tally::Tally;
 use token_source::{TokenSources, Totalled};
 use trial::Trial;
+use workflow::Workflow;
 
 use crate::model::{
-    Command, CommandEnd, Event, Gap, Status, Subject, Subjects, Timestamp, Unread, Unreadable,
+    Command, CommandEnd, Event, FindingKind, Gap, Status, Subject, Subjects, Timestamp, Unread,
+    Unreadable,
 };
 
 /// How often timeouts are checked and the detectors asked how they fare.
@@ -75,6 +78,7 @@ pub struct Observer {
     conversations: Conversations,
     exhibits: Exhibits,
     detectors: Detectors,
+    workflow: Workflow,
     sight: Sight,
     spent: Spent,
     tally: Tally,
@@ -107,6 +111,7 @@ impl Observer {
             conversations: Conversations::new(settings.memory),
             exhibits: Exhibits::new(),
             detectors: detect::all(settings),
+            workflow: Workflow::new(settings),
             sight: Sight::default(),
             spent: Spent::default(),
             tally: Tally::default(),
@@ -172,6 +177,9 @@ impl Observer {
             ticket.seen =
                 Axis::on_arrival(ticket.broker_time.or(ticket.own_time), arrived, is_late);
         }
+        if digested.ticket.has_ties {
+            self.workflow.study(&digested.event, &digested.digest.keys, self.axis.now());
+        }
         self.sequencer.push(digested, self.arrived);
     }
 
@@ -201,6 +209,7 @@ impl Observer {
     pub fn handle_command(&mut self, command: Command, sent: Option<Timestamp>) {
         self.apply_now(Some(Change::Command { at: self.dated(sent), command }));
         self.sight.on_faults(&self.board.faults);
+        self.workflow.on_faults(&self.board.faults, self.board.now);
     }
 
     pub fn handle_status(&mut self, status: Status, sent: Option<Timestamp>) {
@@ -296,6 +305,9 @@ impl Observer {
 
     fn forget_absences(&mut self, subjects: Subjects) {
         self.links.on_gap();
+        if subjects.contains(FindingKind::LostEvent) {
+            self.workflow.on_gap();
+        }
         let affected = self.detectors.iter_mut().filter(|(kind, _)| subjects.contains(*kind));
         affected.for_each(|(_, detector)| detector.on_gap(&mut self.conversations));
     }
@@ -334,6 +346,9 @@ impl Observer {
             self.apply_now(None);
             self.check(self.axis.now(), event.time.is_some());
         }
+        if event.ties.is_some() && !self.place(event, &mut digest.keys) {
+            return;
+        }
         let lacks_usage = event.tokens() == 0;
         self.token_sources.filter(event, digest.keys.agent);
         event.cost = event.cost.or_else(|| self.pricer.cost(event, digest.keys.model));
@@ -345,10 +360,11 @@ impl Observer {
         let event = &**shared;
         self.exhibits.add(digest.keys.name);
         let mut look = self.detect(event, digest, link);
-        self.conversations.end_event(digest.name.heap());
-        self.sequencer.lent = self.conversations.borrowed();
         // A sender's wrong clock must not move an event into another phase.
         let at = arrived.filter(|at| !self.is_from_backlog(event, *at)).unwrap_or(event.seen);
+        self.follow(event, digest, link, &mut look, at);
+        self.conversations.end_event(digest.name.heap());
+        self.sequencer.lent = self.conversations.borrowed();
         if let Some(trial) = &mut self.trial {
             trial.on_event(event, &link, &mut look, lacks_usage, at);
         }
@@ -391,7 +407,10 @@ impl Observer {
             .iter()
             .map(|(kind, detector)| DetectorState {
                 kind: *kind,
-                lacks: detector.lacks(&self.board.coverage).map(Into::into),
+                lacks: detector
+                    .lacks(&self.board.coverage)
+                    .filter(|_| !self.workflow.checks(*kind))
+                    .map(Into::into),
                 has_checked: self.sight.checked.of(Subject::Finding(*kind)) > 0,
                 evicted: detector.evicted(),
                 window: detector.window((self.board.coverage.time > 0).then_some(self.board.now)),
@@ -408,6 +427,7 @@ impl Observer {
         {
             self.board.apply(Change::Evicted(evicted, unchecked));
         }
+        self.show_workflow(false);
         self.note_evictions(self.axis.now());
     }
 }

@@ -13,6 +13,10 @@ use crate::model::time::written;
 pub struct Globs(Vec<WildMatch>);
 
 impl Globs {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         self.0.iter().any(|glob| glob.matches(name))
     }
@@ -83,7 +87,7 @@ macro_rules! rule {
     ($($(#[$doc:meta])* $key:ident: $type:ty = $default:expr,)*) => {
         #[derive(Clone, Debug)]
         pub struct Rule {
-            $($(#[$doc])* $key: $type,)*
+            $($(#[$doc])* pub $key: $type,)*
         }
 
         impl Default for Rule {

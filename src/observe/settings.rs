@@ -7,6 +7,7 @@ use serde::Deserialize;
 use super::Memory;
 use super::detect::{self, with_detectors};
 use super::rules::{Globs, Rules};
+use super::workflow::Declared;
 use crate::model::FindingKind;
 use crate::model::time::written;
 
@@ -23,6 +24,7 @@ macro_rules! settings {
             mute: Globs,
             /// Recipients that need not answer.
             pub(super) sinks: Globs,
+            pub(super) workflow: Declared,
             $(pub(super) $name: Rules<detect::$module::Rule>,)*
         }
 
@@ -33,6 +35,7 @@ macro_rules! settings {
                     memory: Memory::default(),
                     mute: Globs::default(),
                     sinks: Globs::default(),
+                    workflow: Declared::default(),
                     $($name: Rules::default(),)*
                 }
             }

@@ -68,7 +68,7 @@ impl Topic {
     fn note_turn(&mut self, event: &Event, stream: u64, is_stray: bool) {
         if self.streams.len() < MAX_STREAMS_PER_TOPIC || self.streams.contains_key(&stream) {
             let stream = self.streams.entry(stream).or_default();
-            stream.names_conversations |= event.conversation.is_some();
+            stream.names_conversations |= event.conversation.is_some() && !event.is_placed;
             stream.strays += u64::from(is_stray);
         }
     }
@@ -181,6 +181,14 @@ impl Sight {
         }
     }
 
+    /// The event that was salvaged from an unreadable message belongs to no conversation.
+    pub fn on_unplaced(&mut self, name: &Text, at: Timestamp) {
+        let first = self.topic(name).and_then(|topic| topic.first_unreadable.clone());
+        let ((place, reason), kept) = (first.unwrap_or_default(), Subjects::NONE);
+        let spot = BlindSpot::new(Cause::Unreadable { place, reason, kept }, 1);
+        self.note(Some(name), spot.between(at, at));
+    }
+
     pub fn on_unreadable(&mut self, message: &Unreadable, is_dead_letter: bool, at: Timestamp) {
         let Unreadable { topic, place, reason, is_salvaged, should_be_readable } = message;
         let breaks_messages = self.breaks_messages;
@@ -282,7 +290,12 @@ impl Sight {
     ///
     /// A topic in another format counts only if it is part of the work that is judged.
     /// `is_touched` may know that; otherwise it is part of it if its messages join conversations.
-    pub fn blind_spots(&self, is_touched: impl Fn(&str) -> Option<bool>) -> Vec<BlindSpot> {
+    /// `needs_no_body` gives the subjects for which it is enough to know that its messages came.
+    pub fn blind_spots(
+        &self,
+        is_touched: impl Fn(&str) -> Option<bool>,
+        needs_no_body: impl Fn(&str) -> Subjects,
+    ) -> Vec<BlindSpot> {
         let held_up = self.unread.iter().map(|(Unread { topic, reason }, since)| {
             let spot = BlindSpot::new(Cause::UnreadTail { reason: reason.clone() }, 1);
             BlindSpot { topic: Some(topic.clone()), since: *since, ..spot }
@@ -300,6 +313,7 @@ impl Sight {
                 Cause::Unreadable { reason, kept, .. } if is_foreign => {
                     let is_in_the_way = is_touched(name).unwrap_or(topic.joins_conversations);
                     let carried = (Subjects::ALL - self.mapped_by_topic).only_if(is_in_the_way);
+                    let kept = kept | needs_no_body(name);
                     BlindSpot { cause: Cause::Opaque { reason, kept }, carried, ..spot }
                 }
                 Cause::Unreadable { .. } | Cause::Unpublished { .. } => {

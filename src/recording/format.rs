@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::model::{
     CommandEnd, Entry, Gap, Header, Message, Namespace, Position, Record, SchemaNotice, Step, Text,
-    Timestamp, Unread,
+    Timestamp, TopicLag, Unread,
 };
 
 pub const VERSION: u32 = 1;
@@ -128,6 +128,8 @@ pub struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
     unread: Option<Vec<Unread>>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    lag: Option<TopicLag>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     command: Option<CommandEnd>,
     #[serde(skip_serializing_if = "Option::is_none")]
     bookmark: Option<String>,
@@ -164,6 +166,7 @@ impl Line {
             Entry::Tick { behind } => line.tick = Some(Tick { behind }),
             Entry::Gap(gap) => line.gap = Some(gap),
             Entry::Unread(topics) => line.unread = Some(topics),
+            Entry::Lag(lag) => line.lag = Some(lag),
             Entry::Command(end) => line.command = Some(end),
             Entry::Bookmark { note } => line.bookmark = Some(note),
             Entry::Experiment(step) => line.experiment = Some(step),
@@ -192,6 +195,7 @@ impl Line {
             .or(self.tick.map(|Tick { behind }| Entry::Tick { behind }))
             .or(self.gap.map(Entry::Gap))
             .or(self.unread.map(Entry::Unread))
+            .or(self.lag.map(Entry::Lag))
             .or(self.command.map(Entry::Command))
             .or(self.experiment.map(Entry::Experiment))
             .or(self.schema.map(Entry::Schema))

@@ -217,7 +217,7 @@ fn is_excerpt(piece: &Piece) -> bool {
         record.at.is_some()
             && !matches!(
                 record.entry,
-                Entry::Bookmark { .. } | Entry::Command(_) | Entry::Unread(_)
+                Entry::Bookmark { .. } | Entry::Command(_) | Entry::Unread(_) | Entry::Lag(_)
             )
     })
 }
@@ -229,7 +229,7 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::model::{Gap, Header, Message, Timestamp};
+    use crate::model::{Gap, GroupLag, Header, Message, Timestamp, TopicLag};
     use crate::recording::Writer;
 
     fn records() -> Vec<Record> {
@@ -246,6 +246,10 @@ mod tests {
             Entry::Tick { behind: true },
             Entry::oversized("t 0@1".into()),
             Entry::Gap(Gap { topic: "t".into(), reason: "retention".into(), missed: Some(4) }),
+            Entry::Lag(TopicLag {
+                topic: "t".into(),
+                groups: vec![GroupLag { name: "g".into(), lag: 3, is_empty: true }],
+            }),
             Entry::Bookmark { note: "here".into() },
         ];
         entries.map(|entry| Record { at: Some(Timestamp::from_micros(9)), entry }).into()

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::text::{finish, table};
+use super::workflow::Workflow;
 use crate::decode::{FieldSurvey, Role, SPANS_FORMAT, Survey, TopicSurvey};
 use crate::model::text::{counted, grouped, printable};
 use crate::model::{FindingKind, Text};
@@ -17,8 +18,9 @@ pub struct Checkup {
     unreadable: u64,
     first_unreadable: Option<Unreadable>,
     topics: Survey,
-    /// The mapping that was in effect, as TOML.
-    config: String,
+    workflow: Option<Workflow>,
+    /// The mapping that was in effect and the workflow that was learned, as TOML.
+    pub config: String,
     detectors: Vec<Need>,
     pub warnings: Vec<String>,
 }
@@ -43,7 +45,12 @@ impl Checkup {
             .iter()
             .map(|state| Need { kind: state.kind, lacks: state.lacks.as_deref().map(Text::from) });
         let theirs = topics.iter().filter(|(name, _)| *name != own_topic);
-        let tables: Vec<_> = theirs.filter_map(|(name, topic)| mapping(name, topic)).collect();
+        let workflow = Workflow::of(&board.workflow);
+        let learned = |topic: &str| {
+            workflow.iter().flat_map(|it| it.conversation_on(topic)).collect::<Vec<_>>()
+        };
+        let tables = theirs.filter_map(|(name, topic)| mapping(name, topic, &learned(name)));
+        let tables: Vec<_> = tables.chain(workflow.as_ref().map(Workflow::config)).collect();
         let first_unreadable = board.first_unreadable.clone();
         Self {
             source,
@@ -53,6 +60,7 @@ impl Checkup {
             first_unreadable: first_unreadable.map(|(place, reason)| Unreadable { place, reason }),
             config: tables.join("\n"),
             topics,
+            workflow,
             detectors: needs.collect(),
             warnings: Vec::new(),
         }
@@ -72,7 +80,12 @@ impl Checkup {
         }
         for (name, topic) in &self.topics {
             lines.push(String::new());
-            lines.extend(section(name, topic));
+            let learned = self.workflow.as_ref().map(|it| it.conversation_on(name));
+            lines.extend(section(name, topic, &learned.unwrap_or_default()));
+        }
+        if let Some(workflow) = &self.workflow {
+            lines.push(String::new());
+            lines.extend(workflow.lines());
         }
         if self.events > 0 {
             let rows = self.detectors.iter().map(|Need { kind, lacks }| {
@@ -93,7 +106,8 @@ impl Checkup {
     }
 }
 
-fn section(name: &str, topic: &TopicSurvey) -> Vec<String> {
+/// `learned` has the paths that the traffic showed to hold the conversation.
+fn section(name: &str, topic: &TopicSurvey, learned: &[&str]) -> Vec<String> {
     let formats: Vec<_> = topic
         .formats
         .iter()
@@ -111,6 +125,10 @@ fn section(name: &str, topic: &TopicSurvey) -> Vec<String> {
     }
     if topic.events > 0 && !has(Role::Payload) && topic.unreadable == 0 && !is_spans(topic) {
         lines.push("The payload is the body without the fields of the envelope.".into());
+    }
+    let recognised = topic.fields.iter().find(|field| field.role == Role::Conversation);
+    for path in learned.iter().filter(|path| recognised.is_none_or(|it| it.path != **path)) {
+        lines.push(format!("The conversation is `{path}`, whose values recur on other topics."));
     }
     for FieldSurvey { role, path, tie, .. } in &topic.fields {
         lines.extend(tie.iter().map(|other| {
@@ -139,10 +157,13 @@ fn is_spans(topic: &TopicSurvey) -> bool {
 
 /// A table that reads the sample as it was just read. What paths cannot say is left to be
 /// recognised again: spans inherit roles, and a field may be taken from some events only.
-fn mapping(name: &str, topic: &TopicSurvey) -> Option<String> {
+fn mapping(name: &str, topic: &TopicSurvey, learned: &[&str]) -> Option<String> {
     let is_plain = |text: &str| printable(text) == text;
     let quoted = |text: &str| serde_json::Value::from(text).to_string();
     let line = |fields: &[FieldSurvey]| {
+        if fields[0].role == Role::Conversation && !learned.is_empty() {
+            return None;
+        }
         let can_be_pinned = |field: &FieldSurvey| {
             !field.path.is_empty()
                 && is_plain(&field.path)
@@ -156,7 +177,12 @@ fn mapping(name: &str, topic: &TopicSurvey) -> Option<String> {
         };
         fields.iter().all(can_be_pinned).then(|| format!("{} = {value}\n", fields[0].role.name()))
     };
-    let roles: String = topic.fields.chunk_by(|a, b| a.role == b.role).filter_map(line).collect();
+    let conversation = learned
+        .first()
+        .filter(|path| learned.len() == 1 && is_plain(path) && !path.contains(['[', ']']));
+    let conversation = conversation.map(|path| format!("conversation = {}\n", quoted(path)));
+    let roles = topic.fields.chunk_by(|a, b| a.role == b.role).filter_map(line);
+    let roles: String = roles.chain(conversation).collect();
     let heading =
         if name.is_empty() { "mapping".into() } else { format!("mapping.topics.{}", quoted(name)) };
     (!roles.is_empty() && is_plain(name) && !is_spans(topic))

@@ -10,6 +10,7 @@ mod junit;
 mod markdown;
 mod markup;
 mod text;
+mod workflow;
 
 use std::collections::BTreeMap;
 

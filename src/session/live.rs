@@ -12,6 +12,7 @@ use super::bin::Bin;
 use super::feed::{self, Batch};
 use super::handle::{Input, Mailbox};
 use super::interpreter::{Meaning, fetching_ahead};
+use super::lag::LagSurvey;
 use super::pipeline::observe;
 use super::player::Player;
 use super::recorder::Recorder;
@@ -100,6 +101,7 @@ impl Session {
             recorder,
             player,
             health: vec![Health { connected: true, behind: true, ..Health::default() }; taps.len()],
+            lags: LagSurvey::new(Arc::clone(&link.watched)),
             notice: None,
             own_interceptors: options.own_interceptors,
             started,
@@ -154,6 +156,7 @@ struct Worker {
     recorder: Recorder,
     player: Option<Player>,
     health: Vec<Health>,
+    lags: LagSurvey,
     notice: Option<Notice>,
     own_interceptors: Option<Text>,
     started: Timestamp,
@@ -259,6 +262,9 @@ impl Worker {
 
     fn tick(&mut self) -> Result<Instant> {
         self.handle(Entry::Tick { behind: self.behind() })?;
+        for lag in self.lags.poll(&self.observer.board().workflow) {
+            self.handle(Entry::Lag(lag))?;
+        }
         Ok(Instant::now())
     }
 

@@ -6,10 +6,13 @@ mod feed;
 mod forecast;
 mod handle;
 mod interpreter;
+mod lag;
 mod link;
 mod live;
 mod operator;
 mod pipeline;
+#[cfg(test)]
+mod pipelines;
 mod player;
 mod recorder;
 mod replay;

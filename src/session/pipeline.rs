@@ -20,8 +20,11 @@ impl Pipeline {
     pub fn new(preamble: &Preamble, analysis: &Analysis) -> Result<Self> {
         let settings = analysis.over(&preamble.settings).resolve()?;
         Ok(Self {
-            interpreter: Interpreter::new(Decoder::new(&settings.mapping), &preamble.namespace)
-                .with_catalog(analysis.catalog().clone()),
+            interpreter: Interpreter::new(
+                Decoder::new(&settings.mapping).listing_ties(),
+                &preamble.namespace,
+            )
+            .with_catalog(analysis.catalog().clone()),
             observer: Observer::new(&settings.detect, preamble.since)
                 .with_prices(settings.prices)
                 .with_mapped_topics(mapped_by_topic(&settings.mapping)),
@@ -58,6 +61,7 @@ pub(super) fn observe(observer: &mut Observer, meaning: Meaning) {
             Entry::Tick { behind } => observer.handle_tick(behind),
             Entry::Gap(gap) => observer.handle_gap(gap),
             Entry::Unread(topics) => observer.handle_unread(topics),
+            Entry::Lag(lag) => observer.handle_lag(lag),
             Entry::Command(end) => observer.handle_command_end(end),
             Entry::Bookmark { note } => observer.handle_bookmark(note),
             Entry::Experiment(step) => observer.handle_step(step),

@@ -15,6 +15,7 @@ use crate::report::Checkup;
 
 const MAX_MESSAGES: u64 = 50_000;
 const MAX_MESSAGES_PER_TOPIC: u64 = 1000;
+const UNBROKEN_MESSAGES: u64 = 20_000;
 const POLL: Duration = Duration::from_millis(100);
 
 pub fn sample_file(reader: &mut Reader, analysis: &Analysis) -> Result<Checkup> {
@@ -59,8 +60,13 @@ pub fn sample_bus(
         match tap.poll(POLL) {
             Some(Entry::Message(mut message)) => {
                 let of_topic = taken.entry(message.topic.clone()).or_default();
-                if *of_topic < MAX_MESSAGES_PER_TOPIC {
-                    (*of_topic, total) = (*of_topic + 1, total + 1);
+                // A conversation shows its course only if no topic is left out of it. So all are read
+                // for a while, and after that only those of which little has been seen.
+                let is_wanted = *of_topic < MAX_MESSAGES_PER_TOPIC;
+                if !is_wanted && total >= UNBROKEN_MESSAGES {
+                    pipeline.observer.stop_learning();
+                } else {
+                    (*of_topic, total) = (*of_topic + u64::from(is_wanted), total + 1);
                     mask_credentials(&mut message);
                     pipeline.handle(Record { at: None, entry: Entry::Message(message) });
                 }

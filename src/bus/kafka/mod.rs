@@ -3,6 +3,7 @@
 mod admin;
 mod client;
 mod ffi;
+mod lag;
 mod producer;
 mod subscription;
 mod tap;
@@ -17,6 +18,7 @@ use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 
 use super::{Bus, ClientSettings, Producer, Subscription, Tap, TapPlan, TopicSpec};
+use crate::model::{Text, TopicLag};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
 const CONNECT_STEP: Duration = Duration::from_millis(250);
@@ -109,6 +111,11 @@ impl Bus for Kafka {
         self.ensure_topics(topics)?;
         // The first would remember for a while that they were missing.
         Ok(Arc::new(open()?))
+    }
+
+    fn lags(&self, topics: &[Text]) -> Result<Vec<TopicLag>> {
+        // The mock cannot list groups.
+        if self.clients.embedded { Ok(Vec::new()) } else { lag::of(&self.clients, topics) }
     }
 
     fn has_topic(&self, topic: &str) -> Result<bool> {

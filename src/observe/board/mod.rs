@@ -4,6 +4,7 @@
 //! detectors. It is cheap to clone: the large parts are shared until they change.
 
 mod agent;
+mod chart;
 mod coverage;
 mod faults;
 mod findings;
@@ -15,6 +16,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 pub use agent::{Agent, Edge, ModelSpend, Second};
+pub use chart::{Chart, Ending, Stage};
 pub use coverage::Coverage;
 pub use faults::{FaultRecord, FaultState, Faults};
 pub use findings::Findings;
@@ -59,6 +61,7 @@ pub enum Change {
     Experiment(Arc<Standing>),
     Conclusion(Arc<Vec<Check>>),
     CommandEnd(CommandEnd),
+    Workflow(Arc<Chart>),
     /// How much was evicted outside the detectors, and how many conversations that left unchecked.
     Evicted(u64, u64),
     Baseline {
@@ -130,6 +133,7 @@ pub struct Board {
     /// Once the input has ended, a check for each kind of finding: that there is none.
     pub conclusion: Arc<Vec<Check>>,
     pub command: Option<CommandEnd>,
+    pub workflow: Arc<Chart>,
     /// Conversations, links and deliveries that were let go.
     pub evicted_elsewhere: u64,
     /// Those that were evicted while there was more of them to check.
@@ -168,6 +172,7 @@ impl Board {
             Change::Experiment(standing) => self.experiment = Some(Arc::clone(standing)),
             Change::Conclusion(checks) => self.conclusion = Arc::clone(checks),
             Change::CommandEnd(end) => self.command = Some(end.clone()),
+            Change::Workflow(chart) => self.workflow = Arc::clone(chart),
             Change::Evicted(count, unchecked) => {
                 (self.evicted_elsewhere, self.unchecked_conversations) = (*count, *unchecked);
             }

@@ -150,6 +150,10 @@ impl Conversations {
         self.slots.get_mut(&key).map(|slot| &mut *slot.record)
     }
 
+    pub fn has(&self, key: u64) -> bool {
+        self.slots.contains_key(&key)
+    }
+
     fn hold(&mut self, key: u64) {
         if self.in_hand.last() != Some(&key) {
             self.in_hand.push(key);

@@ -21,6 +21,7 @@ use super::digest::{Digest, Keys};
 use super::links;
 use super::look::{OF_LINKS, Use};
 use super::table::Table;
+use super::workflow;
 use crate::model::{Event, Finding, FindingKind, Receipt, Subject, Subjects, Text, Timestamp};
 
 /// Hands the list of the detectors to the macro `$use`, in the order in which they see an event.
@@ -59,21 +60,24 @@ macro_rules! detectors_and_record {
         #[derive(Default)]
         pub struct Record {
             pub links: links::Part,
+            pub workflow: workflow::Part,
             $(pub $name: $module::Part,)*
         }
 
         impl Record {
             pub fn heap(&self, per_name: usize) -> usize {
-                self.links.heap(per_name) $(+ self.$name.heap(per_name))*
+                self.links.heap(per_name) + self.workflow.heap(per_name) $(+ self.$name.heap(per_name))*
             }
 
             /// The subjects that have at least this much to lose with it.
             pub fn at_stake(&self, least: Stake) -> Subjects {
                 (OF_LINKS | Subject::Conversations).only_if(self.links.stake() >= least)
+                    | self.workflow.at_stake(least)
                     $(| Subjects::from(FindingKind::$kind).only_if(self.$name.stake() >= least))*
             }
 
             pub fn prefetch(&self) {
+                self.workflow.prefetch();
                 $(self.$name.prefetch();)*
             }
         }
@@ -126,7 +130,7 @@ pub trait Detector: Send {
 }
 
 /// A finding that the passing of time raised, about the first of `evidence`.
-fn overdue(
+pub fn overdue(
     kind: FindingKind,
     since: Timestamp,
     agents: Vec<Text>,
@@ -149,7 +153,7 @@ fn window_of<V>(
 }
 
 /// `a`, `a and b`, `a, b and c`.
-fn listed(names: &[Text]) -> String {
+pub fn listed(names: &[Text]) -> String {
     match names {
         [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),
         _ => names.concat(),

@@ -5,6 +5,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::ledger::{Balance, Ledger, route_of};
+use super::stages::Account;
 use crate::model::{Event, Example, Text, Timestamp};
 use crate::observe::Memory;
 use crate::observe::conclusion::LEAST_PATIENCE;
@@ -184,10 +185,20 @@ impl Conversations {
             && self.endings_in_bodies.get(&topic).copied().unwrap_or(!self.ends_by_topic)
     }
 
-    pub fn outcomes(&self, ledger: &Ledger, balance: &Balance<'_>) -> Outcomes {
-        let mut outcomes = Outcomes::default();
+    pub fn outcomes(
+        &self,
+        ledger: &Ledger,
+        balance: &Balance<'_>,
+        stages: &mut Account,
+    ) -> Outcomes {
+        let by_workflow = self.completed_by.is_none();
+        let mut outcomes =
+            if by_workflow { std::mem::take(&mut stages.outcomes) } else { Outcomes::default() };
         let waiting: &HashSet<u64> = &balance.waiting_threads;
         for (&thread, conversation) in &self.by_thread {
+            if by_workflow && stages.threads.contains(&thread) {
+                continue;
+            }
             // Its first message may be what was lost.
             let only_calls = matches!(conversation.last, LastTurn::None) && conversation.has_calls;
             if !(conversation.is_exchange || (only_calls && self.calls_are_linked)) {

@@ -1,5 +1,6 @@
 //! Accounts for each addressed event: handled, dead-lettered, in flight or lost.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
@@ -88,8 +89,24 @@ pub struct Dropped {
 pub struct Balance<'a> {
     pub sums: Deliveries,
     /// Every event that has no sign.
-    pub missing: Vec<(&'a Missing, Fate)>,
+    pub missing: Vec<(Cow<'a, Missing>, Fate)>,
     pub waiting_threads: HashSet<u64>,
+}
+
+impl Balance<'_> {
+    /// Adds the missing events to the sums, once all are listed.
+    pub fn close(&mut self) {
+        let Self { sums, missing, .. } = self;
+        missing.sort_by_key(|(_, fate)| *fate);
+        sums.lost = missing.iter().filter(|(_, fate)| *fate < Fate::Hidden).count() as u64;
+        sums.in_flight = missing.len() as u64 - sums.lost;
+        sums.sent += sums.assumed + missing.len() as u64;
+        sums.handled = sums.sent - sums.dead_lettered - sums.lost - sums.in_flight;
+        let listed = missing.iter().take(MISSING_LISTED);
+        sums.missing = listed
+            .map(|(event, fate)| Missing { lost: *fate < Fate::Hidden, ..Missing::clone(event) })
+            .collect();
+    }
 }
 
 pub struct Ledger {
@@ -316,17 +333,7 @@ impl Ledger {
                 (*fate, excuses_left) = (Fate::Hidden, excuses_left - 1);
             }
         }
-        missing.sort_by_key(|&(fate, ..)| fate);
-        let missing: Vec<_> = missing.into_iter().map(|(fate, _, event)| (event, fate)).collect();
-
-        sums.lost = missing.iter().filter(|(_, fate)| *fate < Fate::Hidden).count() as u64;
-        sums.in_flight = missing.len() as u64 - sums.lost;
-        sums.sent += sums.assumed + missing.len() as u64;
-        sums.handled = sums.sent - sums.dead_lettered - sums.lost - sums.in_flight;
-        let listed = missing.iter().take(MISSING_LISTED);
-        sums.missing = listed
-            .map(|&(event, fate)| Missing { lost: fate < Fate::Hidden, ..event.clone() })
-            .collect();
+        let missing = missing.into_iter().map(|(fate, _, it)| (Cow::Borrowed(it), fate)).collect();
         Balance { sums, missing, waiting_threads: threads }
     }
 

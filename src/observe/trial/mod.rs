@@ -10,6 +10,7 @@ mod readings;
 mod repeats;
 mod risk;
 mod site;
+mod stages;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -23,6 +24,7 @@ use meters::Meters;
 use reach::Reach;
 use readings::Evidence;
 use risk::Risk;
+use stages::{Progress, Stages};
 use trace::Trace;
 
 use super::board::FaultRecord;
@@ -31,6 +33,7 @@ use super::links::Link;
 use super::look::{Look, Use};
 use super::proof::Excuses;
 use super::tally::Window;
+use super::workflow::{OF_COUNTS, OF_HANDOVERS};
 use super::{Board, Change, Memory, Observer, Settings};
 use crate::model::{
     BlindSpot, Cause, Event, FindingKind, Phase, Plan, ProbeResult, Status, Step, Subject,
@@ -48,6 +51,7 @@ pub struct Trial {
     meters: Meters,
     ledger: Ledger,
     conversations: Conversations,
+    stages: Stages,
     trace: Trace,
     /// Empty until it is closed.
     reach: Reach,
@@ -71,6 +75,7 @@ impl Trial {
             meters: Meters::default(),
             ledger: Ledger::new(memory),
             conversations: Conversations::new(&plan.completed_by, memory),
+            stages: Stages::new(memory),
             trace: Trace::new(memory),
             reach: Reach::default(),
             first_finding: u64::MAX,
@@ -97,8 +102,7 @@ impl Trial {
         lacks_usage: bool,
         at: Timestamp,
     ) {
-        let phase = self.phases.iter().rfind(|(_, start)| *start <= at);
-        let phase = phase.map_or(Phase::Waiting, |(phase, _)| *phase);
+        let phase = self.phase_at(at);
         let is_ending = self.conversations.is_ending(event);
         if self.shapes_conversations(event, link, look.read, is_ending, at) {
             look.add(Subject::Conversations, Use::Noted);
@@ -111,6 +115,16 @@ impl Trial {
         self.ledger.on_event(event, link, at, phase < Phase::Cooldown);
         self.conversations.on_event(event, link, at, phase < Phase::Cooldown, is_ending);
         self.trace.on_event(event, link, *look, at, phase >= Phase::Faults);
+    }
+
+    /// For an event that is a step of the workflow.
+    pub fn on_step(&mut self, event: &Event, thread: u64, progress: Progress<'_>, at: Timestamp) {
+        self.stages.on_event(event, thread, progress, self.phase_at(at) < Phase::Cooldown);
+    }
+
+    fn phase_at(&self, at: Timestamp) -> Phase {
+        let phase = self.phases.iter().rfind(|(_, start)| *start <= at);
+        phase.map_or(Phase::Waiting, |(phase, _)| *phase)
     }
 
     /// With `completed_by`, only the first and the last event of a conversation matter to it.
@@ -200,29 +214,43 @@ impl Trial {
         let of_ledger =
             Subjects::from(FindingKind::LostEvent) | Subject::Conversations | Subject::Recovery;
         let subjects = of_ledger.only_if(self.ledger.missed() + self.trace.overflowed > 0)
-            | Subjects::from(Subject::Conversations).only_if(self.conversations.overflowed);
+            | Subjects::from(Subject::Conversations).only_if(self.conversations.overflowed)
+            | (OF_HANDOVERS | OF_COUNTS).only_if(self.stages.overflowed);
         (subjects != Subjects::NONE).then(|| BlindSpot::new(Cause::Evicted(subjects), 1))
     }
 }
 
 impl Observer {
     fn evidence(&self) -> Option<Evidence<'_>> {
-        let Self { board, settings, sight, tally, .. } = self;
+        let Self { board, settings, sight, tally, workflow, .. } = self;
         let trial = self.trial.as_ref()?;
         let is_touched = |topic: &str| {
             let mut globs = trial.reach.topics.iter().map(|glob| wildmatch::WildMatch::new(glob));
             (trial.is_closed() && trial.has_hit(board))
                 .then(|| globs.any(|glob| glob.matches(topic)))
         };
-        let mut blind_spots = sight.blind_spots(is_touched);
+        let mut blind_spots = sight.blind_spots(is_touched, |topic| workflow.sees_on(topic));
         blind_spots.extend(trial.evictions());
         let cooldown =
             trial.start_of(Phase::Cooldown).zip(trial.closed).filter(|_| trial.ran_in_full);
         let excuses = Excuses::new(Subject::Finding(FindingKind::LostEvent), &blind_spots);
         let is_sink = |agent: &str| settings.sinks.matches(agent);
-        let balance = trial.ledger.balance(cooldown, &trial.reach.risks.dropped, &excuses, is_sink);
-        let outcomes = trial.conversations.outcomes(&trial.ledger, &balance);
-        Some(Evidence { trial, board, settings, tally, blind_spots, balance, outcomes })
+        let mut balance =
+            trial.ledger.balance(cooldown, &trial.reach.risks.dropped, &excuses, is_sink);
+        let mut stages = trial.audit_stages(workflow, board, &excuses, &mut balance);
+        let outcomes = trial.conversations.outcomes(&trial.ledger, &balance, &mut stages);
+        blind_spots.extend(stages.blind_spots);
+        let has_workflow = !stages.threads.is_empty();
+        Some(Evidence {
+            trial,
+            board,
+            settings,
+            tally,
+            blind_spots,
+            balance,
+            outcomes,
+            has_workflow,
+        })
     }
 
     /// An experiment's cooldown is over, so further traffic would only blur its report.
@@ -281,6 +309,12 @@ impl Observer {
         // Interceptors may name their last hits after the cooldown, so this is done again at the end.
         if let Some(trial) = &mut self.trial {
             trial.trace_faults(&self.board, &self.settings);
+        }
+        let reach = self.trial.as_ref().map(|trial| &trial.reach);
+        if let Some(reach) = reach.filter(|reach| phase == Phase::Done && reach.is_exact) {
+            let touched = reach.threads.clone();
+            let (_, workflow, _, mut context) = self.lend(self.board.now);
+            workflow.spare_untouched(|thread| touched.contains(&thread), &mut context);
         }
     }
 

@@ -9,7 +9,7 @@ use super::repeats::unseen_repeats;
 use super::risk::{Risk, Risks};
 use super::site::{Site, Touch};
 use super::trace::{Row, Trace};
-use crate::model::{BySubject, FindingKind, Subject, Subjects, Text, Timestamp};
+use crate::model::{BySubject, FaultKind, FindingKind, Point, Subject, Subjects, Text, Timestamp};
 use crate::observe::board::FaultRecord;
 
 /// These concern a conversation as a whole, so its events before a hit count too.
@@ -49,19 +49,32 @@ pub struct Reach {
     /// From its first event to its last, in the longest conversation.
     pub longest_conversation: Duration,
     pub risks: Risks,
+    /// Every hit named its message, and none can have harmed another conversation.
+    pub is_exact: bool,
+    /// The topics on which a fault may have published a message twice.
+    pub copied_topics: HashSet<Text>,
 }
 
 impl Reach {
     /// `records` has an entry for each of the plan's faults.
     pub fn of(trace: &Trace, records: &[Option<&FaultRecord>], mut risk: Risk<'_>) -> Self {
         let (longest_conversation, is_linked) = conversations_in(trace);
-        let mut reach = Self { longest_conversation, ..Self::default() };
+        let mut reach = Self { longest_conversation, is_exact: true, ..Self::default() };
         let mut examined = vec![Subjects::NONE; trace.rows.len()];
         let mut is_touched = vec![false; trace.rows.len()];
         let mut topics = HashSet::default();
         for record in records {
             let mut by_this_fault = Subjects::NONE;
             for site in record.iter().flat_map(|record| Site::all(trace, record)) {
+                let is_repeat = matches!(site.kind, FaultKind::Duplicate | FaultKind::LostAck);
+                reach.is_exact &= !(site.has_untraced_hits
+                    || site.is_in_calls()
+                    || is_repeat
+                    || site.kind == FaultKind::Crash);
+                if is_repeat && site.is_at(Point::Publish) {
+                    let topics = site.outputs().map(|row| trace.name(trace.rows[row].topic));
+                    reach.copied_topics.extend(topics.cloned());
+                }
                 let touches = site.touches(is_linked);
                 let touched =
                     || trace.rows.iter().zip(&touches).filter(|(_, it)| **it != Touch::None);

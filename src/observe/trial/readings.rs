@@ -48,6 +48,8 @@ pub struct Evidence<'a> {
     pub blind_spots: Vec<BlindSpot>,
     pub balance: Balance<'a>,
     pub outcomes: Outcomes,
+    /// The workflow says where some conversations end.
+    pub has_workflow: bool,
 }
 
 pub struct Agents(Option<WildMatch>);
@@ -267,7 +269,7 @@ impl Evidence<'_> {
         let is_unknown = if endings_are_named {
             self.outcomes.complete.iter().all(Vec::is_empty)
         } else {
-            seen.to == 0
+            seen.to == 0 && !self.has_workflow
         };
         if seen.conversation + seen.parent_id == 0 {
             return Some(Cause::MissingRole(Subject::Conversations));
@@ -336,10 +338,12 @@ impl Evidence<'_> {
         let at_best =
             (all - (proven().count() as u64).saturating_sub(excuses.count)) as f64 / all as f64;
         if unfinished.iter().any(|it| it.may_have_ended) {
-            let unreadable = self
-                .blind_spots
-                .iter()
-                .filter(|it| matches!(it.cause, Cause::Unreadable { .. } | Cause::Opaque { .. }));
+            let unreadable = self.blind_spots.iter().filter(|it| {
+                matches!(
+                    it.cause,
+                    Cause::Unreadable { .. } | Cause::Opaque { .. } | Cause::UnknownStep
+                )
+            });
             excuses.blind_spots.extend(unreadable.cloned());
         }
         let at_best = Some((at_best, excuses.blind_spots));

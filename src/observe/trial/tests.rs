@@ -149,7 +149,7 @@ fn what_the_events_cannot_show_is_inconclusive() {
     without(Measure::Tokens, AtMost(9.0), |it| it.usage = None, "needs token counts");
     without(Measure::Cost, AtMost(9.0), |it| it.cost = None, "had no price");
     without(Measure::Call(99), AtMost(9.0), |_| (), "no model or tool call");
-    without(Measure::Completed, AtLeast(0.5), |it| it.to = None, "`completed_by` must say");
+    without(Measure::Completed, AtLeast(0.5), |it| it.to = None, "or set `completed_by`");
     let unlinked = |it: &mut Event| (it.parent_id, it.conversation) = (None, None);
     without(Measure::Latency(99), AtMost(9.0), unlinked, "no answer could be timed");
 }

@@ -90,10 +90,10 @@ fn blindness_of(cause: &Cause) -> Blindness {
         Cause::Assumed { .. } => Blindness::SilentSink,
         Cause::UnknownInput { .. } => Blindness::UnknownInput,
         Cause::UnseenStart { .. } => Blindness::UnseenStart,
-        Cause::InFlight(_) => Blindness::Backlog,
+        Cause::InFlight(_) | Cause::UnsettledCycle => Blindness::Backlog,
         Cause::Undecided(_) => Blindness::LateStall,
         Cause::Stripped(_) => Blindness::Stripped,
-        Cause::FreshEffects => Blindness::FreshEffects,
+        Cause::FreshEffects | Cause::UnjudgedRepeats => Blindness::FreshEffects,
         Cause::Uncounted { .. } => Blindness::Uncounted,
         Cause::Unpriced { .. } => Blindness::Unpriced,
         Cause::MissingRole(_) => Blindness::NoEffects,
@@ -102,7 +102,7 @@ fn blindness_of(cause: &Cause) -> Blindness {
         Cause::Muted(_) => Blindness::Muted,
         Cause::UnknownAgent { .. } => Blindness::Misspelt,
         Cause::NoBaseline => Blindness::NoBaseline,
-        Cause::UnknownEnding { .. } => Blindness::UnknownEnding,
+        Cause::UnknownEnding { .. } | Cause::UnknownStep => Blindness::UnknownEnding,
     }
 }
 

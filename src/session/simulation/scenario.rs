@@ -307,6 +307,7 @@ impl Scenario {
         };
         let detect = match self.blindness {
             Blindness::Evicted => json!({ "memory": "1MiB" }),
+            Blindness::UnknownEnding => json!({ "workflow": { "learn": false } }),
             Blindness::Muted => json!({ "mute": ["*"] }),
             _ => json!({}),
         };

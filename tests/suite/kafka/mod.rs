@@ -3,6 +3,7 @@
 mod access;
 mod backlog;
 mod hidden;
+mod lag;
 mod sdks;
 mod tap;
 

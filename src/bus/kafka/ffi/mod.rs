@@ -1,6 +1,7 @@
 //! What librdkafka offers and the rdkafka crate does not, or not safely.
 #![allow(unsafe_code)]
 
+pub mod groups;
 mod inbox;
 mod requests;
 

@@ -25,10 +25,10 @@ pub enum Isolation {
     Uncommitted,
 }
 
-struct Options(*mut sys::rd_kafka_AdminOptions_t);
+pub(super) struct Options(pub(super) *mut sys::rd_kafka_AdminOptions_t);
 
 impl Options {
-    fn new(client: &Client<impl ClientContext>, timeout: Duration) -> Self {
+    pub(super) fn new(client: &Client<impl ClientContext>, timeout: Duration) -> Self {
         let mut cause: [c_char; 256] = [0; 256];
         let any = sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY;
         // SAFETY: the client is alive, and librdkafka writes at most `cause.len()` bytes.
@@ -53,10 +53,10 @@ impl Drop for Options {
     }
 }
 
-struct Reply<'queue>(NonNull<sys::rd_kafka_event_t>, PhantomData<&'queue ()>);
+pub(super) struct Reply<'queue>(pub(super) NonNull<sys::rd_kafka_event_t>, PhantomData<&'queue ()>);
 
 impl<'queue> Reply<'queue> {
-    fn wait(queue: &'queue Queue<'_>, timeout: Duration) -> Result<Self> {
+    pub(super) fn wait(queue: &'queue Queue<'_>, timeout: Duration) -> Result<Self> {
         // SAFETY: the queue is alive.
         let event = unsafe { sys::rd_kafka_queue_poll(queue.0, millis(timeout + GRACE)) };
         let reply = Self(NonNull::new(event).context("no answer")?, PhantomData);
@@ -128,7 +128,7 @@ impl<'client> OffsetRequest<'client> {
 /// # Safety
 ///
 /// `name` must be a live C string.
-unsafe fn text(name: *const c_char) -> Text {
+pub(super) unsafe fn text(name: *const c_char) -> Text {
     // SAFETY: the caller has promised it.
     Text::from_utf8_lossy(unsafe { CStr::from_ptr(name) }.to_bytes())
 }

@@ -78,6 +78,10 @@ impl conversations::Part for Part {
 }
 
 impl Part {
+    pub fn is_stuck(&self) -> bool {
+        self.episode.is_some()
+    }
+
     fn has_turns(&self) -> bool {
         self.rounds_allowed > 0
     }

@@ -1,0 +1,360 @@
+//! Learns the workflow of agents that name no recipients, and finds the conversations that leave it.
+//!
+//! A *step* is a topic, or one type of event on a topic. A conversation is learned from once it has
+//! fallen silent, and the lesson is taken back if it goes on. `docs/workflow.md` has the rules.
+
+mod chart;
+mod course;
+mod declared;
+mod exposure;
+mod gate;
+mod habit;
+mod lag;
+mod linking;
+mod map;
+mod recurrence;
+mod repeats;
+mod run;
+mod stops;
+
+use std::time::Duration;
+
+pub use course::Course;
+use course::Move;
+pub use declared::Declared;
+use exposure::Exposure;
+pub use habit::SOUND_SAMPLE;
+pub use linking::Linking;
+use map::Map;
+pub use map::Position;
+pub use run::{OF_COUNTS, OF_HANDOVERS, Part};
+use run::{Run, State, withdraw};
+
+use super::board::{Change, Faults};
+use super::conclusion::LEAST_PATIENCE;
+use super::context::Context;
+use super::conversations::{Agenda, Conversations, Listing};
+use super::digest::{Digest, Keys};
+use super::links::Link;
+use super::look::{Look, Use};
+use super::name::Name;
+use super::table::joined;
+use super::{Observer, Settings};
+use crate::model::{Event, FindingKind, Subject, Subjects, Timestamp};
+
+/// A step gets this many times its slowest handover before a conversation counts as stopped.
+const SLOWNESS: u32 = 2;
+
+impl Observer {
+    /// Gives an event that has ties its conversation. False if it turns out to be no event.
+    pub(super) fn place(&mut self, event: &mut Event, keys: &mut Keys) -> bool {
+        let Workflow { linking, map, .. } = &mut self.workflow;
+        // With no sign of a pipeline, it is chance if an unreadable message has a known key.
+        let is_bare = event.ties.as_ref().is_some_and(|ties| ties.is_all_there_is);
+        let is_event = (!is_bare || linking.has_chosen() || map.is_known())
+            && linking.apply(event, keys, &self.conversations);
+        if !is_event {
+            self.sight.on_unplaced(&event.message.topic, event.seen);
+        }
+        is_event
+    }
+
+    /// Adds to `look` what the workflow could check. `at` is on the tap's clock.
+    pub(super) fn follow(
+        &mut self,
+        event: &Event,
+        digest: &Digest,
+        link: Link,
+        look: &mut Look,
+        at: Timestamp,
+    ) {
+        let is_step = (event.to.is_none() || link.is_dead_letter)
+            && !(event.message.topic.is_empty() || event.from_interceptor || link.is_span)
+            && !(event.kind.is_call() || event.kind.is_result())
+            && event.time.is_some();
+        let matters = (is_step && link.opens) || !self.workflow.map.steps.is_empty();
+        let Some(thread) = link.thread.filter(|_| matters) else { return };
+        let following = if is_step {
+            let (_, workflow, records, mut context) = self.lend(event.seen);
+            context.link = link;
+            workflow.on_step((event, digest, at), (thread, records), &mut context, look)
+        } else if event.to.is_some() && !event.from_interceptor {
+            self.conversations.get(thread).and_then(|it| it.workflow.0.take()).map(|_| false)
+        } else {
+            None
+        };
+        if let (Some(is_news), Some(trial)) = (following, &mut self.trial) {
+            let run = self.conversations.get(thread).and_then(|it| it.workflow.0.as_deref());
+            trial.on_step(event, thread, run.map(|run| (&run.course, run.generation, is_news)), at);
+        }
+    }
+
+    /// From now on some topics are left out, so conversations no longer show the workflow.
+    pub fn stop_learning(&mut self) {
+        if self.workflow.map.declared.learn {
+            self.release_all();
+            self.workflow.map.declared.learn = false;
+            self.workflow.on_gap();
+        }
+    }
+
+    pub(super) fn show_workflow(&mut self, exact: bool) {
+        if let Some(chart) = self.workflow.new_chart(exact).filter(|it| *it != self.board.workflow)
+        {
+            self.board.apply(Change::Workflow(chart));
+        }
+    }
+}
+
+pub struct Workflow {
+    pub map: Map,
+    pub linking: Linking,
+    settings: Settings,
+    exposure: Exposure,
+    agenda: Agenda,
+    /// Conversations that began in an earlier generation were not seen whole.
+    generation: u32,
+    /// Those from before this generation were not even the right conversations.
+    linked_in: u32,
+    /// Events of conversations that it follows, for whose steps it had no room.
+    pub overflowed: u64,
+    has_seen_effects: bool,
+    chart: chart::Shown,
+}
+
+impl Workflow {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            map: Map::new(settings.workflow.clone(), settings.memory),
+            linking: Linking::new(settings.memory),
+            settings: settings.clone(),
+            exposure: Exposure::default(),
+            agenda: Agenda::new(|record| record.workflow.0.as_mut().map(|run| &mut run.listing)),
+            generation: 0,
+            linked_in: 0,
+            overflowed: 0,
+            has_seen_effects: false,
+            chart: chart::Shown::default(),
+        }
+    }
+
+    /// Events come here as they arrive, so a file's are studied well before they are observed.
+    pub fn study(&mut self, event: &Event, keys: &Keys, now: Timestamp) {
+        let Some(ties) = &event.ties else { return };
+        if self.linking.study((ties, keys), now, || self.exposure.between(now, now).is_some()) {
+            self.map.unlearn();
+            self.generation += 1;
+            self.linked_in = self.generation;
+        }
+    }
+
+    pub fn on_faults(&mut self, faults: &Faults, now: Timestamp) {
+        self.exposure.update(faults, now);
+    }
+
+    /// The tap missed events, so the conversations that are under way prove nothing.
+    pub fn on_gap(&mut self) {
+        self.generation += 1;
+        for step in &mut self.map.steps {
+            step.exit.waiting.clear();
+            step.entrance.waiting.clear();
+        }
+    }
+
+    /// Whether a conversation of this generation was given the right events.
+    pub fn was_linked(&self, generation: u32) -> bool {
+        generation >= self.linked_in
+    }
+
+    /// Whether the conversation began before it was known what ties its events together.
+    pub fn is_fragment(&self, course: &Course) -> bool {
+        let first = course.visits.first();
+        first.is_some_and(|first| self.linking.was_guessed(self.map[first.step].key, first.first))
+    }
+
+    /// Whether it has learned enough, or been told enough, to raise findings of this kind.
+    pub fn checks(&self, kind: FindingKind) -> bool {
+        (OF_HANDOVERS | OF_COUNTS).contains(kind) && self.map.is_known()
+    }
+
+    /// The subjects for which it can follow the messages of `topic` without reading their bodies.
+    pub fn sees_on(&self, topic: &str) -> Subjects {
+        let is_step = self.map.steps.iter().any(|step| step.topic == topic && step.is_linked());
+        // Where some events have an `effect`, unreadable ones may have one too.
+        let of_counts =
+            OF_COUNTS - Subjects::from(FindingKind::DuplicateEffect).only_if(self.has_seen_effects);
+        (OF_HANDOVERS | of_counts).only_if(is_step && self.map.is_known())
+    }
+
+    /// What the faults of its time could have done to a conversation. Nothing if there were none.
+    fn harms(&self, course: &Course) -> Option<Subjects> {
+        // A fault may strike the next agent while it works on the last event.
+        let next = course.furthest().map_or(Duration::ZERO, |visit| self.map[visit.step].slowest);
+        self.exposure.between(course.began(), course.last + next)
+    }
+
+    pub fn position(&self, course: &Course) -> Position {
+        let harms = self.harms(course).unwrap_or_default();
+        self.map.position(course, harms.contains(FindingKind::DuplicateEffect))
+    }
+
+    /// How long a conversation must be silent to count as stopped. It is the same for those that
+    /// stop at a step and those that pass it, so that they are counted in the order of their times.
+    pub fn patience(&self, course: &Course) -> Duration {
+        let slowest = course.visits.iter().map(|visit| self.map[visit.step].slowest).max();
+        LEAST_PATIENCE.max(slowest.unwrap_or_default() * SLOWNESS)
+    }
+
+    /// Returns whether the event is news and no copy, or nothing if its conversation is not followed.
+    fn on_step(
+        &mut self,
+        (event, digest, at): (&Event, &Digest, Timestamp),
+        (thread, records): (u64, &mut Conversations),
+        context: &mut Context<'_>,
+        look: &mut Look,
+    ) -> Option<bool> {
+        let link = context.link;
+        if link.opens {
+            self.agenda.tidy(records);
+        }
+        let record = records.get(thread)?;
+        let (part, is_stuck) = (&mut record.workflow.0, record.r#loop.is_stuck());
+        if part.is_none() && !link.opens {
+            return None;
+        }
+        let is_failure = link.is_dead_letter || event.kind.is_failure();
+        let Some(step) = self.map.step_of(event, &digest.keys, is_failure) else {
+            part.as_mut()?.course.is_overlong = true;
+            self.overflowed += 1;
+            return Some(true);
+        };
+        let stamp = digest.keys.id.or(event.ts.map(|ts| ts.micros() as u64));
+        let next = Move {
+            step,
+            at: at.min(context.clock()),
+            mark: joined([digest.keys.payload, stamp.unwrap_or(0)]) as u32,
+            is_stamped: stamp.is_some(),
+            is_copy: link.is_copy,
+            payload: digest.keys.payload,
+        };
+        // A key such as a customer's number serves for one piece of work after another.
+        part.take_if(|run| {
+            run.state == State::Closed
+                && run.course.is_reopened_by(&next)
+                && self.map.has_finished(&run.course)
+        });
+        let run = part.get_or_insert_with(|| self.begin(event, digest));
+        let is_news = self.advance(run, next, context);
+        if is_news {
+            run.event.clone_from(&digest.name);
+        }
+        run.tokens = run.tokens.saturating_add(event.tokens());
+        run.cost += event.cost.unwrap_or(0.0);
+        run.course.is_dead_lettered |= link.is_dead_letter;
+        run.course.has_effect |= event.effect.is_some();
+        self.map[step].names_effects |= event.effect.is_some();
+        self.has_seen_effects |= run.course.has_effect;
+        let due = run.course.last + self.patience(&run.course);
+        self.agenda.add(thread, &mut run.listing, due);
+        if !is_failure && self.was_linked(run.generation) {
+            self.check_counts((thread, run), step, event, is_stuck, context);
+            self.add_checks(&run.course, step, event, context, look);
+        }
+        Some(is_news)
+    }
+
+    fn begin(&self, event: &Event, digest: &Digest) -> Box<Run> {
+        Box::new(Run {
+            course: Course::default(),
+            generation: self.generation,
+            state: State::Moving,
+            lesson: None,
+            listing: Listing::default(),
+            conversation: event.conversation.as_deref().map(Name::new),
+            event: digest.name.clone(),
+            tokens: 0,
+            cost: 0.0,
+            loss: None,
+            repeat: None,
+            runaway: None,
+        })
+    }
+
+    /// Returns whether the event is news, and no copy.
+    fn advance(&mut self, run: &mut Run, next: Move, context: &mut Context<'_>) -> bool {
+        let (map, course, Move { step, at, .. }) = (&mut self.map, &mut run.course, next);
+        let is_current = run.generation >= self.linked_in;
+        if let Some(lesson) = run.lesson.take().filter(|_| is_current) {
+            map.take_back(course, lesson);
+        }
+        map[step].events += 1;
+        let had_stopped = std::mem::replace(&mut run.state, State::Moving) != State::Moving;
+        let is_new_step = course.visit(step).is_none();
+        if let Some(from) = course.furthest().copied().filter(|_| at >= course.last && is_current) {
+            let (stood_at, came) = map.stand(course, from.step);
+            let goes_round = !next.is_copy
+                && !is_new_step
+                && step != stood_at
+                && map[step].most_rounds > 0
+                && !map[step].is_log();
+            if goes_round || (is_new_step && !map[stood_at].is_beside(step)) {
+                map[stood_at].exit.pass(came, at, had_stopped);
+            }
+            if is_new_step {
+                map[step].entrance.pass(course.began(), at, had_stopped);
+            }
+            if self.exposure.between(course.began(), at).is_none() {
+                if is_new_step || !map.has_finished(course) {
+                    map[stood_at].note_pause(course.last, at);
+                }
+                let previous = if map[course.latest].is_log() { stood_at } else { course.latest };
+                if previous != step && !next.is_copy && (is_new_step || !map[step].is_log()) {
+                    map.note_route(previous, step);
+                }
+            }
+        }
+        let is_news = course.add(next, map);
+        if let Some(episode) = run.loss.take_if(|_| is_news) {
+            withdraw(episode, context);
+        }
+        is_news
+    }
+
+    fn add_checks(
+        &self,
+        course: &Course,
+        step: map::StepId,
+        event: &Event,
+        context: &Context<'_>,
+        look: &mut Look,
+    ) {
+        // An unreadable body may have been any step of its topic, or have had an `effect`.
+        if event.is_salvaged && !self.map[step].is_linked() {
+            return;
+        }
+        let has_effects = self.has_effects(course, step);
+        let (step, is_known) = (&self.map[step], self.map.is_known());
+        let follows = is_known && course.visits.len() > 1;
+        let mut own = Look::default();
+        own.add(
+            OF_HANDOVERS - Subject::Conversations,
+            Use::checked_if(follows || step.must_go_on()),
+        );
+        own.add(Subject::Conversations, Use::Noted);
+        own.add(FindingKind::Loop, Use::checked_if(follows));
+        if has_effects {
+            own.add(FindingKind::DuplicateEffect, Use::Checked);
+        }
+        for kind in [
+            FindingKind::LostEvent,
+            FindingKind::Stall,
+            FindingKind::Loop,
+            FindingKind::DuplicateEffect,
+        ] {
+            if own.checked.contains(kind) && !context.mutes(kind, &event.agent) {
+                look.checked |= kind;
+            }
+        }
+        look.read |= own.read.only_if(!event.is_salvaged);
+    }
+}

@@ -1,0 +1,191 @@
+//! Finds the fields whose values recur from one step to another, in a sample of the traffic.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use indexmap::IndexMap;
+
+use crate::model::{Text, TieSort, Ties};
+use crate::observe::table::joined;
+
+/// Two fields are linked once they have had this many values in common.
+const VALUES_TO_LINK: u32 = 4;
+/// A value in more fields than this is a constant.
+const MAX_FIELDS_PER_VALUE: usize = 48;
+const MAX_FIELDS: usize = 4096;
+/// At its thinnest, the sample takes one value in two to this power.
+const MAX_THINNING: u32 = 4;
+
+/// One path in the events of one step.
+pub struct Field {
+    pub step: u64,
+    pub path_key: u64,
+    pub path: Text,
+    pub sort: TieSort,
+    /// The decoder has always taken this value for the conversation.
+    pub is_given: bool,
+    pub values: u32,
+    occurrences: u32,
+}
+
+impl Field {
+    fn is_new_in(&self, tenths: u32) -> bool {
+        u64::from(self.values) * 10 >= u64::from(self.occurrences) * u64::from(tenths)
+    }
+}
+
+/// How well a family of fields tells one piece of work from another.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fitness {
+    /// The same few values come again and again, as the names of hosts do.
+    Unfit,
+    /// A value sometimes serves again, as a customer's number does.
+    Loose,
+    Unique,
+}
+
+/// Fields that hold the same values.
+pub struct Family<'a> {
+    /// The best comes first.
+    pub fields: Vec<&'a Field>,
+    pub fitness: Fitness,
+    pub steps: usize,
+    pub values: u32,
+    pub sort: TieSort,
+}
+
+impl<'a> Family<'a> {
+    fn of(mut fields: Vec<&'a Field>) -> Option<Self> {
+        fields.sort_by_key(|field| (field.step, Reverse(field.values), field.sort));
+        let steps = fields.chunk_by(|a, b| a.step == b.step).count();
+        let values = fields.iter().map(|field| field.values).max()?;
+        let sort = fields.iter().map(|field| field.sort).min()?;
+        let is_named = sort == TieSort::Named;
+        let is_new_in = |tenths| {
+            // In a rare step, even the name of a host seldom comes twice.
+            let has_most = |field: &Field| field.values >= values - values / 8;
+            fields.iter().any(|field| has_most(field) && field.is_new_in(tenths))
+        };
+        // Agents may hold a whole conversation in events of one kind.
+        if steps == 1 && (!is_named || is_new_in(8)) {
+            return None;
+        }
+        let fitness = match () {
+            () if is_named || is_new_in(9) => Fitness::Unique,
+            () if is_new_in(6) => Fitness::Loose,
+            () => Fitness::Unfit,
+        };
+        Some(Self { fields, fitness, steps, values, sort })
+    }
+}
+
+/// It samples by value, so it has all occurrences of the values that it has.
+pub struct Sample {
+    fields: IndexMap<u64, Field, foldhash::fast::RandomState>,
+    /// By value and field.
+    counts: HashMap<(u64, u16), u32>,
+    room: usize,
+    thinning: u32,
+    /// How many events it has taken something from.
+    pub events: u64,
+}
+
+impl Sample {
+    pub fn new(room: usize) -> Self {
+        let (fields, counts) = Default::default();
+        Self { fields, counts, room, thinning: 0, events: 0 }
+    }
+
+    /// It has had every value so far.
+    pub fn is_whole(&self) -> bool {
+        self.thinning == 0
+    }
+
+    /// `given` is the key of the conversation that the decoder found.
+    pub fn add(&mut self, step: u64, ties: &Ties, given: Option<u64>) {
+        let mut has_taken = false;
+        for tie in ties.list.iter().filter(|it| it.value_key.trailing_zeros() >= self.thinning) {
+            let is_full = self.fields.len() == MAX_FIELDS;
+            let entry = self.fields.entry(joined([step, tie.path_key]));
+            if is_full && entry.index() == MAX_FIELDS {
+                continue;
+            }
+            let count = self.counts.entry((tie.value_key, entry.index() as u16)).or_default();
+            *count = count.saturating_add(1);
+            let field = entry.or_insert_with(|| Field {
+                step,
+                path_key: tie.path_key,
+                path: ties.path(tie).into(),
+                sort: tie.sort,
+                is_given: true,
+                values: 0,
+                occurrences: 0,
+            });
+            field.is_given &= given == Some(tie.value_key);
+            has_taken = true;
+        }
+        self.events += u64::from(has_taken);
+        if self.counts.len() >= self.room {
+            self.make_room();
+        }
+    }
+
+    fn make_room(&mut self) {
+        if self.thinning < MAX_THINNING {
+            self.thinning += 1;
+            self.counts.retain(|(value, _), _| value.trailing_zeros() >= self.thinning);
+        } else {
+            *self = Self { thinning: MAX_THINNING, ..Self::new(self.room) };
+        }
+    }
+
+    /// How many values each pair of fields has in common. It also brings their counts up to date.
+    fn count_shared(&mut self) -> BTreeMap<(u16, u16), u32> {
+        self.fields.values_mut().for_each(|field| (field.values, field.occurrences) = (0, 0));
+        for (&(_, field), count) in &self.counts {
+            let field = &mut self.fields[usize::from(field)];
+            field.values += 1;
+            field.occurrences = field.occurrences.saturating_add(*count);
+        }
+        let mut entries: Vec<_> = self.counts.keys().copied().collect();
+        entries.sort_unstable();
+        let mut shared = HashMap::<_, u32>::default();
+        let values = entries.chunk_by(|a, b| a.0 == b.0);
+        for holders in values.filter(|holders| holders.len() <= MAX_FIELDS_PER_VALUE) {
+            for (place, (_, one)) in holders.iter().enumerate() {
+                for (_, other) in &holders[..place] {
+                    *shared.entry((*other, *one)).or_default() += 1;
+                }
+            }
+        }
+        shared.into_iter().collect()
+    }
+
+    pub fn families(&mut self) -> Vec<Family<'_>> {
+        let mut heads: Vec<usize> = (0..self.fields.len()).collect();
+        let head_of = |heads: &[usize], mut field: usize| {
+            while heads[field] != field {
+                field = heads[field];
+            }
+            field
+        };
+        for ((a, b), shared) in self.count_shared() {
+            let (one, other) = (&self.fields[usize::from(a)], &self.fields[usize::from(b)]);
+            // Small numbers meet by chance, as a quantity does with the number of an early order.
+            let is_chance = [one, other].iter().any(|field| {
+                field.sort == TieSort::Number && one.path != other.path && !field.is_new_in(3)
+            });
+            if shared >= VALUES_TO_LINK && 2 * shared >= one.values.min(other.values) && !is_chance
+            {
+                let [a, b] = [a, b].map(|field| head_of(&heads, field.into()));
+                heads[a.max(b)] = a.min(b);
+            }
+        }
+        let mut members = BTreeMap::<usize, Vec<&Field>>::new();
+        for (index, field) in self.fields.values().enumerate().filter(|(_, it)| it.values > 0) {
+            members.entry(head_of(&heads, index)).or_default().push(field);
+        }
+        members.into_values().filter_map(Family::of).collect()
+    }
+}

@@ -1,0 +1,190 @@
+//! A final step that is done twice, and a cycle that does not end.
+
+use super::Workflow;
+use super::course::{Course, Visit};
+use super::habit::{LEAST_SAMPLE, SOUND_SAMPLE};
+use super::map::{Duty, StepId};
+use super::run::Run;
+use crate::model::text::counted;
+use crate::model::{Event, Finding, FindingKind, Text};
+use crate::observe::context::{Context, Episode};
+use crate::observe::detect::{listed, overdue};
+use crate::observe::name::Name;
+
+/// A cycle has run away after this many times the most rounds of a healthy conversation, and
+/// never sooner than after the least.
+const TIMES_THE_MOST_ROUNDS: u64 = 4;
+const LEAST_ROUNDS: u64 = 10;
+/// With no fault to explain a long cycle, it takes this many conversations to call it a runaway.
+const SAMPLE_FOR_ROUNDS: u64 = 20;
+/// Of one step and duty. Further findings stand even if the habit falls.
+const MAX_FINDINGS_KEPT: usize = 256;
+
+impl Run {
+    /// A finding about this conversation and its latest event.
+    pub fn finding(&self, kind: FindingKind, agents: Vec<Text>, summary: String) -> Finding {
+        let mut finding = overdue(kind, self.course.last, agents, vec![self.event.text()], summary);
+        finding.conversation = self.conversation.as_ref().map(Name::text);
+        finding
+    }
+}
+
+impl Workflow {
+    /// Whether a conversation that fails this duty is reported. `is_counted` says whether the
+    /// habit already has it among its exceptions.
+    pub(super) fn is_proven(
+        &self,
+        course: &Course,
+        step: StepId,
+        duty: Duty,
+        is_counted: bool,
+    ) -> bool {
+        let habit = self.map[step].habit(duty);
+        let kind =
+            if duty == Duty::Once { FindingKind::DuplicateEffect } else { FindingKind::LostEvent };
+        match self.harms(course) {
+            _ if self.map[step].declares(duty) => true,
+            Some(harms) => {
+                habit.holds() && (harms.contains(kind) || habit.sample() >= SOUND_SAMPLE)
+            }
+            // Its spell may be over already.
+            None if is_counted => habit.is_violated() || habit.is_unbroken(),
+            None => habit.is_unbroken() && habit.sample() >= SOUND_SAMPLE,
+        }
+    }
+
+    /// Raises a finding that is withdrawn if the habit on which it rests turns out to be none.
+    pub(super) fn raise_on_habit(
+        &mut self,
+        (thread, step, duty): (u64, StepId, Duty),
+        finding: Finding,
+        context: &mut Context<'_>,
+    ) -> Episode {
+        let (episode, step) = (context.raise(finding), &mut self.map[step]);
+        if !step.declares(duty) && step.findings[duty as usize].len() < MAX_FINDINGS_KEPT {
+            step.findings[duty as usize].push((thread, episode));
+        }
+        episode
+    }
+
+    pub(super) fn check_counts(
+        &mut self,
+        (thread, run): (u64, &mut Run),
+        step: StepId,
+        event: &Event,
+        is_stuck: bool,
+        context: &mut Context<'_>,
+    ) {
+        let Some(visit) = run.course.visit(step).copied() else { return };
+        if run.course.repeats(&visit) > 0 {
+            self.check_repeats((thread, run), &visit, Some(event), context);
+        }
+        if let Some(episode) = run.runaway {
+            context.extend(episode, |finding| finding.waste(event));
+        } else if run.course.rounds(&visit) > 0 && !is_stuck {
+            self.check_rounds(run, &visit, event, context);
+        }
+    }
+
+    /// Returns whether a repeat of this step may yet be reported.
+    pub(super) fn check_repeats(
+        &mut self,
+        (thread, run): (u64, &mut Run),
+        visit: &Visit,
+        event: Option<&Event>,
+        context: &mut Context<'_>,
+    ) -> bool {
+        let (step, repeats) = (&self.map[visit.step], run.course.repeats(visit));
+        let agent = event.map_or(&step.agent, |event| &event.agent).clone();
+        if run.repeat.is_some_and(|(_, told)| told >= repeats)
+            || !self.has_effects(&run.course, visit.step)
+            || self.settings.duplicate_effect.of(&agent).repeatable.matches(&step.name)
+        {
+            return false;
+        }
+        let habit = step.habit(Duty::Once);
+        let is_proven = || {
+            step.is_once()
+                && self.is_proven(&run.course, visit.step, Duty::Once, run.lesson.is_some())
+        };
+        if run.repeat.is_none() && !is_proven() {
+            return !habit.is_disproved() && (step.is_once() || run.lesson.is_some());
+        }
+        let times =
+            if visit.count == 2 { "twice".into() } else { format!("{} times", visit.count) };
+        let grounds = if step.declares(Duty::Once) {
+            "it is declared to happen once".to_owned()
+        } else {
+            format!(
+                "inferred, as it was a last step done once in {}",
+                counted(habit.sample(), "conversation")
+            )
+        };
+        let summary = format!("{agent} did {} {times}; {grounds}", step.name);
+        let episode = if let Some((episode, _)) = run.repeat {
+            context.extend(episode, |finding| {
+                finding.summary = summary;
+                finding.evidence.push(run.event.text());
+                event.inspect(|event| finding.waste(event));
+            });
+            episode
+        } else {
+            let mut finding = run.finding(FindingKind::DuplicateEffect, vec![agent], summary);
+            finding.evidence.splice(..0, context.names_before(&run.event, Some(&step.topic)));
+            event.inspect(|event| finding.waste(event));
+            self.raise_on_habit((thread, visit.step, Duty::Once), finding, context)
+        };
+        run.repeat = Some((episode, repeats));
+        false
+    }
+
+    /// Whether the events of `step` stand for side effects in this conversation.
+    pub fn has_effects(&self, course: &Course, step: StepId) -> bool {
+        let step = &self.map[step];
+        let is_learned = || step.is_final() && course.visits.len() > 1;
+        !course.has_effect && !step.names_effects && step.word.is_once.unwrap_or_else(is_learned)
+    }
+
+    fn check_rounds(&self, run: &mut Run, visit: &Visit, event: &Event, context: &mut Context<'_>) {
+        let (map, course) = (&self.map, &run.course);
+        let declared = map.declared.max_rounds.map(|most| most.0);
+        let mut rounds = u64::from(course.rounds(visit));
+        if rounds <= declared.unwrap_or(LEAST_ROUNDS - 1) {
+            return;
+        }
+        let is_under_fault = self.harms(course).is_some();
+        if !is_under_fault && map.has_finished(course) {
+            rounds = rounds.saturating_sub(course.laps.into());
+        }
+        let cycle =
+            || course.visits.iter().filter(|it| course.rounds(it) > 1).map(|it| &map[it.step]);
+        let most = u64::from(cycle().map(|step| step.most_rounds).max().unwrap_or(0));
+        let limit =
+            declared.map_or(LEAST_ROUNDS.max((most + 1) * TIMES_THE_MOST_ROUNDS), |most| most + 1);
+        let is_known = map.sample >= if is_under_fault { LEAST_SAMPLE } else { SAMPLE_FOR_ROUNDS };
+        if rounds < limit || (declared.is_none() && !(is_known && course.visits.len() > 1)) {
+            return;
+        }
+        let grounds = match declared {
+            Some(most) => format!("the declared limit is {most}"),
+            None => {
+                format!("the most in {} was {most}", counted(map.sample, "healthy conversation"))
+            }
+        };
+        let mut agents = vec![event.agent.clone()];
+        for step in cycle() {
+            agents.extend((!agents.contains(&step.agent)).then(|| step.agent.clone()));
+        }
+        let step = &map[visit.step].name;
+        let summary =
+            format!("{} went round {rounds} times through {step}; {grounds}", listed(&agents));
+        let mut finding = run.finding(FindingKind::Loop, agents, summary);
+        finding.evidence.splice(..0, context.names_before(&run.event, None));
+        finding.onset = Some(visit.first);
+        // One round in each of the healthy conversation's was of use.
+        let share = 1.0 - (most + 1) as f64 / (rounds + 1) as f64;
+        (finding.wasted_tokens, finding.wasted_cost) =
+            ((run.tokens as f64 * share) as u64, run.cost * share);
+        run.runaway = Some(context.raise(finding));
+    }
+}

@@ -1,0 +1,150 @@
+//! The workflow's part of a conversation's record, and what is learned from it.
+
+use super::course::Course;
+use super::map::{Duty, Map, Position, StepId};
+use crate::model::{FindingKind, Subject, Subjects};
+use crate::observe::context::{Context, Episode};
+use crate::observe::conversations::{Listing, Stake};
+use crate::observe::name::Name;
+
+/// What rests on a conversation's next event, and what on its earlier ones.
+pub const OF_HANDOVERS: Subjects = Subjects::of(&[
+    Subject::Finding(FindingKind::LostEvent),
+    Subject::Finding(FindingKind::Stall),
+    Subject::Conversations,
+]);
+pub const OF_COUNTS: Subjects = Subjects::of(&[
+    Subject::Finding(FindingKind::Loop),
+    Subject::Finding(FindingKind::DuplicateEffect),
+]);
+
+/// Empty for a conversation whose events name their recipients.
+#[derive(Default)]
+pub struct Part(pub(super) Option<Box<Run>>);
+
+impl Part {
+    pub fn heap(&self, per_name: usize) -> usize {
+        self.0.as_ref().map_or(0, |run| {
+            let visits = &run.course.visits;
+            let spilled = if visits.spilled() { size_of_val(&visits[..]) * 2 } else { 0 };
+            size_of::<Run>() + spilled + per_name + run.conversation.as_ref().map_or(0, Name::heap)
+        })
+    }
+
+    /// The subjects that have at least this much to lose with it.
+    pub fn at_stake(&self, least: Stake) -> Subjects {
+        let Some(run) = &self.0 else { return Subjects::NONE };
+        OF_HANDOVERS.only_if(run.state != State::Closed)
+            | OF_COUNTS.only_if(least <= Stake::History)
+    }
+
+    pub fn prefetch(&self) {
+        self.0.as_deref().inspect(|run| crate::observe::prefetch::prefetch(*run));
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Moving,
+    /// It has stopped at a gate that no later conversation has passed.
+    Waiting,
+    /// It has stopped, and may yet be reported.
+    Stopped,
+    Closed,
+}
+
+/// What the map has learned from a conversation, which is taken back if that goes on.
+#[derive(Clone, Copy)]
+pub struct Lesson {
+    has_finished: bool,
+    /// The step whose later steps it lacked.
+    unfinished: Option<StepId>,
+    is_tallied: bool,
+}
+
+pub struct Run {
+    pub course: Course,
+    /// The map's generation when it began.
+    pub generation: u32,
+    pub state: State,
+    pub lesson: Option<Lesson>,
+    pub listing: Listing,
+    pub conversation: Option<Name>,
+    /// Of its latest event that was no copy.
+    pub event: Name,
+    pub tokens: u64,
+    pub cost: f64,
+    pub loss: Option<Episode>,
+    /// With the number of repeats that it tells of.
+    pub repeat: Option<(Episode, u16)>,
+    pub runaway: Option<Episode>,
+}
+
+/// Takes back every occurrence of a finding.
+pub fn withdraw(episode: Episode, context: &mut Context<'_>) {
+    while context.stands(episode) {
+        context.retract(episode, |_| {});
+    }
+}
+
+impl Lesson {
+    /// For each of the course's duties: its step, and whether the course kept to it.
+    fn duties(self, course: &Course) -> impl Iterator<Item = (StepId, Duty, bool)> {
+        course.visits.iter().enumerate().flat_map(move |(place, visit)| {
+            let finish = (Duty::Finish, self.unfinished != Some(visit.step));
+            let always = [
+                (Duty::GoOn, place + 1 < course.visits.len()),
+                (Duty::Once, course.repeats(visit) == 0),
+            ];
+            let duties = always.into_iter().chain(self.has_finished.then_some(finish));
+            duties.map(|(duty, is_kept)| (visit.step, duty, is_kept))
+        })
+    }
+}
+
+impl Map {
+    /// Learns from a conversation that has stopped at `position`, and was under no fault.
+    pub fn learn(
+        &mut self,
+        course: &Course,
+        position: Position,
+        context: &mut Context<'_>,
+    ) -> Lesson {
+        let unfinished = match position {
+            Position::Short(Duty::Finish, step, _) => Some(step),
+            _ => None,
+        };
+        let lesson =
+            Lesson { has_finished: self.has_finished(course), unfinished, is_tallied: false };
+        for (step, duty, is_kept) in lesson.duties(course) {
+            let step = &mut self[step];
+            let (habit, findings) =
+                (&mut step.habits[duty as usize], &mut step.findings[duty as usize]);
+            if !is_kept {
+                habit.miss();
+                if !habit.holds() {
+                    findings.drain(..).for_each(|(_, episode)| withdraw(episode, context));
+                }
+            } else if habit.keep() {
+                findings.clear();
+            }
+        }
+        let is_suspect = matches!(position, Position::Short(duty, step, _)
+            if self[step].habit(duty).holds() || self[step].word.may_end == Some(false));
+        if !is_suspect {
+            self.tally(course, 1);
+        }
+        Lesson { is_tallied: !is_suspect, ..lesson }
+    }
+
+    /// The conversation had only paused. `course` is as it was when it gave `lesson`.
+    pub fn take_back(&mut self, course: &Course, lesson: Lesson) {
+        for (step, duty, is_kept) in lesson.duties(course) {
+            let habit = &mut self[step].habits[duty as usize];
+            if is_kept { habit.undo_keep() } else { habit.undo_miss() }
+        }
+        if lesson.is_tallied {
+            self.tally(course, -1);
+        }
+    }
+}
