@@ -205,7 +205,8 @@ pub const TABLE: &[Binding] = {
 
         bind(S::Agents, "Enter", A::Open, "agent", "open the agent"),
         bind(S::Agents, "/", A::Filter, "filter", "filter by name"),
-        bind(S::Flow, "Enter", A::Open, "events", "show the events on this edge"),
+        bind(S::Flow, "Enter", A::Open, "events", "show the events on this edge, or of this step"),
+        bind(S::Flow, "c", A::Toggle, "", "change between the workflow's steps and the agents"),
         bind(S::Flow, "/", A::Filter, "filter", "filter by name"),
         bind(S::Events, "Enter", A::Open, "open", "open the event"),
         bind(S::Events, "c", A::Conversation, "conversation", "show its conversation"),

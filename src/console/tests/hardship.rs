@@ -51,8 +51,11 @@ fn awkward() -> Story {
 #[test]
 fn every_view_survives_any_size() {
     let (widths, heights) = ([0, 1, 2, 3, 5, 9, 20, 41, 140], [0, 1, 2, 3, 4, 6, 9, 15]);
-    for story in [Story::default(), Story::of_a_loop(), awkward()] {
-        for (_, keys) in VIEWS {
+    let mut with_workflow = Story::default();
+    with_workflow.learn_a_workflow("\x1b[2J請求書");
+    let stories = [Story::default(), Story::of_a_loop(), awkward()].map(|it| (it, &VIEWS[..]));
+    for (story, views) in stories.into_iter().chain([(with_workflow, &[("flow", "w")][..])]) {
+        for (_, keys) in views {
             let mut desk = Desk::at(&story);
             let before = desk.press(keys).screen();
             for (width, height) in

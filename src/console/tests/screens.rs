@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use super::story::{Story, at};
 use super::{Desk, Options, Snapshot, VIEWS, live, options};
 use crate::console::{Mood, Pane};
+use crate::model::{Event, Message};
 use crate::session::{Landmark, Transport};
 
 fn check(name: &str, desk: &Desk) {
@@ -31,6 +32,18 @@ fn the_overview_large_small_and_in_ascii() {
     check("overview_small", desk.resize(50, 12));
     desk.console.look.ascii = true;
     check("overview_ascii", desk.resize(80, 24));
+}
+
+#[test]
+fn a_workflow_with_a_stall() {
+    let mut story = Story::of_a_loop();
+    story.learn_a_workflow("claims.");
+    let event = story.event(&serde_json::json!({"id": "x", "agent": "checker"}));
+    story.add(Event { message: Message::new("claims.approved", "{}").into(), ..event });
+    let mut desk = Desk::at(&story);
+    desk.resize(120, 30).shows("stalled");
+    check("workflow", desk.resize(80, 24).press("w j j"));
+    desk.press("c").shows("Edges").press("c Enter").shows("Events 1 ").shows(" claims.approved ");
 }
 
 #[test]

@@ -6,9 +6,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::model::{
-    Arm, Command, Event, EventKind, Finding, FindingKind, Message, Preset, Status, Timestamp, Usage,
+    Arm, Command, Event, EventKind, Finding, FindingKind, Message, Preset, Status, Text, Timestamp,
+    Usage,
 };
-use crate::observe::board::Baseline;
+use crate::observe::board::{Baseline, Chart, Ending, Stage};
 use crate::observe::{Board, Change};
 
 pub fn at(millis: i64) -> Timestamp {
@@ -55,6 +56,45 @@ impl Story {
         };
         story.board.apply(&Change::Baseline { agent: "checker".into(), baseline });
         story
+    }
+
+    /// The workflow of claims, whose payer has stopped. Each step's name begins with `prefix`.
+    pub fn learn_a_workflow(&mut self, prefix: &str) {
+        let name = |step: &str| Text::from(format!("{prefix}{step}"));
+        let stage = |step, agent: &str, ending, next: &[(&str, u32)]| Stage {
+            name: name(step),
+            topic: name(step),
+            agent: agent.into(),
+            conversation: Some("@key".into()),
+            events: 400,
+            conversations: 300,
+            endings: if next.is_empty() { 300 } else { 0 },
+            ending,
+            once: ending == Ending::Always,
+            next: next.iter().map(|(step, count)| (name(step), *count)).collect(),
+            slowest: Duration::from_millis(250),
+            waiting: 0,
+            stalled: false,
+            awaits: None,
+            lag: None,
+        };
+        let approved = Stage {
+            waiting: 150,
+            stalled: true,
+            awaits: Some("payer".into()),
+            lag: Some("group payers has a lag of 152 and no members".into()),
+            ..stage("approved", "checker", Ending::Never, &[("paid", 240)])
+        };
+        let verdicts = [("approved", 240), ("returned", 100), ("denied", 60)];
+        let steps = vec![
+            stage("read", "reader", Ending::Never, &verdicts),
+            stage("returned", "checker", Ending::Never, &[("read", 100)]),
+            approved,
+            stage("paid", "payer", Ending::Always, &[]),
+            stage("denied", "checker", Ending::Always, &[]),
+        ];
+        let chart = Chart { conversations: 300, most_rounds: 2, steps };
+        self.board.apply(&Change::Workflow(Arc::new(chart)));
     }
 
     fn order(&mut self, second: i64) -> Vec<Arc<Event>> {

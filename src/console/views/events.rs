@@ -12,7 +12,7 @@ use crate::console::scene::Scene;
 use crate::console::widgets::text::{ink, line};
 use crate::console::widgets::{Canvas, Cursor, Scroll, split_detail};
 use crate::model::{Event, Text};
-use crate::observe::board::edges_of;
+use crate::observe::board::{Stage, edges_of};
 
 /// A list that follows the newest event until the cursor moves, and then holds still.
 #[derive(Default)]
@@ -100,11 +100,17 @@ pub struct Events {
     detail: Scroll,
     /// Only what this agent sent to that one.
     edge: Option<(Text, Text)>,
+    /// Only the events of this step of the workflow.
+    step: Option<Text>,
 }
 
 impl Events {
     pub fn on_edge(from: &Text, to: &Text) -> Self {
         Self { edge: Some((from.clone(), to.clone())), ..Self::default() }
+    }
+
+    pub fn of_step(name: &Text) -> Self {
+        Self { step: Some(name.clone()), ..Self::default() }
     }
 }
 
@@ -120,10 +126,13 @@ impl View for Events {
                 .as_ref()
                 .is_none_or(|(from, to)| edges_of(event).any(|edge| edge == (from, to)))
         };
-        self.tail.draw(canvas, list, scene, on_edge);
-        if let Some((from, to)) = &self.edge {
+        let in_step =
+            |event: &Event| self.step.as_ref().is_none_or(|it| *it == Stage::name_of(event));
+        self.tail.draw(canvas, list, scene, |event| on_edge(event) && in_step(event));
+        let edge = self.edge.as_ref().map(|(from, to)| format!("{from} → {to}"));
+        if let Some(choice) = edge.as_deref().or(self.step.as_deref()) {
             let top = list.inner(Margin::new(1, 0));
-            canvas.text_right(top, ink(canvas.theme.accent, format!(" {from} → {to} ")));
+            canvas.text_right(top, ink(canvas.theme.accent, format!(" {choice} ")));
         }
         event::draw_detail(canvas, detail, scene, self.tail.selected(), &mut self.detail);
     }

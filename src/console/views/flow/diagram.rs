@@ -1,18 +1,15 @@
-//! Agents in a column, in the order of flow. An edge to the next one goes straight down; other
+//! Agents or steps in a column, in the order of flow. An edge to the next one goes straight down; other
 //! edges go round, forwards on the right and backwards on the left.
 
 use std::collections::HashMap;
 
-use indexmap::IndexSet;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
+use ratatui::text::Line;
 use unicode_width::UnicodeWidthStr;
 
-use super::Link;
-use crate::console::scene::Scene;
-use crate::console::widgets::text::{BOLD, ink, plain};
+use crate::console::widgets::text::{BOLD, ink};
 use crate::console::widgets::{Canvas, row_of, split_left};
-use crate::model::Text;
 
 const UP: usize = 1;
 const DOWN: usize = 2;
@@ -21,6 +18,22 @@ const RIGHT: usize = 8;
 /// By the sum of the directions in which a cell's lines leave it.
 const JOINTS: [char; 16] =
     [' ', '│', '│', '│', '─', '╯', '╮', '┤', '─', '╰', '╭', '├', '─', '┴', '┬', '┼'];
+
+pub struct Node {
+    pub name: String,
+    /// A sign before the name, whose style the whole node takes.
+    pub mark: Option<(char, Style)>,
+}
+
+pub struct Arrow {
+    /// The places of the nodes that it leads from and to.
+    pub ends: (usize, usize),
+    /// Absent if there is nothing special about it.
+    pub style: Option<Style>,
+    /// Only an arrow that goes straight down has room for it.
+    pub label: Line<'static>,
+    pub is_selected: bool,
+}
 
 /// Coordinates are of the whole diagram, of which `area` shows the part from `top` on.
 struct Sheet {
@@ -59,14 +72,12 @@ impl Sheet {
         split_left(row_of(self.area, row), x.max(0) as u16).1
     }
 
-    fn draw_node(&mut self, canvas: &mut Canvas, node: usize, name: &str, scene: &Scene) {
+    fn draw_node(&mut self, canvas: &mut Canvas, node: usize, Node { name, mark }: &Node) {
         let (theme, y) = (canvas.theme, self.middle_of(node));
         if y + 1 < self.top || y > self.top + i32::from(self.area.height) {
             return;
         }
-        let faulted = scene.live_faults_on(name).next().is_some();
-        let (border, ink_style) =
-            if faulted { (theme.fault, theme.fault) } else { (theme.muted, theme.page) };
+        let (border, ink_style) = mark.map_or((theme.muted, theme.page), |(_, it)| (it, it));
         let (left, right) = (self.left, self.left + self.width - 1);
         if self.boxed {
             for (row, inward) in [(y - 1, DOWN), (y + 1, UP)] {
@@ -77,7 +88,8 @@ impl Sheet {
         }
         self.put(canvas, left, y, if self.boxed { '│' } else { '[' }, border);
         self.put(canvas, right, y, if self.boxed { '│' } else { ']' }, border);
-        let name = ink(ink_style.patch(BOLD), format!("{}{name}", if faulted { "◆ " } else { "" }));
+        let name = mark.map_or(name.clone(), |(sign, _)| format!("{sign} {name}"));
+        let name = ink(ink_style.patch(BOLD), name);
         let (inside, _) = split_left(self.row_from(left + 1, y), (self.width - 2).max(0) as u16);
         canvas
             .text(split_left(inside, inside.width.saturating_sub(name.width() as u16) / 2).1, name);
@@ -144,51 +156,42 @@ fn assign_lanes(ends: &[(usize, usize)], limit: usize) -> Vec<Option<i32>> {
     lanes
 }
 
-pub fn draw(
-    canvas: &mut Canvas,
-    area: Rect,
-    scene: &Scene,
-    nodes: &IndexSet<&Text>,
-    links: &[Link],
-    selected: usize,
-) {
+/// If it does not fit, the part around the node `in_sight` is shown.
+pub fn draw(canvas: &mut Canvas, area: Rect, nodes: &[Node], arrows: &[Arrow], in_sight: usize) {
     let theme = canvas.theme;
-    let place = |name| nodes.get_index_of(name).unwrap_or(0);
-    let ends: Vec<_> = links.iter().map(|link| (place(&link.from), place(&link.to))).collect();
+    let ends: Vec<_> = arrows.iter().map(|arrow| arrow.ends).collect();
     let (count, height, room) = (nodes.len() as i32, i32::from(area.height), i32::from(area.width));
     let boxed = count * 4 - 1 <= height;
     let node_height = if boxed { 3 } else { 1 };
     let pitch =
         ((height - node_height) / (count - 1).max(1)).clamp(node_height + 1, node_height + 5);
-    let widest = nodes.iter().map(|name| name.width()).max().unwrap_or(0).min(200) as i32;
+    let widest = nodes.iter().map(|node| node.name.width()).max().unwrap_or(0).min(200) as i32;
     let width = (widest + 6).max(room / 3).min(room - 10).max(4);
     let total = (count - 1) * pitch + node_height;
     let left = (room - width) / 2;
     let mut sheet = Sheet { area, top: 0, lines: HashMap::new(), boxed, pitch, left, width };
     sheet.top = match total - height {
         spare @ ..=0 => spare / 2,
-        hidden => (sheet.middle_of(ends[selected].0) - height / 2).clamp(0, hidden),
+        hidden => (sheet.middle_of(in_sight) - height / 2).clamp(0, hidden),
     };
-    for (node, name) in nodes.iter().enumerate() {
-        sheet.draw_node(canvas, node, name, scene);
+    for (place, node) in nodes.iter().enumerate() {
+        sheet.draw_node(canvas, place, node);
     }
 
     let limit = ((left - 1) / 2).max(1);
     let lanes = assign_lanes(&ends, limit as usize);
     // What matters most is drawn last, so that it wins where lines meet.
-    let mut order: Vec<_> = (0..links.len()).collect();
-    order.sort_by_key(|index| (*index == selected, links[*index].style(theme).is_some()));
+    let mut order: Vec<_> = (0..arrows.len()).collect();
+    order.sort_by_key(|index| (arrows[*index].is_selected, arrows[*index].style.is_some()));
     for index in order {
-        let (link, (from, to)) = (&links[index], ends[index]);
+        let (arrow, (from, to)) = (&arrows[index], ends[index]);
         let style =
-            if index == selected { theme.key() } else { link.style(theme).unwrap_or(theme.muted) };
+            if arrow.is_selected { theme.key() } else { arrow.style.unwrap_or(theme.muted) };
         if to == from + 1 {
             let row = sheet.draw_straight(canvas, from, style);
-            let mut label = link.marks(theme, None);
-            label.spans.splice(0..0, [ink(style, link.rate(scene)), plain(" ")]);
-            canvas.text(row, label);
+            canvas.text(row, arrow.label.clone().style(style));
         } else if let Some(lane) =
-            lanes[index].or((index == selected && from != to).then_some(limit - 1))
+            lanes[index].or((arrow.is_selected && from != to).then_some(limit - 1))
         {
             sheet.draw_round(canvas, (from, to), lane, style);
         }

@@ -1,19 +1,22 @@
-//! Who talks to whom: a diagram, and its edges as a list.
+//! Who talks to whom: a diagram, and its edges as a list. Where a workflow is known, that comes first.
 
 mod diagram;
+mod steps;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use diagram::{Arrow, Node};
 use indexmap::IndexSet;
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::Line;
+use steps::Steps;
 
 use super::events::Events;
 use super::{Focus, Intent, View, count_note, draw_no_rows};
-use crate::console::actions::{Action, Scope};
+use crate::console::actions::{Action, Scope, key_for};
 use crate::console::filter::Filter;
 use crate::console::format::{amount, rate};
 use crate::console::scene::Scene;
@@ -134,6 +137,8 @@ fn nearby<'a>(links: &[Link<'a>], selected: usize) -> Vec<Link<'a>> {
 pub struct Flow {
     cursor: Cursor<(Text, Text)>,
     filter: Filter,
+    steps: Steps,
+    prefers_agents: bool,
 }
 
 impl View for Flow {
@@ -142,6 +147,52 @@ impl View for Flow {
     }
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
+        let other = if self.shows_steps(scene) {
+            self.steps.draw(canvas, area, scene, &self.filter);
+            " agents"
+        } else {
+            self.draw_agents(canvas, area, scene);
+            " steps"
+        };
+        if !scene.board.workflow.steps.is_empty() {
+            let key = ink(canvas.theme.key(), key_for(Action::Toggle));
+            let (left, _) = split_left(area, area.width * 2 / 5);
+            canvas.footnote(left, line([key, ink(canvas.theme.muted, other)]));
+        }
+    }
+
+    fn act(&mut self, action: Action, scene: &Scene) -> Option<Intent> {
+        if action == Action::Toggle {
+            self.prefers_agents = self.shows_steps(scene);
+        } else if self.shows_steps(scene) {
+            return self.steps.act(action, scene);
+        }
+        self.cursor.act(action);
+        let (from, to) = self.cursor.key().filter(|_| action == Action::Open)?;
+        Some(Intent::open(Events::on_edge(from, to)))
+    }
+
+    fn focus(&self, scene: &Scene) -> Focus {
+        if self.shows_steps(scene) {
+            return self.steps.focus(scene);
+        }
+        let Some((from, to)) = self.cursor.key() else { return Focus::default() };
+        let sent =
+            scene.latest().find(|event| event.agent == *from && event.to.as_ref() == Some(to));
+        sent.map_or_else(|| Focus::on_agent(Some(from)), |event| Focus::on_event(event))
+    }
+
+    fn filter(&mut self) -> Option<&mut Filter> {
+        Some(&mut self.filter)
+    }
+}
+
+impl Flow {
+    fn shows_steps(&self, scene: &Scene) -> bool {
+        !self.prefers_agents && !scene.board.workflow.steps.is_empty()
+    }
+
+    fn draw_agents(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
         let mut links = links(scene, &self.filter);
         let is_crowded = links.len() > MAX_DRAWN_LINKS;
         if is_crowded {
@@ -168,29 +219,24 @@ impl View for Flow {
             names_in_order(scene.board).into_iter().filter(|name| linked.contains(name)).collect();
         let (left, right) = split_left(area, area.width * 2 / 5);
         let inner = canvas.panel(left, "Flow", if is_crowded { "around the cursor" } else { "" });
-        diagram::draw(canvas, inner, scene, &nodes, &drawn, selected);
+        let theme = canvas.theme;
+        let arrow = |(index, link): (usize, &Link)| {
+            let mut label = link.marks(theme, None);
+            label.spans.insert(0, plain(link.rate(scene) + " "));
+            let ends = (nodes.get_index_of(&link.from), nodes.get_index_of(&link.to));
+            let ends = (ends.0.unwrap_or(0), ends.1.unwrap_or(0));
+            Arrow { ends, style: link.style(theme), label, is_selected: index == selected }
+        };
+        let arrows: Vec<_> = drawn.iter().enumerate().map(arrow).collect();
+        let node = |name: &&Text| Node {
+            name: name.to_string(),
+            mark: scene.live_faults_on(name).next().map(|_| ('◆', theme.fault)),
+        };
+        let nodes: Vec<_> = nodes.iter().map(node).collect();
+        diagram::draw(canvas, inner, &nodes, &arrows, arrows[selected].ends.0);
         self.draw_list(canvas, right, scene, &links);
     }
 
-    fn act(&mut self, action: Action, _scene: &Scene) -> Option<Intent> {
-        self.cursor.act(action);
-        let (from, to) = self.cursor.key().filter(|_| action == Action::Open)?;
-        Some(Intent::open(Events::on_edge(from, to)))
-    }
-
-    fn focus(&self, scene: &Scene) -> Focus {
-        let Some((from, to)) = self.cursor.key() else { return Focus::default() };
-        let sent =
-            scene.latest().find(|event| event.agent == *from && event.to.as_ref() == Some(to));
-        sent.map_or_else(|| Focus::on_agent(Some(from)), |event| Focus::on_event(event))
-    }
-
-    fn filter(&mut self) -> Option<&mut Filter> {
-        Some(&mut self.filter)
-    }
-}
-
-impl Flow {
     fn draw_list(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene, links: &[Link]) {
         const TREND: usize = 5;
         let theme = canvas.theme;

@@ -178,7 +178,10 @@ fn figures(
 ) -> [Line<'static>; 8] {
     let theme = canvas.theme;
     let faulted = scene.live_faults_on(name).next().is_some();
+    let mut stalls = scene.board.workflow.steps.iter().filter(|step| step.stalled);
+    let is_stalled = stalls.any(|step| step.awaits.as_deref() == Some(name));
     let state = match agent.state() {
+        _ if is_stalled => ink(theme.finding, "stalled"),
         Some(state) if agent.names_states || !scene.is_idle(&agent.seconds) => {
             ink(states.look(state, theme).1, state)
         }
