@@ -34,6 +34,8 @@ pub struct Ticket {
     /// The observer fills these in, and later copies them to the event.
     pub arrival: u64,
     pub seen: Timestamp,
+    /// It came from a backlog, which the tap may have finished reading by the time of its turn.
+    pub is_late: bool,
 }
 
 pub struct Digest {
@@ -130,6 +132,7 @@ impl Digested {
             bytes: event.size().max(digest.outline.as_ref().map_or(0, Outline::heap)),
             arrival: 0,
             seen: Timestamp::default(),
+            is_late: false,
         };
         Self { event: Arc::new(event), digest, ticket }
     }

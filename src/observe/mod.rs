@@ -174,6 +174,7 @@ impl Observer {
         if let Some(arrived) = self.arrived {
             let Digested { event, ticket, .. } = &mut *digested;
             let is_late = self.is_from_backlog(event, self.axis.now());
+            ticket.is_late = is_late;
             ticket.seen =
                 Axis::on_arrival(ticket.broker_time.or(ticket.own_time), arrived, is_late);
         }
@@ -361,8 +362,9 @@ impl Observer {
         self.exhibits.add(digest.keys.name);
         let mut look = self.detect(event, digest, link);
         // A sender's wrong clock must not move an event into another phase.
-        let at = arrived.filter(|at| !self.is_from_backlog(event, *at)).unwrap_or(event.seen);
-        self.follow(event, digest, link, &mut look, at);
+        let live_at = arrived.filter(|at| !self.is_from_backlog(event, *at));
+        let at = live_at.unwrap_or(event.seen);
+        self.follow(event, digest, link, &mut look, live_at.filter(|_| !ticket.is_late));
         self.conversations.end_event(digest.name.heap());
         self.sequencer.lent = self.conversations.borrowed();
         if let Some(trial) = &mut self.trial {

@@ -129,3 +129,32 @@ fn a_sender_that_was_not_found_is_pointed_out() {
     assert!(user.run("report events.jsonl --map agent=woh").stderr.contains("mapped to `woh`"));
     user.run("report events.jsonl --map sender=who").refused("did you mean `agent`?");
 }
+
+#[test]
+fn doctor_learns_the_order_of_a_backlog_that_was_read_last_topic_first() {
+    const NOW: i64 = 1_800_000_000_000_000;
+    let mut recording =
+        vec![json!({"faultdeck_recording": 1}), json!({"at": NOW, "tick": {"behind": true}})];
+    for (read, topic) in (0..).zip(["done", "checked", "new"]) {
+        recording.extend((0..80).map(|job: i64| {
+            let time = NOW - 100_000_000 + job * 1_000_000 - read * 100_000;
+            let message = json!({
+                "topic": topic, "partition": "0", "offset": job.to_string(), "time": time,
+                "key": format!("job-{job}"), "body": "{}",
+            });
+            json!({"at": NOW + (read + 1) * 10_000, "message": message})
+        }));
+    }
+    let tick = |second: i64| json!({"at": NOW + second * 1_000_000, "tick": {"behind": false}});
+    recording.extend((1..6).map(tick).chain([json!({"end": true})]));
+    let user = User::new();
+    user.write("backlog.jsonl", lines(recording.into_iter()));
+    let checkup = user.run("doctor backlog.jsonl --format json").json();
+    let config = checkup["config"].as_str().unwrap();
+    for line in [r#"endings = ["done"]"#, r#""new" = ["checked"]"#, r#""checked" = ["done"]"#] {
+        assert!(config.contains(line), "{config}");
+    }
+    user.write("pasted.toml", config);
+    let report = user.run("report backlog.jsonl --format json --config pasted.toml").json();
+    assert_eq!(report["findings"], json!([]));
+}

@@ -59,14 +59,14 @@ impl Observer {
         is_event
     }
 
-    /// Adds to `look` what the workflow could check. `at` is on the tap's clock.
+    /// Adds to `look` what the workflow could check. `arrived` is absent for a file or a backlog.
     pub(super) fn follow(
         &mut self,
         event: &Event,
         digest: &Digest,
         link: Link,
         look: &mut Look,
-        at: Timestamp,
+        arrived: Option<Timestamp>,
     ) {
         let is_step = (event.to.is_none() || link.is_dead_letter)
             && !(event.message.topic.is_empty() || event.from_interceptor || link.is_span)
@@ -74,6 +74,10 @@ impl Observer {
             && event.time.is_some();
         let matters = (is_step && link.opens) || !self.workflow.map.steps.is_empty();
         let Some(thread) = link.thread.filter(|_| matters) else { return };
+        // Topics are fetched in any order, and the sequencer has since put their events right.
+        let latest = &mut self.workflow.latest_arrival;
+        *latest = arrived.unwrap_or(*latest).max(*latest);
+        let at = if arrived.is_some() { *latest } else { event.seen };
         let following = if is_step {
             let (_, workflow, records, mut context) = self.lend(event.seen);
             context.link = link;
@@ -119,6 +123,7 @@ pub struct Workflow {
     /// Events of conversations that it follows, for whose steps it had no room.
     pub overflowed: u64,
     has_seen_effects: bool,
+    latest_arrival: Timestamp,
     chart: chart::Shown,
 }
 
@@ -134,6 +139,7 @@ impl Workflow {
             linked_in: 0,
             overflowed: 0,
             has_seen_effects: false,
+            latest_arrival: Timestamp::default(),
             chart: chart::Shown::default(),
         }
     }
