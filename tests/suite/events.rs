@@ -136,7 +136,8 @@ fn doctor_learns_the_order_of_a_backlog_that_was_read_last_topic_first() {
     let mut recording =
         vec![json!({"faultdeck_recording": 1}), json!({"at": NOW, "tick": {"behind": true}})];
     for (read, topic) in (0..).zip(["done", "checked", "new"]) {
-        recording.extend((0..80).map(|job: i64| {
+        // The very first job came before the next agent had started, and so is not lost.
+        recording.extend((i64::from(topic != "new")..80).map(|job: i64| {
             let time = NOW - 100_000_000 + job * 1_000_000 - read * 100_000;
             let message = json!({
                 "topic": topic, "partition": "0", "offset": job.to_string(), "time": time,
@@ -148,13 +149,14 @@ fn doctor_learns_the_order_of_a_backlog_that_was_read_last_topic_first() {
     let tick = |second: i64| json!({"at": NOW + second * 1_000_000, "tick": {"behind": false}});
     recording.extend((1..6).map(tick).chain([json!({"end": true})]));
     let user = User::new();
-    user.write("backlog.jsonl", lines(recording.into_iter()));
+    user.write("backlog.jsonl", lines(recording));
     let checkup = user.run("doctor backlog.jsonl --format json").json();
     let config = checkup["config"].as_str().unwrap();
     for line in [r#"endings = ["done"]"#, r#""new" = ["checked"]"#, r#""checked" = ["done"]"#] {
         assert!(config.contains(line), "{config}");
     }
+    assert_eq!(user.run("report backlog.jsonl --format json").json()["findings"], json!([]));
     user.write("pasted.toml", config);
-    let report = user.run("report backlog.jsonl --format json --config pasted.toml").json();
-    assert_eq!(report["findings"], json!([]));
+    let declared = user.run("report backlog.jsonl --format json --config pasted.toml").json();
+    assert_eq!(findings(&declared, "lost_event").len(), 1);
 }

@@ -81,7 +81,7 @@ impl Workflow {
         let next = map
             .successors(id)
             .into_iter()
-            .filter(|(to, _)| !step.is_beside(*to) || step.leads_to(&map[*to]));
+            .filter(|(to, _)| !map.is_chance_route(id, *to) || step.leads_to(&map[*to]));
         let stall = self.stalls().find(|stall| stall.step == id);
         let is_missing = |step: &Step| step.entrance.stall.as_ref().is_some_and(|it| it.step == id);
         let missing = map.steps.iter().position(is_missing).map(|place| place as StepId);

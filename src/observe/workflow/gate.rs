@@ -25,6 +25,8 @@ pub struct Stall {
 pub struct Gate {
     /// When a conversation last passed.
     pub passed_at: Timestamp,
+    /// When the oldest conversation to pass had come.
+    passed_from: Option<Timestamp>,
     /// When the newest conversation to pass had come.
     passed_up_to: Timestamp,
     /// When one last passed that had been waiting.
@@ -40,10 +42,16 @@ pub struct Gate {
 impl Gate {
     pub fn pass(&mut self, came: Timestamp, at: Timestamp, had_stopped: bool) {
         self.passed_at = self.passed_at.max(at);
+        self.passed_from = Some(self.passed_from.map_or(came, |from| from.min(came)));
         self.passed_up_to = self.passed_up_to.max(came);
         if had_stopped {
             self.catching_up_at = at;
         }
+    }
+
+    /// Whether this time is before that of every conversation that has passed.
+    pub fn opened_after(&self, came: Timestamp) -> bool {
+        self.passed_from.is_some_and(|from| came < from)
     }
 
     pub fn has_overtaken(&self, came: Timestamp) -> bool {

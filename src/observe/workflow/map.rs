@@ -258,6 +258,13 @@ impl Map {
         successors
     }
 
+    /// Whether `to` only happens to follow `from`, as a parallel stage or a log does. The way back
+    /// in a cycle leads to a step that always came first.
+    pub fn is_chance_route(&self, from: StepId, to: StepId) -> bool {
+        let relation = self[from].relation(to);
+        relation.is_some_and(|it| it.is_beside() && (it.after > 0 || self[to].is_log()))
+    }
+
     /// The agent that takes up the work from `from`. A topic stands in where no event names one.
     pub fn next_agent(&self, from: StepId) -> Option<&Text> {
         let successors = self.successors(from);

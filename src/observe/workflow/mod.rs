@@ -172,10 +172,18 @@ impl Workflow {
         generation >= self.linked_in
     }
 
-    /// Whether the conversation began before it was known what ties its events together.
+    /// Whether the conversation is from the very start: it began before it was known what ties its
+    /// events together, or it stopped before the next agent was ever seen at work.
     pub fn is_fragment(&self, course: &Course) -> bool {
-        let first = course.visits.first();
-        first.is_some_and(|first| self.linking.was_guessed(self.map[first.step].key, first.first))
+        let Some((first, furthest)) = course.visits.first().zip(course.furthest()) else {
+            return false;
+        };
+        let step = &self.map[furthest.step];
+        self.linking.was_guessed(self.map[first.step].key, first.first)
+            || (step.exit.opened_after(furthest.first)
+                && step.must_go_on()
+                && !step.declares(map::Duty::GoOn)
+                && self.harms(course).is_none())
     }
 
     /// Whether it has learned enough, or been told enough, to raise findings of this kind.

@@ -204,6 +204,9 @@ impl Workflow {
         context: &mut Context<'_>,
     ) -> Option<Timestamp> {
         let (position, now) = (self.position(&run.course), context.now);
+        if self.is_fragment(&run.course) {
+            return None;
+        }
         let Position::Short(duty, id, missing) = position else {
             // It is one of the first few exceptions, which may yet prove to be rare.
             let step = &self.map[run.course.furthest()?.step];

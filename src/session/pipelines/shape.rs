@@ -40,6 +40,7 @@ pub enum Link {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Shape {
     pub seed: u64,
     pub names: Vec<&'static str>,
