@@ -26,6 +26,14 @@ pub struct Visit {
     pub first: Timestamp,
 }
 
+impl Visit {
+    /// Whether it was done three times or more. Unlike the rounds, that does not depend on the order
+    /// in which the tap got the events.
+    pub fn recurs(&self) -> bool {
+        self.count > 2
+    }
+}
+
 /// One event, as far as a course needs it.
 #[derive(Clone, Copy)]
 pub struct Move {
@@ -76,6 +84,11 @@ impl Course {
     /// are left out.
     pub fn rounds(&self, visit: &Visit) -> u16 {
         visit.returns.saturating_sub(self.width)
+    }
+
+    /// The steps that it has come round to more than once.
+    pub fn cycling_visits(&self) -> impl Iterator<Item = &Visit> {
+        self.visits.iter().filter(|visit| self.rounds(visit) > 1)
     }
 
     /// How often it did this step beyond once for each piece of work.

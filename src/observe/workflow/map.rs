@@ -78,6 +78,8 @@ pub struct Step {
     pub last_words: u32,
     pub repeating: u32,
     pub most_rounds: u16,
+    /// The most times that a conversation did it before the pipeline gave that conversation up.
+    pub cap: u16,
     pub relations: Vec<Relation>,
     /// By [`Duty`].
     pub habits: [Habit; 3],

@@ -232,7 +232,7 @@ impl Workflow {
             self.agenda.tidy(records);
         }
         let record = records.get(thread)?;
-        let (part, is_stuck) = (&mut record.workflow.0, record.r#loop.is_stuck());
+        let (part, turns) = (&mut record.workflow.0, &mut record.r#loop);
         if part.is_none() && !link.opens {
             return None;
         }
@@ -270,8 +270,9 @@ impl Workflow {
         self.has_seen_effects |= run.course.has_effect;
         let due = run.course.last + self.patience(&run.course);
         self.agenda.add(thread, &mut run.listing, due);
+        self.check_cap(run, turns, step, context);
         if !is_failure && self.was_linked(run.generation) {
-            self.check_counts((thread, run), step, event, is_stuck, context);
+            self.check_counts((thread, run), step, event, turns.is_stuck(), context);
             self.add_checks(&run.course, step, event, context, look);
         }
         Some(is_news)
@@ -291,6 +292,8 @@ impl Workflow {
             loss: None,
             repeat: None,
             runaway: None,
+            fruitless: Vec::new(),
+            has_left_its_cycle: false,
         })
     }
 

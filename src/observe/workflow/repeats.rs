@@ -4,11 +4,11 @@ use super::Workflow;
 use super::course::{Course, Visit};
 use super::habit::{LEAST_SAMPLE, SOUND_SAMPLE};
 use super::map::{Duty, StepId};
-use super::run::Run;
+use super::run::{Run, withdraw};
 use crate::model::text::counted;
 use crate::model::{Event, Finding, FindingKind, Text};
 use crate::observe::context::{Context, Episode};
-use crate::observe::detect::{listed, overdue};
+use crate::observe::detect::{listed, loops, overdue};
 use crate::observe::name::Name;
 
 /// A cycle has run away after this many times the most rounds of a healthy conversation, and
@@ -17,6 +17,10 @@ const TIMES_THE_MOST_ROUNDS: u64 = 4;
 const LEAST_ROUNDS: u64 = 10;
 /// With no fault to explain a long cycle, it takes this many conversations to call it a runaway.
 const SAMPLE_FOR_ROUNDS: u64 = 20;
+/// A step is a way out of a cycle if at most one healthy conversation in this many takes it.
+const RARITY_OF_A_WAY_OUT: u64 = 20;
+/// Of one conversation. Further findings of the loop detector stand even if it is given up.
+const MAX_FRUITLESS_KEPT: usize = 4;
 /// Of one step and duty. Further findings stand even if the habit falls.
 const MAX_FINDINGS_KEPT: usize = 256;
 
@@ -81,7 +85,7 @@ impl Workflow {
         }
         if let Some(episode) = run.runaway {
             context.extend(episode, |finding| finding.waste(event));
-        } else if run.course.rounds(&visit) > 0 && !is_stuck {
+        } else if (run.course.rounds(&visit) > 0 || run.has_left_its_cycle) && !is_stuck {
             self.check_rounds(run, &visit, event, context);
         }
     }
@@ -145,24 +149,73 @@ impl Workflow {
         !course.has_effect && !step.names_effects && step.word.is_once.unwrap_or_else(is_learned)
     }
 
+    /// The most rounds that a healthy conversation made of this one's cycle, and how many are a runaway.
+    fn rounds_allowed(&self, course: &Course) -> (u64, u64) {
+        let most = course.cycling_visits().map(|visit| self.map[visit.step].most_rounds).max();
+        let most = u64::from(most.unwrap_or(0));
+        let learned = LEAST_ROUNDS.max((most + 1) * TIMES_THE_MOST_ROUNDS);
+        (most, self.map.declared.max_rounds.map_or(learned, |declared| declared.0 + 1))
+    }
+
+    /// Fruitless rounds are no loop if the pipeline has a cap on them. It shows that by giving a
+    /// conversation up. One that goes on by a usual step may only have outlasted the cause of its rounds.
+    pub(super) fn check_cap(
+        &mut self,
+        run: &mut Run,
+        turns: &mut loops::Part,
+        step: StepId,
+        context: &mut Context<'_>,
+    ) {
+        let has_room = run.fruitless.len() < MAX_FRUITLESS_KEPT;
+        let new = turns.episode().filter(|it| has_room && !run.fruitless.contains(it));
+        run.fruitless.extend(new);
+        let course = &run.course;
+        let cycle = || course.visits.iter().filter(|visit| visit.recurs());
+        if cycle().count() < 2 || course.visit(step).is_none_or(|visit| visit.count > 1) {
+            return;
+        }
+        if self.is_way_out(step) && !self.has_run_away(course) {
+            for visit in cycle() {
+                self.map[visit.step].cap = self.map[visit.step].cap.max(visit.count);
+            }
+        }
+        if !run.fruitless.is_empty() && cycle().all(|it| it.count <= self.map[it.step].cap) {
+            run.fruitless.drain(..).for_each(|episode| withdraw(episode, context));
+            turns.forget_episode();
+            run.has_left_its_cycle = true;
+        }
+    }
+
+    fn is_way_out(&self, step: StepId) -> bool {
+        let (step, sample) = (&self.map[step], self.map.sample);
+        let is_rare = u64::from(step.runs) * RARITY_OF_A_WAY_OUT <= sample;
+        sample >= LEAST_SAMPLE && (is_rare || step.is_failure)
+    }
+
+    fn has_run_away(&self, course: &Course) -> bool {
+        let (_, limit) = self.rounds_allowed(course);
+        let mut recurring = course.visits.iter().filter(|visit| visit.recurs());
+        // The rounds leave out the parts of a fan-out, but come out too low if the tap was slow.
+        course.cycling_visits().any(|visit| u64::from(course.rounds(visit)) >= limit)
+            || recurring.all(|visit| u64::from(visit.count) > limit)
+    }
+
     fn check_rounds(&self, run: &mut Run, visit: &Visit, event: &Event, context: &mut Context<'_>) {
         let (map, course) = (&self.map, &run.course);
         let declared = map.declared.max_rounds.map(|most| most.0);
         let mut rounds = u64::from(course.rounds(visit));
-        if rounds <= declared.unwrap_or(LEAST_ROUNDS - 1) {
+        let is_back_in_its_cycle = run.has_left_its_cycle && visit.recurs();
+        if rounds <= declared.unwrap_or(LEAST_ROUNDS - 1) && !is_back_in_its_cycle {
             return;
         }
         let is_under_fault = self.harms(course).is_some();
         if !is_under_fault && map.has_finished(course) {
             rounds = rounds.saturating_sub(course.laps.into());
         }
-        let cycle =
-            || course.visits.iter().filter(|it| course.rounds(it) > 1).map(|it| &map[it.step]);
-        let most = u64::from(cycle().map(|step| step.most_rounds).max().unwrap_or(0));
-        let limit =
-            declared.map_or(LEAST_ROUNDS.max((most + 1) * TIMES_THE_MOST_ROUNDS), |most| most + 1);
+        let (most, limit) = self.rounds_allowed(course);
         let is_known = map.sample >= if is_under_fault { LEAST_SAMPLE } else { SAMPLE_FOR_ROUNDS };
-        if rounds < limit || (declared.is_none() && !(is_known && course.visits.len() > 1)) {
+        let can_tell = declared.is_some() || (is_known && course.visits.len() > 1);
+        if !(is_back_in_its_cycle || (can_tell && rounds >= limit)) {
             return;
         }
         let grounds = match declared {
@@ -172,7 +225,7 @@ impl Workflow {
             }
         };
         let mut agents = vec![event.agent.clone()];
-        for step in cycle() {
+        for step in course.cycling_visits().map(|visit| &map[visit.step]) {
             agents.extend((!agents.contains(&step.agent)).then(|| step.agent.clone()));
         }
         let step = &map[visit.step].name;
@@ -182,7 +235,7 @@ impl Workflow {
         finding.evidence.splice(..0, context.names_before(&run.event, None));
         finding.onset = Some(visit.first);
         // One round in each of the healthy conversation's was of use.
-        let share = 1.0 - (most + 1) as f64 / (rounds + 1) as f64;
+        let share = (1.0 - (most + 1) as f64 / (rounds + 1) as f64).max(0.0);
         (finding.wasted_tokens, finding.wasted_cost) =
             ((run.tokens as f64 * share) as u64, run.cost * share);
         run.runaway = Some(context.raise(finding));

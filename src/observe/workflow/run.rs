@@ -78,6 +78,10 @@ pub struct Run {
     /// With the number of repeats that it tells of.
     pub repeat: Option<(Episode, u16)>,
     pub runaway: Option<Episode>,
+    /// The loop detector's first findings on it.
+    pub fruitless: Vec<Episode>,
+    /// It has left a fruitless cycle within the cap, so those findings were taken back.
+    pub has_left_its_cycle: bool,
 }
 
 /// Takes back every occurrence of a finding.

@@ -82,6 +82,15 @@ impl Part {
         self.episode.is_some()
     }
 
+    pub fn episode(&self) -> Option<Episode> {
+        self.episode
+    }
+
+    /// Leaves the episode's finding alone from now on.
+    pub fn forget_episode(&mut self) {
+        self.episode = None;
+    }
+
     fn has_turns(&self) -> bool {
         self.rounds_allowed > 0
     }
