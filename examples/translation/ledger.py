@@ -1,0 +1,38 @@
+"""The bureau's own book of what it did. Nothing of it goes on Kafka."""
+
+import json
+import threading
+from collections import Counter
+from pathlib import Path
+from typing import Literal
+
+Act = Literal["ordered", "drafted", "printed", "escalated", "set aside"]
+
+
+class Ledger:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        path.write_text("")
+
+    def note(self, act: Act, job: str) -> None:
+        with self._lock, self._path.open("a") as file:
+            file.write(json.dumps({"act": act, "job": job}) + "\n")
+
+    def _jobs(self, act: Act) -> Counter[str]:
+        with self._lock:
+            lines = [json.loads(line) for line in self._path.read_text().splitlines()]
+        return Counter(line["job"] for line in lines if line["act"] == act)
+
+    def audit(self) -> dict[str, int]:
+        ordered, printed = self._jobs("ordered"), self._jobs("printed")
+        escalated, set_aside = self._jobs("escalated"), self._jobs("set aside")
+        return {
+            "ordered": len(ordered),
+            "printed": len(printed),
+            "escalated": len(escalated),
+            "set_aside": len(set_aside),
+            "vanished": len(ordered.keys() - printed.keys() - escalated.keys() - set_aside.keys()),
+            "printed_twice": sum(times > 1 for times in printed.values()),
+            "most_drafts": max(self._jobs("drafted").values(), default=0),
+        }
