@@ -60,7 +60,9 @@ impl<'r> Reading<'r> {
             business::pass_over_in_unknown(&mut search, members, has_mapped_sender);
         }
         let (draft, chosen) = self.choose(&search, object, members);
-        self.notes.format(self.message, profile.name());
+        let written_as =
+            super::schema::decoded_as(self.message).filter(|_| profile == Profile::Other);
+        self.notes.format(self.message, written_as.map_or(profile.name(), |(it, _)| it.name()));
 
         let share = |part: &str| body.slice_ref(part.as_bytes());
         let payload = match (draft.payload, profile) {

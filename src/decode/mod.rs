@@ -134,9 +134,6 @@ impl Unpacking<'_> {
                     .get_or_insert_with(|| name.rsplit('.').next().unwrap_or(name).into());
             }
         }
-        if let Some((format, _)) = decoded_as {
-            self.reading.notes.format(self.reading.message, format.name());
-        }
         if result.is_err()
             && let Some(topic) = self.reading.notes.topic(self.reading.message)
         {

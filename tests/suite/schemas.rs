@@ -108,6 +108,8 @@ fn without_a_schema_only_equal_bytes_under_one_key_are_duplicates_and_a_file_rea
     for flags in ["--schema 7=claim.avsc", "--schema claims=claim.avsc", "--config c.toml"] {
         let report = user.run(&format!("report run.jsonl --format json {flags}")).json();
         assert_eq!((summaries(&report).len(), &report["unreadable"]), (2, &json!(0)), "{flags}");
+        let checkup = user.run(&format!("doctor run.jsonl {flags}"));
+        assert!(checkup.ok().contains("Topic claims: Avro (4)\n"), "{checkup:#?}");
     }
 }
 
