@@ -65,8 +65,10 @@ pub enum Cause {
     Stripped(Subjects),
     /// Conversations under a fault repeated a step, with a new `effect` each time.
     FreshEffects,
-    /// Conversations under a fault repeated a last step that is not known to happen only once.
+    /// Conversations repeated a step of which it is not known whether it has an effect.
     UnjudgedRepeats,
+    /// Conversations end at a step so steadily that a loss there looks like a filter.
+    PossibleFilter,
     /// Conversations went round a cycle for as long as the faults lasted, yet too briefly to be loops.
     UnsettledCycle,
     /// Conversations stopped at a step of which it is not known whether they may end there.
@@ -154,6 +156,7 @@ impl BlindSpot {
             }
             Cause::Undecided(kind) | Cause::Muted(kind) => (*kind).into(),
             Cause::FreshEffects | Cause::UnjudgedRepeats => FindingKind::DuplicateEffect.into(),
+            Cause::PossibleFilter => FindingKind::LostEvent.into(),
             Cause::UnsettledCycle => FindingKind::Loop.into(),
             Cause::Uncounted { .. } => Subjects::SPEND,
             Cause::Unpriced { .. } => Subject::Cost.into(),
@@ -182,6 +185,7 @@ impl BlindSpot {
             | Cause::Stripped(_)
             | Cause::FreshEffects
             | Cause::UnjudgedRepeats
+            | Cause::PossibleFilter
             | Cause::UnsettledCycle
             | Cause::UnknownStep
             | Cause::Uncounted { .. }
@@ -223,6 +227,7 @@ impl BlindSpot {
             | Cause::UnseenHarm { .. }
             | Cause::Muted(_)
             | Cause::NoBaseline
+            | Cause::PossibleFilter
             | Cause::UnknownStep
             | Cause::UnknownEnding { .. } => false,
         }
@@ -269,7 +274,7 @@ impl fmt::Display for BlindSpot {
                 grouped(self.count)
             ),
             Cause::Unreadable { place, reason, .. } => format!(
-                "{}{on} could not be read (the first at {place}: {reason}); mend them, or if a fault broke them, give it `on = \"consume\"`{or_leave_out}",
+                "{}{on} could not be read (the first at {place}: {reason}); remove that cause, or if a fault broke them, give it `on = \"consume\"`{or_leave_out}",
                 count("message")
             ),
             Cause::Opaque { reason, .. } => format!(
@@ -308,7 +313,11 @@ impl fmt::Display for BlindSpot {
                 count("conversation")
             ),
             Cause::UnjudgedRepeats => format!(
-                "{} had a last step{on} more than once, and nothing shows whether its work was done again; use `--map TOPIC:effect=PATH` to name a field that stays the same, or set `once` in [detect.workflow]",
+                "{} had a step{on} more than once, and nothing shows whether an effect was repeated; list the steps that have one under `once` in [detect.workflow], or use `--map TOPIC:effect=PATH` to name a field that stays the same",
+                count("conversation")
+            ),
+            Cause::PossibleFilter => format!(
+                "{} ended{on} though others went on, which may be a filter or a steady loss; add the step to `endings` in [detect.workflow], or give its route if none may end there",
                 count("conversation")
             ),
             Cause::UnsettledCycle => format!(

@@ -52,7 +52,7 @@ kinds! {
     }
     DuplicateEffect {
         name: "duplicate_effect",
-        needs: "it needs an `effect`; on the topic that reports the work, name a field that stays the same when it is repeated, such as the order's number, with `--map TOPIC:effect=PATH`",
+        needs: "it needs an `effect`; on the topic that reports the work, name a field that stays the same when it is repeated, such as the order's number, with `--map TOPIC:effect=PATH`. In a pipeline with a topic for each stage, a longer `warmup` or watch may be enough",
         remedy: "Claim the idempotency key before the side effect, and pass the key on to the provider.",
         is_caused_by: can_repeat_work,
     }
@@ -82,7 +82,7 @@ kinds! {
     }
     LostEvent {
         name: "lost_event",
-        needs: "it needs timed events whose recipients are seen to answer them; name the fields with `--map to=PATH` and `--map conversation=PATH`, or expect `completed` with `completed_by`",
+        needs: "it needs timed events whose recipients are seen to answer them; name the fields with `--map to=PATH` and `--map conversation=PATH`, or expect `completed` with `completed_by`. In a pipeline with a topic for each stage, a longer `warmup` or watch may be enough",
         remedy: "Publish through a transactional outbox, and commit offsets only after the work is done.",
         is_caused_by: FaultKind::can_lose_work,
     }

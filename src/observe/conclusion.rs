@@ -63,7 +63,9 @@ impl Observer {
     }
 
     pub(super) fn conclude(&mut self) {
-        let blind_spots = self.sight.blind_spots(|_| None, |topic| self.workflow.sees_on(topic));
+        let mut blind_spots =
+            self.sight.blind_spots(|_| None, |topic| self.workflow.sees_on(topic));
+        blind_spots.extend(self.workflow.doubts());
         let checks = FindingKind::ALL.map(|kind| self.check_for_none(kind, &blind_spots));
         self.board.apply(Change::Conclusion(Arc::new(checks.into())));
     }

@@ -244,6 +244,8 @@ impl Audit<'_> {
     /// Notes what may have been a repeated effect, and could not be told.
     fn add_repeats(&mut self, thread: u64, course: &Course, position: Position) {
         let map = &self.workflow.map;
+        let harms = self.workflow.harms(course).unwrap_or_default();
+        let may_be_redone = harms.contains(FindingKind::DuplicateEffect) && !course.has_effect;
         for visit in &course.visits {
             let step = &map[visit.step];
             let is_new_ending = position == Position::Unknown(visit.step)
@@ -252,10 +254,12 @@ impl Audit<'_> {
             let is_reported = step.is_once() && course.repeats(visit) > 0;
             let is_repeated = visit.count > 1
                 || (visit.has_twin && !self.reach.copied_topics.contains(&step.topic));
+            // Any stage may act before it reports, and a later one may hide that it did so twice.
+            let is_redone = may_be_redone && visit.count > 1 && step.may_have_an_effect();
             if is_repeated
                 && !is_reported
                 && self.reach.threads.contains(&thread)
-                && (is_new_ending || self.workflow.has_effects(course, visit.step))
+                && (is_new_ending || is_redone || self.workflow.has_effects(course, visit.step))
             {
                 *self.doubtful_repeats.entry(visit.step).or_default() += 1;
             }

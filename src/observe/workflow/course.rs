@@ -57,7 +57,7 @@ pub struct Course {
     pub laps: u16,
     opening_payload: u64,
     /// How many events came side by side with another of their step.
-    width: u16,
+    pub width: u16,
     pub is_dead_lettered: bool,
     /// It has an `effect`, which says better than its steps what was done twice.
     pub has_effect: bool,

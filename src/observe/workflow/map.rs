@@ -70,7 +70,13 @@ pub struct Step {
     pub events: u64,
     /// Some of its events have an `effect`, which says better than a count what was done twice.
     pub names_effects: bool,
+    /// Those have no type, so they may be any step of its topic.
+    pub has_unreadable_events: bool,
     pub word: Word,
+    /// Of the events that were not a conversation's first here: those that came side by side with
+    /// another of this step, and the rest.
+    side_by_side: u32,
+    apart: u32,
     /// The healthy conversations that had it, that ended at it, that had it as their very last
     /// event, and that had it several times.
     pub runs: u32,
@@ -122,6 +128,16 @@ impl Step {
         self.repeating > self.runs / 4 && self.repeating > 1
     }
 
+    pub fn note_another(&mut self, is_side_by_side: bool) {
+        let count = if is_side_by_side { &mut self.side_by_side } else { &mut self.apart };
+        *count = count.saturating_add(1);
+    }
+
+    /// Its further events are parts of the work. In a cycle, another step always comes between them.
+    pub fn comes_in_parts(&self) -> bool {
+        self.side_by_side > self.apart / 3
+    }
+
     /// Nearly every conversation comes back to it, as to a topic that all stages report on.
     pub fn is_log(&self) -> bool {
         self.most_rounds > 0 && self.repeating >= self.runs - self.runs / 10
@@ -155,13 +171,24 @@ impl Step {
         self.word.is_once.unwrap_or_else(is_learned)
     }
 
+    /// Healthy conversations do it once, and users have not said which steps have effects.
+    pub fn may_have_an_effect(&self) -> bool {
+        self.word.is_once.is_none()
+            && !(self.names_effects || self.is_failure)
+            && self.has_predecessor()
+            && self.habit(Duty::Once).holds()
+    }
+
     /// Whether it has to do with any other step.
     pub fn is_linked(&self) -> bool {
         !self.relations.is_empty() || self.word.may_end.is_some()
     }
 
     pub fn leads_to(&self, other: &Self) -> bool {
-        self.word.routes.iter().any(|to| to.matches(&other.name) || to.matches(&other.topic))
+        self.word.routes.iter().any(|to| {
+            to.include([&other.name, &other.topic])
+                || (other.has_unreadable_events && to.include_a_type_on(&other.topic))
+        })
     }
 
     /// Whether `other` runs at the same time, and so comes now before it and now after.
@@ -239,7 +266,8 @@ impl Map {
         let id = (self.steps.len() < self.room).then_some(self.steps.len() as StepId)?;
         let topic = event.message.topic.clone();
         let name = Stage::name_of(event);
-        let (word, agent) = (self.declared.of([&name, &topic]), event.agent.clone());
+        let (word, agent) =
+            (self.declared.of([&name, &topic], event.is_salvaged), event.agent.clone());
         self.steps.push(Step { name, topic, key, agent, is_failure, word, ..Step::default() });
         self.ids.insert(key, id);
         Some(id)
@@ -260,11 +288,12 @@ impl Map {
         successors
     }
 
-    /// Whether `to` only happens to follow `from`, as a parallel stage or a log does. The way back
-    /// in a cycle leads to a step that always came first.
+    /// Whether `to` only happens to follow `from`, as a parallel stage, a log or a later part of a
+    /// fan-out does. The way back in a cycle leads to a step that always came first.
     pub fn is_chance_route(&self, from: StepId, to: StepId) -> bool {
         let relation = self[from].relation(to);
-        relation.is_some_and(|it| it.is_beside() && (it.after > 0 || self[to].is_log()))
+        let comes_anyway = self[to].is_log() || self[to].comes_in_parts();
+        relation.is_some_and(|it| it.is_beside() && (it.after > 0 || comes_anyway))
     }
 
     /// The agent that takes up the work from `from`. A topic stands in where no event names one.

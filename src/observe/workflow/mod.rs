@@ -6,6 +6,7 @@
 mod chart;
 mod course;
 mod declared;
+mod doubts;
 mod exposure;
 mod gate;
 mod habit;
@@ -201,7 +202,7 @@ impl Workflow {
     }
 
     /// What the faults of its time could have done to a conversation. Nothing if there were none.
-    fn harms(&self, course: &Course) -> Option<Subjects> {
+    pub fn harms(&self, course: &Course) -> Option<Subjects> {
         // A fault may strike the next agent while it works on the last event.
         let next = course.furthest().map_or(Duration::ZERO, |visit| self.map[visit.step].slowest);
         self.exposure.between(course.began(), course.last + next)
@@ -258,6 +259,7 @@ impl Workflow {
                 && self.map.has_finished(&run.course)
         });
         let run = part.get_or_insert_with(|| self.begin(event, digest));
+        self.map[step].has_unreadable_events |= event.is_salvaged;
         let is_news = self.advance(run, next, context);
         if is_news {
             run.event.clone_from(&digest.name);
@@ -330,7 +332,11 @@ impl Workflow {
                 }
             }
         }
+        let width = course.width;
         let is_news = course.add(next, map);
+        if !is_new_step && is_news && self.exposure.between(course.began(), at).is_none() {
+            map[step].note_another(course.width > width);
+        }
         if let Some(episode) = run.loss.take_if(|_| is_news) {
             withdraw(episode, context);
         }

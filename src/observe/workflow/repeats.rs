@@ -53,7 +53,10 @@ impl Workflow {
             }
             // Its spell may be over already.
             None if is_counted => habit.is_violated() || habit.is_unbroken(),
-            None => habit.is_unbroken() && habit.sample() >= SOUND_SAMPLE,
+            None => {
+                let is_in_a_spell = duty == Duty::Once && habit.is_violated();
+                (habit.is_unbroken() || is_in_a_spell) && habit.sample() >= SOUND_SAMPLE
+            }
         }
     }
 
@@ -204,6 +207,10 @@ impl Workflow {
         let (map, course) = (&self.map, &run.course);
         let declared = map.declared.max_rounds.map(|most| most.0);
         let mut rounds = u64::from(course.rounds(visit));
+        // The parts of a fan-out can pass for a few rounds, which a declared limit may not allow.
+        if rounds < LEAST_ROUNDS && map[visit.step].comes_in_parts() {
+            return;
+        }
         let is_back_in_its_cycle = run.has_left_its_cycle && visit.recurs();
         if rounds <= declared.unwrap_or(LEAST_ROUNDS - 1) && !is_back_in_its_cycle {
             return;

@@ -1,5 +1,6 @@
 //! Experiments fail the faulty fleet and pass the repaired one.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -124,6 +125,31 @@ fn a_redelivered_record_must_not_repeat_the_last_step() {
             none_of(FindingKind::DuplicateEffect),
         )
     });
+}
+
+#[test]
+fn a_repeat_that_a_later_stage_hides_is_never_a_pass() {
+    let shape = Shape { stages: vec![Stage::Plain; 3], ..Shape::plain() };
+    let trouble = Trouble {
+        mishap: Mishap::Redelivery,
+        stage: 1,
+        during: PHASE_MS..2 * PHASE_MS,
+        share: 0.3,
+        is_repaired: false,
+    };
+    let mut world = fleet::run(&shape, Some(&trouble), 3 * PHASE_MS);
+    let (last, mut done) = (format!("work.{}", shape.names[3]), HashSet::new());
+    world.messages.retain(|(_, it)| it.topic != last || done.insert(it.key.clone()));
+    let standing = |config: &str| {
+        let measure = none_of(FindingKind::DuplicateEffect);
+        let entries = control(&shape.agent(1), Mishap::Redelivery, measure, &world);
+        observe(&world, entries, 3 * PHASE_MS, config).experiment.unwrap()
+    };
+    let unsure = standing("");
+    assert_eq!(unsure.verdict, Verdict::Inconclusive);
+    assert!(unsure.reasons[0].contains("under `once`"), "{:?}", unsure.reasons);
+    let with_effect = |name| standing(&format!("detect.workflow.once = ['work.{name}']")).verdict;
+    assert_eq!([2, 3].map(|it| with_effect(shape.names[it])), [Verdict::Fail, Verdict::Pass]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::fleet::{self, Mishap, Trouble};
 use super::shape::{Shape, Stage};
 use super::{for_each_seed, observe};
-use crate::model::{Entry, Finding, FindingKind, Gap, GroupLag, TopicLag, Verdict};
+use crate::model::{Entry, Finding, FindingKind, Gap, GroupLag, Message, TopicLag, Verdict};
 use crate::observe::Board;
 
 pub const END_MS: i64 = 110_000;
@@ -121,6 +121,54 @@ fn a_steady_loss_passes_for_a_filter_until_its_route_is_declared() {
     assert_eq!(findings(&observe(&world, Vec::new(), 70_000, "")).len(), 0);
     let routes = "detect.workflow.routes = { 'work.read' = ['work.checked'] }";
     check(&Shape::plain(), Some(&steady), FindingKind::LostEvent, routes).unwrap();
+}
+
+#[test]
+fn a_bug_that_is_older_than_the_watch_is_never_a_pass() {
+    let shape = Shape::plain();
+    for (mishap, kind) in [
+        (Mishap::Malformed, FindingKind::LostEvent),
+        (Mishap::Redelivery, FindingKind::DuplicateEffect),
+    ] {
+        let outcome = |trouble: Option<&Trouble>| {
+            let board = observe(&fleet::run(&shape, trouble, END_MS), Vec::new(), END_MS, "");
+            let check = board.conclusion.iter().find(|it| it.name == kind.name()).unwrap();
+            (check.outcome, check.note.clone().unwrap_or_default().contains("[detect.workflow]"))
+        };
+        let steady = Trouble { during: 0..END_MS, ..trouble(mishap, shape.stages.len() - 1, 0.2) };
+        assert_eq!(outcome(Some(&steady)), (Verdict::Inconclusive, true), "{kind}");
+        assert_eq!(outcome(None), (Verdict::Pass, false), "{kind}");
+    }
+}
+
+#[test]
+fn a_route_to_a_type_is_taken_by_an_unreadable_record_on_its_topic() {
+    let shape = Shape { opaque: Some(0), ..Shape::plain() };
+    let [first, second, ..] = shape.names[..] else { unreachable!() };
+    let config = format!("detect.workflow.routes.'work.{first}' = ['work.{second}:Record']");
+    check(&shape, None, FindingKind::LostEvent, &config).unwrap();
+}
+
+#[test]
+fn parts_that_overlap_their_results_are_no_rounds() {
+    let shape = Shape::plain();
+    let mut world = fleet::run(&shape, None, 0);
+    for number in 0..60 {
+        // In two of three, all parts are sent before the first result.
+        let pause = if number % 3 == 2 { 200 } else { 1 };
+        let parts =
+            (0..5).flat_map(|part| [("part", part * pause), ("result", part * pause + 100)]);
+        for (topic, after) in [("asked", -300), ("done", 1500)].into_iter().chain(parts) {
+            let at = 1000 + number * 500 + after;
+            let body = format!(r#"{{"job":"job-{number}","sent":{at}}}"#);
+            let message = Message::new(topic, body).with_key(format!("job-{number}"));
+            world.messages.push((at, Message { time: Some(fleet::time(at)), ..message }));
+        }
+    }
+    let board = observe(&world, Vec::new(), 40_000, "detect.workflow.max_rounds = 1");
+    assert_eq!(findings(&board).iter().map(|it| &it.summary).collect::<Vec<_>>(), [""; 0]);
+    let result = board.workflow.steps.iter().find(|step| step.name == "result").unwrap();
+    assert_eq!(result.next.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["done"]);
 }
 
 #[test]

@@ -102,7 +102,9 @@ fn blindness_of(cause: &Cause) -> Blindness {
         Cause::Muted(_) => Blindness::Muted,
         Cause::UnknownAgent { .. } => Blindness::Misspelt,
         Cause::NoBaseline => Blindness::NoBaseline,
-        Cause::UnknownEnding { .. } | Cause::UnknownStep => Blindness::UnknownEnding,
+        Cause::UnknownEnding { .. } | Cause::UnknownStep | Cause::PossibleFilter => {
+            Blindness::UnknownEnding
+        }
     }
 }
 

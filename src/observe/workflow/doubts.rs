@@ -1,0 +1,33 @@
+//! What was learned as a step's way, and may as well be a bug that is older than the watch.
+
+use super::Workflow;
+use super::map::{Duty, Step};
+use crate::model::{BlindSpot, Cause};
+
+/// Conversations end at it too often to be called lost, and users have not said that they may.
+fn possible_losses(step: &Step) -> Option<(Cause, u32)> {
+    let is_open = step.word.may_end.is_none() && !step.is_final() && !step.must_go_on();
+    is_open.then_some((Cause::PossibleFilter, step.endings))
+}
+
+/// It is a last step that comes twice too often for that to be called a fault.
+fn possible_repeats(step: &Step) -> Option<(Cause, u32)> {
+    let is_open = step.word.is_once.is_none() && !step.names_effects;
+    let is_last = step.is_final() && step.has_predecessor();
+    (is_open && is_last && !step.habit(Duty::Once).holds())
+        .then_some((Cause::UnjudgedRepeats, step.repeating))
+}
+
+impl Workflow {
+    /// The steps at which work may have been lost or repeated without a finding.
+    pub fn doubts(&self) -> impl Iterator<Item = BlindSpot> {
+        let is_work = |step: &&Step| {
+            self.map.is_known() && step.is_linked() && !step.is_failure && !step.is_log()
+        };
+        self.map.steps.iter().filter(is_work).filter_map(|step| {
+            let (cause, count) = possible_losses(step).or_else(|| possible_repeats(step))?;
+            let spot = BlindSpot::new(cause, count.into());
+            (count > 0).then(|| BlindSpot { topic: Some(step.name.clone()), ..spot })
+        })
+    }
+}
