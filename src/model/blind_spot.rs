@@ -43,6 +43,8 @@ pub enum Cause {
     },
     /// Something was forgotten to stay within memory, and may have been needed.
     Evicted(Subjects),
+    /// Well into the watch, it turned out that events had been given the wrong conversations.
+    Relinked,
     /// A fault put deliveries at risk, and their recipient gives no sign of handling them.
     Assumed {
         recipient: Option<Text>,
@@ -151,6 +153,9 @@ impl BlindSpot {
                 DELIVERIES - Subjects::from(Subject::Conversations).only_if(*endings_are_named)
             }
             Cause::UnseenStart { .. } => DELIVERIES,
+            Cause::Relinked => {
+                DELIVERIES | FindingKind::Stall | FindingKind::Loop | FindingKind::DuplicateEffect
+            }
             Cause::InFlight(subject) | Cause::MissingRole(subject) | Cause::Untouched(subject) => {
                 (*subject).into()
             }
@@ -174,6 +179,7 @@ impl BlindSpot {
             | Cause::UnreadTail { .. }
             | Cause::Unpublished { .. }
             | Cause::Evicted(_)
+            | Cause::Relinked
             | Cause::UnknownEnding { .. } => (Hides::ItsTime, self.blinds()),
             Cause::ReadLate { .. } => (Hides::ItsTime, self.carried),
             Cause::Unreadable { .. } | Cause::Opaque { .. } => (Hides::ItsCount, self.blinds()),
@@ -209,6 +215,7 @@ impl BlindSpot {
             | Cause::Unpublished { .. }
             | Cause::Unreadable { .. }
             | Cause::Evicted(_)
+            | Cause::Relinked
             | Cause::Stripped(_)
             | Cause::FreshEffects
             | Cause::UnjudgedRepeats
@@ -281,6 +288,7 @@ impl fmt::Display for BlindSpot {
                 "no message{on} can be read ({reason}), and the work passes through it; say where the field is with `--map TOPIC:ROLE=PATH`{or_leave_out}"
             ),
             Cause::Evicted(_) => "what it needed may have been evicted to stay within memory; raise `--memory`".into(),
+            Cause::Relinked => "the value that first seemed to tie a conversation together was the wrong one, so earlier conversations were not judged; name the right one with `--map conversation=PATH`".into(),
             Cause::Assumed { recipient, .. } => format!(
                 "a fault put {}{on} at risk, and nothing shows that {} handled them; set `completed_by` and expect `completed`, turn on `send_receipts` in its middleware, or use a [[probe]]",
                 count("message"),

@@ -179,7 +179,7 @@ impl Observer {
                 Axis::on_arrival(ticket.broker_time.or(ticket.own_time), arrived, is_late);
         }
         if digested.ticket.has_ties {
-            self.workflow.study(&digested.event, &digested.digest.keys, self.axis.now());
+            self.study(&digested.event, &digested.digest.keys);
         }
         self.sequencer.push(digested, self.arrived);
     }

@@ -2,6 +2,7 @@
 //!
 //! Finished conversations go first. When all are live, forgetting the least recently used would
 //! forget each just before its next turn. So then the newest go, and the others are seen whole.
+//! The same holds for those whose timeouts are running, of which the oldest is the next to be judged.
 
 use foldhash::HashMap;
 
@@ -13,6 +14,9 @@ const SLACK: usize = 16;
 /// Up to one part in this many of the records is spared for having just been used, so that brief
 /// conversations are still checked during a storm of long ones.
 const SPARED: u64 = 8;
+/// Up to one part in this many is kept for the oldest running timeouts, so that some losses are
+/// still found when live conversations alone would fill the memory.
+const AWAITED: usize = 3;
 /// A conversation looks finished once it has been silent for longer than all but one in this many
 /// of the pauses that others have come back from.
 const RARE_PAUSE: u64 = 100;
@@ -141,10 +145,20 @@ impl Conversations {
         let rank = |slot: &Slot| match self.events - slot.used {
             silence if silence <= spared => (Standing::JustUsed, slot.used),
             silence if silence <= usual_pause => (Standing::Live, u64::MAX - slot.number),
-            _ if slot.has_open_question => (Standing::Awaited, slot.used),
+            _ if slot.has_open_question => (Standing::Awaited, u64::MAX - slot.number),
             _ => (Standing::Finished, slot.used),
         };
         let mut ranked: Vec<_> = self.slots.iter().map(|(key, slot)| (rank(slot), *key)).collect();
+        let mut awaited: Vec<_> = ranked
+            .iter_mut()
+            .map(|(rank, _)| rank)
+            .filter(|it| it.0 == Standing::Awaited)
+            .collect();
+        let surplus = awaited.len().saturating_sub(self.slots.len() / AWAITED);
+        if surplus < awaited.len() {
+            awaited.select_nth_unstable(surplus);
+            awaited[surplus..].iter_mut().for_each(|rank| rank.0 = Standing::Live);
+        }
         let (slack, most) = ((self.budget + self.loan) / (2 * SLACK), self.budget + self.loan);
         // Until some conversation has gone on, nothing shows that the others will not.
         let for_finished = self.budget + if usual_pause == 0 { self.loan / 3 } else { 0 };

@@ -82,7 +82,9 @@ impl Linking {
     fn review(&mut self, now: Timestamp, is_under_fault: bool) -> bool {
         // A thin sample has other conversations for each field, so it cannot compare their reach.
         let keeps_what_fits = !self.sample.is_whole();
+        let is_forgetful = self.sample.has_started_afresh;
         let mut families = self.sample.families();
+        families.retain(|family| !(is_forgetful && family.fitness == Fitness::Loose));
         let steps = &mut self.steps;
         let is_chosen = |steps: &HashMap<u64, Step>, field: &Field| {
             let choice = steps.get(&field.step).and_then(|step| step.choice.as_ref());
@@ -144,6 +146,11 @@ impl Linking {
             keys.conversation = Some(tie.value_key);
         }
         tie.is_some() || !ties.is_all_there_is
+    }
+
+    /// Whether the watch is still at its start, where a first choice may well be wrong.
+    pub fn is_young(&self) -> bool {
+        self.sample.is_whole()
     }
 
     pub fn has_chosen(&self) -> bool {

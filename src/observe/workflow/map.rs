@@ -248,13 +248,16 @@ impl Map {
         Self { steps: Vec::new(), ids: HashMap::default(), room, declared, sample: 0 }
     }
 
-    /// Forgets all that it has learned, but not the steps.
-    pub fn unlearn(&mut self) {
+    /// Forgets all that it has learned, but not the steps. Returns the findings that rested on it.
+    pub fn unlearn(&mut self) -> Vec<Episode> {
         self.sample = 0;
+        let mut unfounded = Vec::new();
         for step in &mut self.steps {
+            unfounded.extend(step.findings.iter().flatten().map(|(_, episode)| *episode));
             let Step { name, topic, key, agent, is_failure, word, .. } = std::mem::take(step);
             *step = Step { name, topic, key, agent, is_failure, word, ..Step::default() };
         }
+        unfounded
     }
 
     /// Nothing if there is no room for another step.

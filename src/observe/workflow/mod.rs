@@ -41,12 +41,28 @@ use super::look::{Look, Use};
 use super::name::Name;
 use super::table::joined;
 use super::{Observer, Settings};
-use crate::model::{Event, FindingKind, Subject, Subjects, Timestamp};
+use crate::model::{BlindSpot, Cause, Event, FindingKind, Subject, Subjects, Timestamp};
 
 /// A step gets this many times its slowest handover before a conversation counts as stopped.
 const SLOWNESS: u32 = 2;
 
 impl Observer {
+    /// Events come here as they arrive, so a file's are studied well before they are observed.
+    pub(super) fn study(&mut self, event: &Event, keys: &Keys) {
+        let (Workflow { linking, exposure, .. }, now) = (&mut self.workflow, self.axis.now());
+        let Some(ties) = &event.ties else { return };
+        if !linking.study((ties, keys), now, || exposure.between(now, now).is_some()) {
+            return;
+        }
+        if !linking.is_young() && !self.workflow.map.steps.is_empty() {
+            self.sight.note(None, BlindSpot { until: now, ..BlindSpot::new(Cause::Relinked, 1) });
+        }
+        let (_, workflow, _, mut context) = self.lend(now);
+        workflow.map.unlearn().into_iter().for_each(|episode| withdraw(episode, &mut context));
+        workflow.generation += 1;
+        workflow.linked_in = workflow.generation;
+    }
+
     /// Gives an event that has ties its conversation. False if it turns out to be no event.
     pub(super) fn place(&mut self, event: &mut Event, keys: &mut Keys) -> bool {
         let Workflow { linking, map, .. } = &mut self.workflow;
@@ -142,16 +158,6 @@ impl Workflow {
             has_seen_effects: false,
             latest_arrival: Timestamp::default(),
             chart: chart::Shown::default(),
-        }
-    }
-
-    /// Events come here as they arrive, so a file's are studied well before they are observed.
-    pub fn study(&mut self, event: &Event, keys: &Keys, now: Timestamp) {
-        let Some(ties) = &event.ties else { return };
-        if self.linking.study((ties, keys), now, || self.exposure.between(now, now).is_some()) {
-            self.map.unlearn();
-            self.generation += 1;
-            self.linked_in = self.generation;
         }
     }
 

@@ -14,8 +14,9 @@ const VALUES_TO_LINK: u32 = 4;
 /// A value in more fields than this is a constant.
 const MAX_FIELDS_PER_VALUE: usize = 48;
 const MAX_FIELDS: usize = 4096;
-/// At its thinnest, the sample takes one value in two to this power.
-const MAX_THINNING: u32 = 4;
+/// At its thinnest, the sample takes one value in two to this power. It starts afresh when that
+/// fills it too, which must take far longer than a handover does on a busy bus.
+const MAX_THINNING: u32 = 8;
 
 /// One path in the events of one step.
 pub struct Field {
@@ -87,6 +88,8 @@ pub struct Sample {
     counts: HashMap<(u64, u16), u32>,
     room: usize,
     thinning: u32,
+    /// It has forgotten the earlier traffic, which may have shown that a value serves many times.
+    pub has_started_afresh: bool,
     /// How many events it has taken something from.
     pub events: u64,
 }
@@ -94,7 +97,7 @@ pub struct Sample {
 impl Sample {
     pub fn new(room: usize) -> Self {
         let (fields, counts) = Default::default();
-        Self { fields, counts, room, thinning: 0, events: 0 }
+        Self { fields, counts, room, thinning: 0, has_started_afresh: false, events: 0 }
     }
 
     /// It has had every value so far.
@@ -136,7 +139,8 @@ impl Sample {
             self.thinning += 1;
             self.counts.retain(|(value, _), _| value.trailing_zeros() >= self.thinning);
         } else {
-            *self = Self { thinning: MAX_THINNING, ..Self::new(self.room) };
+            *self =
+                Self { thinning: MAX_THINNING, has_started_afresh: true, ..Self::new(self.room) };
         }
     }
 

@@ -86,7 +86,7 @@ fn blindness_of(cause: &Cause) -> Blindness {
         Cause::Unpublished { .. } => Blindness::Unpublished,
         Cause::Unreadable { .. } => Blindness::Unreadable,
         Cause::Opaque { .. } => Blindness::Opaque,
-        Cause::Evicted(_) => Blindness::Evicted,
+        Cause::Evicted(_) | Cause::Relinked => Blindness::Evicted,
         Cause::Assumed { .. } => Blindness::SilentSink,
         Cause::UnknownInput { .. } => Blindness::UnknownInput,
         Cause::UnseenStart { .. } => Blindness::UnseenStart,
