@@ -1,5 +1,7 @@
 //! Pipelines with more conversations under way than the sample, or the memory, can hold.
 
+use serde_json::json;
+
 use super::fleet::{World, time};
 use super::observe;
 use super::watching::findings;
@@ -15,7 +17,12 @@ fn tickets(count: i64, handover_ms: i64, is_lost: fn(i64) -> bool) -> World {
     for number in 0..count {
         for (place, topic) in (0..).zip(&STEPS[..STEPS.len() - usize::from(is_lost(number))]) {
             let (at, customer) = (number * 10 + place * handover_ms, chance.u32(..100));
-            let body = format!(r#"{{"ticket":"ticket-{number}","customer":"name-{customer}"}}"#);
+            let mut body = json!({"ticket": format!("ticket-{number}"), "customer": format!("name-{customer}")});
+            // Values that never recur fill the sample.
+            for field in ('a'..='t').map(|letter| format!("code_{letter}")) {
+                body[field] = format!("x{:x}", chance.u64(..)).into();
+            }
+            let body = body.to_string();
             world
                 .messages
                 .push((at, Message { time: Some(time(at)), ..Message::new(topic, body) }));
