@@ -93,8 +93,8 @@ impl Console {
         let losses = [
             (board.unreadable, "unreadable"),
             (board.gap_count, "gaps"),
-            (board.evicted(), "evicted"),
             (board.unchecked_conversations, "not checked"),
+            (board.evicted(), "evicted"),
         ];
         let losses = losses.into_iter().filter(|(count, _)| *count > 0);
         let losses: Vec<_> =

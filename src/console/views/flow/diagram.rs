@@ -135,7 +135,8 @@ impl Sheet {
     }
 }
 
-/// A lane for each edge that goes round, nearer for shorter ones. Those past `limit` get none.
+/// A lane for each edge that goes round, nearer for shorter ones. Edges from one node share theirs,
+/// and those past `limit` get none.
 fn assign_lanes(ends: &[(usize, usize)], limit: usize) -> Vec<Option<i32>> {
     let mut order: Vec<_> =
         (0..ends.len()).filter(|index| ends[*index].1.wrapping_sub(ends[*index].0) > 1).collect();
@@ -144,12 +145,12 @@ fn assign_lanes(ends: &[(usize, usize)], limit: usize) -> Vec<Option<i32>> {
     let mut lanes = vec![None; ends.len()];
     for index in order {
         let (from, to) = ends[index];
-        let (side, upper, lower) = (&mut taken[usize::from(to > from)], from.min(to), from.max(to));
-        let free = side
-            .iter()
-            .position(|lane| lane.iter().all(|(start, end)| *end < upper || lower < *start));
-        if let Some(lane) = free {
-            side[lane].push((upper, lower));
+        let side = &mut taken[usize::from(to > from)];
+        let is_clear_of = |&(start, end): &(usize, usize)| {
+            start == from || start.max(end) < from.min(to) || from.max(to) < start.min(end)
+        };
+        if let Some(lane) = side.iter().position(|lane| lane.iter().all(is_clear_of)) {
+            side[lane].push((from, to));
             lanes[index] = Some(lane as i32);
         }
     }
