@@ -245,17 +245,18 @@ impl Audit<'_> {
     fn add_repeats(&mut self, thread: u64, course: &Course, position: Position) {
         let map = &self.workflow.map;
         let harms = self.workflow.harms(course).unwrap_or_default();
-        let may_be_redone = harms.contains(FindingKind::DuplicateEffect) && !course.has_effect;
+        let may_be_redone = harms.contains(FindingKind::DuplicateEffect);
         for visit in &course.visits {
             let step = &map[visit.step];
-            let is_new_ending = position == Position::Unknown(visit.step)
-                && !course.has_effect
-                && step.word.is_once.is_none();
+            let is_open = !step.names_effects && !map.has_effect_elsewhere(course, visit.step);
+            let is_new_ending =
+                is_open && position == Position::Unknown(visit.step) && step.word.is_once.is_none();
             let is_reported = step.is_once() && course.repeats(visit) > 0;
             let is_repeated = visit.count > 1
                 || (visit.has_twin && !self.reach.copied_topics.contains(&step.topic));
             // Any stage may act before it reports, and a later one may hide that it did so twice.
-            let is_redone = may_be_redone && visit.count > 1 && step.may_have_an_effect();
+            let is_redone =
+                is_open && may_be_redone && visit.count > 1 && step.may_have_an_effect();
             if is_repeated
                 && !is_reported
                 && self.reach.threads.contains(&thread)

@@ -323,6 +323,13 @@ impl Map {
         }
     }
 
+    /// Whether the conversation has named its effects at another step that usually comes with this
+    /// one. An effect on another branch says nothing of it.
+    pub fn has_effect_elsewhere(&self, course: &Course, step: StepId) -> bool {
+        let names_them = |it: &Relation| it.before + it.after > 0 && self[it.other].names_effects;
+        course.has_effect && self[step].relations.iter().any(names_them)
+    }
+
     pub fn has_finished(&self, course: &Course) -> bool {
         course.visits.iter().any(|visit| self[visit.step].is_final())
     }

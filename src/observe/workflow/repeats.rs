@@ -147,9 +147,12 @@ impl Workflow {
 
     /// Whether the events of `step` stand for side effects in this conversation.
     pub fn has_effects(&self, course: &Course, step: StepId) -> bool {
-        let step = &self.map[step];
-        let is_learned = || step.is_final() && course.visits.len() > 1;
-        !course.has_effect && !step.names_effects && step.word.is_once.unwrap_or_else(is_learned)
+        let is_learned = || {
+            self.map[step].is_final()
+                && course.visits.len() > 1
+                && !self.map.has_effect_elsewhere(course, step)
+        };
+        !self.map[step].names_effects && self.map[step].word.is_once.unwrap_or_else(is_learned)
     }
 
     /// The most rounds that a healthy conversation made of this one's cycle, and how many are a runaway.

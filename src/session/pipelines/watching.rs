@@ -193,6 +193,45 @@ fn declarations_override_what_is_learned() {
     assert!(count(capped(), &reviewed, "detect.workflow.max_rounds = 2") > 0);
 }
 
+/// Gives each record of `topic` an effect of its own.
+fn name_effects(world: &mut fleet::World, topic: &str) {
+    for (at, message) in world.messages.iter_mut().filter(|(_, it)| it.topic == topic) {
+        let mut body: serde_json::Value =
+            serde_json::from_slice(message.body.as_ref().unwrap()).unwrap();
+        body["side_effect"] = format!("charge:{at}:{}", message.place()).into();
+        message.body = Some(body.to_string().into());
+    }
+}
+
+#[test]
+fn an_effect_speaks_for_the_steps_that_come_with_it_unless_once_names_them() {
+    let repeat = trouble(Mishap::Redelivery, 2, 0.3);
+    let mut world = fleet::run(&Shape::plain(), Some(&repeat), END_MS);
+    name_effects(&mut world, "work.checked");
+    let count = |config| findings(&observe(&world, Vec::new(), END_MS, config)).len();
+    assert!(!world.harmed.is_empty());
+    assert_eq!([count(""), count("detect.workflow.once = ['work.done']")], [0, world.harmed.len()]);
+}
+
+#[test]
+fn an_effect_on_one_branch_hides_no_repeat_on_another() {
+    let shape = Shape { stages: vec![Stage::Branch(0.4), Stage::Plain], ..Shape::plain() };
+    let mut world = fleet::run(&shape, None, END_MS);
+    let is_declined = |it: &Message| it.topic == "work.read.declined";
+    let (at, declined) =
+        world.messages.iter().find(|(at, it)| *at > 80_000 && is_declined(it)).unwrap().clone();
+    // It is delivered again and accepted, and then once more and declined.
+    for (topic, at) in [("work.checked", at + 100), ("work.read.declined", at + 200)] {
+        let message = Message::new(topic, format!(r#"{{"sent":{at}}}"#)).with_position(1, at);
+        let (key, time) = (declined.key.clone(), Some(fleet::time(at)));
+        world.messages.push((at, Message { key, time, ..message }));
+    }
+    name_effects(&mut world, "work.checked");
+    let board = observe(&world, Vec::new(), END_MS, "");
+    let [only] = findings(&board)[..] else { panic!("{:?}", findings(&board)) };
+    assert!(only.summary.contains("did work.read.declined twice"), "{only:?}");
+}
+
 #[test]
 fn what_the_tap_missed_is_not_lost() {
     let mut world = fleet::run(&Shape::plain(), None, END_MS);
