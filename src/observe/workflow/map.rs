@@ -48,6 +48,8 @@ pub struct Relation {
     after: u32,
     /// The other came straight after it.
     pub next: u32,
+    /// The other came next but for a return to an earlier step, which may prove to be a log.
+    next_but_one: u32,
     /// The other came after it, and once for each part if this step fans out.
     matched: u32,
 }
@@ -283,7 +285,10 @@ impl Map {
     /// The steps that follow `from`, the usual one first.
     pub fn successors(&self, from: StepId) -> Vec<(StepId, u32)> {
         let step = &self[from];
-        let count = |to| step.relation(to).map_or(0, |relation| relation.next);
+        let is_logged = step.relations.iter().any(|it| it.next > 0 && self[it.other].is_log());
+        let count_of =
+            |it: &Relation| it.next.saturating_add(it.next_but_one * u32::from(is_logged));
+        let count = |to| step.relation(to).map_or(0, count_of);
         let follows = |to: &StepId| count(*to) > 0 || step.leads_to(&self[*to]);
         let ids = (0..self.steps.len() as StepId).filter(follows);
         let mut successors: Vec<_> = ids.map(|to| (to, count(to))).collect();
@@ -434,13 +439,16 @@ impl Map {
         }
     }
 
-    /// Notes that `to` came straight after `from` in a conversation under no fault.
-    pub fn note_route(&mut self, from: StepId, to: StepId) {
+    /// Notes that `to` came after `from` in a conversation under no fault: straight after it, or
+    /// with only a return to an earlier step between them.
+    pub fn note_route(&mut self, from: StepId, to: StepId, is_straight: bool) {
         let relations = &mut self[from].relations;
+        if relations.len() < MAX_RELATIONS && relations.iter().all(|it| it.other != to) {
+            relations.push(Relation { other: to, ..Relation::default() });
+        }
         if let Some(relation) = relations.iter_mut().find(|it| it.other == to) {
-            relation.next = relation.next.saturating_add(1);
-        } else if relations.len() < MAX_RELATIONS {
-            relations.push(Relation { other: to, next: 1, ..Relation::default() });
+            let count = if is_straight { &mut relation.next } else { &mut relation.next_but_one };
+            *count = count.saturating_add(1);
         }
     }
 }

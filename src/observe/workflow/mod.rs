@@ -65,11 +65,14 @@ impl Observer {
 
     /// Gives an event that has ties its conversation. False if it turns out to be no event.
     pub(super) fn place(&mut self, event: &mut Event, keys: &mut Keys) -> bool {
-        let Workflow { linking, map, .. } = &mut self.workflow;
+        let Workflow { linking, map, unplaced_until, .. } = &mut self.workflow;
         // With no sign of a pipeline, it is chance if an unreadable message has a known key.
         let is_bare = event.ties.as_ref().is_some_and(|ties| ties.is_all_there_is);
-        let is_event = (!is_bare || linking.has_chosen() || map.is_known())
-            && linking.apply(event, keys, &self.conversations);
+        let is_too_early = is_bare && !linking.has_chosen() && !map.is_known();
+        if is_too_early {
+            *unplaced_until = Some(self.axis.now());
+        }
+        let is_event = !is_too_early && linking.apply(event, keys, &self.conversations);
         if !is_event {
             self.sight.on_unplaced(&event.message.topic, event.seen);
         }
@@ -140,6 +143,8 @@ pub struct Workflow {
     /// Events of conversations that it follows, for whose steps it had no room.
     pub overflowed: u64,
     has_seen_effects: bool,
+    /// Up to this time, unreadable messages came before it was known how to place them.
+    unplaced_until: Option<Timestamp>,
     latest_arrival: Timestamp,
     chart: chart::Shown,
 }
@@ -156,6 +161,7 @@ impl Workflow {
             linked_in: 0,
             overflowed: 0,
             has_seen_effects: false,
+            unplaced_until: None,
             latest_arrival: Timestamp::default(),
             chart: chart::Shown::default(),
         }
@@ -180,13 +186,15 @@ impl Workflow {
     }
 
     /// Whether the conversation is from the very start: it began before it was known what ties its
-    /// events together, or it stopped before the next agent was ever seen at work.
+    /// events together, only a log's mention of it was seen, or it stopped before the next agent
+    /// was ever seen at work.
     pub fn is_fragment(&self, course: &Course) -> bool {
         let Some((first, furthest)) = course.visits.first().zip(course.furthest()) else {
             return false;
         };
         let step = &self.map[furthest.step];
         self.linking.was_guessed(self.map[first.step].key, first.first)
+            || (course.visits.len() == 1 && step.is_log() && step.depth() >= 50)
             || (step.exit.opened_after(furthest.first)
                 && step.must_go_on()
                 && !step.declares(map::Duty::GoOn)
@@ -334,7 +342,10 @@ impl Workflow {
                 }
                 let previous = if map[course.latest].is_log() { stood_at } else { course.latest };
                 if previous != step && !next.is_copy && (is_new_step || !map[step].is_log()) {
-                    map.note_route(previous, step);
+                    map.note_route(previous, step, true);
+                }
+                if is_new_step && previous != from.step {
+                    map.note_route(from.step, step, false);
                 }
             }
         }

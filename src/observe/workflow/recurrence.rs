@@ -68,12 +68,16 @@ impl<'a> Family<'a> {
             let has_most = |field: &Field| field.values >= values - values / 8;
             fields.iter().any(|field| has_most(field) && field.is_new_in(tenths))
         };
+        // A log that every stage writes to has the values of all work under way, and each stage only some.
+        let is_new_in_half = |field: &&&Field| field.values >= values / 2 && field.is_new_in(9);
+        let mut fresh = fields.iter().filter(is_new_in_half).map(|field| field.step);
+        let is_new_in_two_steps = fresh.next() < fresh.next_back();
         // Agents may hold a whole conversation in events of one kind.
         if steps == 1 && (!is_named || is_new_in(8)) {
             return None;
         }
         let fitness = match () {
-            () if is_named || is_new_in(9) => Fitness::Unique,
+            () if is_named || is_new_in(9) || is_new_in_two_steps => Fitness::Unique,
             () if is_new_in(6) => Fitness::Loose,
             () => Fitness::Unfit,
         };

@@ -204,7 +204,8 @@ impl Workflow {
         context: &mut Context<'_>,
     ) -> Option<Timestamp> {
         let (position, now) = (self.position(&run.course), context.now);
-        if self.is_fragment(&run.course) {
+        let may_be_followed = self.unplaced_until.is_some_and(|until| run.course.last <= until);
+        if may_be_followed || self.is_fragment(&run.course) {
             return None;
         }
         let Position::Short(duty, id, missing) = position else {

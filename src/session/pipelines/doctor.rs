@@ -37,6 +37,12 @@ fn pasted_as_it_is_it_finds_the_same_with_learning_off() {
 }
 
 #[test]
+fn the_routes_lead_past_a_log() {
+    let config = config_for(&Shape { has_log: true, ..Shape::plain() }, None);
+    assert!(config.contains(r#""work.checked" = ["work.done"]"#), "{config}");
+}
+
+#[test]
 fn a_steady_loss_is_pointed_out_and_found_once_the_endings_are_corrected() {
     let steady = Trouble { during: 3000..70_000, ..trouble(Mishap::Malformed, 1, 0.2) };
     let config = config_for(&Shape::plain(), Some(&steady));

@@ -254,6 +254,32 @@ fn a_finding_says_what_sample_it_rests_on() {
 }
 
 #[test]
+fn an_unreadable_dead_letter_at_the_very_start_is_no_loss() {
+    let shape = Shape::new(4);
+    let early = fleet::run(&shape, None, 500).messages;
+    assert!(early.iter().any(|(_, it)| it.topic == "work.dlq"), "choose a seed that has one");
+    check(&shape, None, FindingKind::LostEvent, "").unwrap();
+}
+
+/// Each stage has seen only some of the conversations that the log has, for a long time.
+#[test]
+fn a_log_does_not_keep_a_slow_pipeline_from_being_learned() {
+    let stages = vec![Stage::Plain; 8];
+    let shape = Shape { stages, has_log: true, slowest_hop_ms: 20_000, ..Shape::new(12_025) };
+    let shape = Shape { mean_pause_ms: 1500, ..shape };
+    let loss = Trouble { during: 500_000..540_000, ..trouble(Mishap::Malformed, 1, 0.3) };
+    check_until(700_000, &shape, Some(&loss), FindingKind::LostEvent, "").unwrap();
+}
+
+#[test]
+fn a_log_s_word_on_work_from_before_the_watch_is_no_loss() {
+    let mut world = fleet::run(&Shape { has_log: true, ..Shape::plain() }, None, END_MS);
+    let message = Message::new("work.log", r#"{"note":"closed"}"#).with_key("K-old");
+    world.messages.push((50_000, Message { time: Some(fleet::time(50_000)), ..message }));
+    assert_eq!(findings(&observe(&world, Vec::new(), END_MS, "")).len(), 0);
+}
+
+#[test]
 fn hosts_that_report_on_two_topics_are_no_conversations() {
     let mut world = fleet::World::default();
     for beat in 0..2000 {
