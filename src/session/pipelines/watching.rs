@@ -224,7 +224,7 @@ fn an_effect_on_one_branch_hides_no_repeat_on_another() {
     for (topic, at) in [("work.checked", at + 100), ("work.read.declined", at + 200)] {
         let message = Message::new(topic, format!(r#"{{"sent":{at}}}"#)).with_position(1, at);
         let (key, time) = (declined.key.clone(), Some(fleet::time(at)));
-        world.messages.push((at, Message { key, time, ..message }));
+        world.messages.push((at, Message { time, key, ..message }));
     }
     name_effects(&mut world, "work.checked");
     let board = observe(&world, Vec::new(), END_MS, "");
