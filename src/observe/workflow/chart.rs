@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Workflow;
 use super::gate::Stall;
-use super::map::{Step, StepId};
+use super::step::{Step, StepId};
 use crate::observe::board::{Chart, Ending, Stage};
 
 /// The chart is drawn again when the events have grown by one part in this many.

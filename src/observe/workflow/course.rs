@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::map::{Map, StepId};
+use super::map::Map;
+use super::step::StepId;
 use crate::model::Timestamp;
 
 /// A conversation with more steps than this is not followed.

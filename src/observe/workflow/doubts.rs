@@ -1,7 +1,7 @@
 //! What was learned as a step's way, and may as well be a bug that is older than the watch.
 
 use super::Workflow;
-use super::map::{Duty, Step};
+use super::step::{Duty, Step};
 use crate::model::{BlindSpot, Cause};
 
 /// Conversations end at it too often to be called lost, and users have not said that they may.

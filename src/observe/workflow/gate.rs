@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::map::StepId;
+use super::step::StepId;
 use crate::model::Timestamp;
 use crate::observe::context::Episode;
 

@@ -13,9 +13,11 @@ mod habit;
 mod lag;
 mod linking;
 mod map;
+mod position;
 mod recurrence;
 mod repeats;
 mod run;
+mod step;
 mod stops;
 
 use std::time::Duration;
@@ -27,7 +29,7 @@ use exposure::Exposure;
 pub use habit::SOUND_SAMPLE;
 pub use linking::Linking;
 use map::Map;
-pub use map::Position;
+pub use position::Position;
 pub use run::{OF_COUNTS, OF_HANDOVERS, Part};
 use run::{Run, State, withdraw};
 
@@ -194,10 +196,10 @@ impl Workflow {
         };
         let step = &self.map[furthest.step];
         self.linking.was_guessed(self.map[first.step].key, first.first)
-            || (course.visits.len() == 1 && step.is_log() && step.depth() >= 50)
+            || (course.visits.len() == 1 && step.is_log() && step.usually_comes_later())
             || (step.exit.opened_after(furthest.first)
                 && step.must_go_on()
-                && !step.declares(map::Duty::GoOn)
+                && !step.declares(step::Duty::GoOn)
                 && self.harms(course).is_none())
     }
 
@@ -363,7 +365,7 @@ impl Workflow {
     fn add_checks(
         &self,
         course: &Course,
-        step: map::StepId,
+        step: step::StepId,
         event: &Event,
         context: &Context<'_>,
         look: &mut Look,

@@ -69,9 +69,9 @@ impl<'a> Family<'a> {
             fields.iter().any(|field| has_most(field) && field.is_new_in(tenths))
         };
         // A log that every stage writes to has the values of all work under way, and each stage only some.
-        let is_new_in_half = |field: &&&Field| field.values >= values / 2 && field.is_new_in(9);
-        let mut fresh = fields.iter().filter(is_new_in_half).map(|field| field.step);
-        let is_new_in_two_steps = fresh.next() < fresh.next_back();
+        let is_new_in_half = |field: &&Field| field.values >= values / 2 && field.is_new_in(9);
+        let by_step = fields.chunk_by(|a, b| a.step == b.step);
+        let is_new_in_two_steps = by_step.filter(|it| it.iter().any(is_new_in_half)).count() >= 2;
         // Agents may hold a whole conversation in events of one kind.
         if steps == 1 && (!is_named || is_new_in(8)) {
             return None;

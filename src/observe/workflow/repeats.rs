@@ -3,8 +3,8 @@
 use super::Workflow;
 use super::course::{Course, Visit};
 use super::habit::{LEAST_SAMPLE, SOUND_SAMPLE};
-use super::map::{Duty, StepId};
 use super::run::{Run, withdraw};
+use super::step::{Duty, StepId};
 use crate::model::text::counted;
 use crate::model::{Event, Finding, FindingKind, Text};
 use crate::observe::context::{Context, Episode};

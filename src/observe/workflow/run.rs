@@ -1,7 +1,9 @@
 //! The workflow's part of a conversation's record, and what is learned from it.
 
 use super::course::Course;
-use super::map::{Duty, Map, Position, StepId};
+use super::map::Map;
+use super::position::Position;
+use super::step::{Duty, StepId};
 use crate::model::{FindingKind, Subject, Subjects};
 use crate::observe::context::{Context, Episode};
 use crate::observe::conversations::{Listing, Stake};
