@@ -196,8 +196,16 @@ impl Controller {
                 }
                 armory.forget_history();
             }
-            let crashes =
-                if ready { Vec::new() } else { earlier_crashes(&*bus, &self.settings, &armory) };
+            let crashes = if ready {
+                Vec::new()
+            } else {
+                earlier_crashes(
+                    &*bus,
+                    &self.settings.namespace,
+                    &self.settings.capabilities.agent,
+                    &armory,
+                )
+            };
             self.welcome_guests(&*producer, &armory);
             self.publish_news(&*producer, &mut armory);
             for (fault, event) in crashes {

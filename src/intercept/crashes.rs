@@ -3,10 +3,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::controller::Settings;
 use crate::bus::{Bus, Start, TapPlan};
 use crate::control::{Armory, wire};
-use crate::model::{Entry, FaultKind, Status, Text};
+use crate::model::{Entry, FaultKind, Namespace, Status, Text};
 
 /// Longer than process managers wait before a restart.
 const LOOK_BACK: Duration = Duration::from_secs(600);
@@ -14,14 +13,19 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
 
 /// The fault and the event of each, as they were reported on the status topic.
-pub fn earlier_crashes(bus: &dyn Bus, settings: &Settings, armory: &Armory) -> Vec<(Text, Text)> {
+pub fn earlier_crashes(
+    bus: &dyn Bus,
+    namespace: &Namespace,
+    agent: &str,
+    armory: &Armory,
+) -> Vec<(Text, Text)> {
     let crashes = armory.armed().filter(|armed| armed.kind == FaultKind::Crash);
     let faults: Vec<_> = crashes.map(|armed| &armed.id).collect();
     let (mut found, started) = (Vec::new(), Instant::now());
     if faults.is_empty() {
         return found;
     }
-    let plan = TapPlan::default().require(&settings.namespace.status(), Start::Ago(LOOK_BACK));
+    let plan = TapPlan::default().require(&namespace.status(), Start::Ago(LOOK_BACK));
     let tap = bus.tap(plan).inspect_err(|error| {
         tracing::warn!("one message may crash this agent until the fault ends: {error:#}");
     });
@@ -31,7 +35,7 @@ pub fn earlier_crashes(bus: &dyn Bus, settings: &Settings, armory: &Armory) -> V
             Some(Entry::Message(message)) => {
                 if let Ok(Some(Status::Hits(hits) | Status::Ack(hits))) =
                     wire::decode_status(message.body())
-                    && hits.agent == settings.capabilities.agent
+                    && hits.agent == agent
                     && faults.contains(&&hits.fault)
                 {
                     found.extend(hits.samples.into_iter().map(|it| (hits.fault.clone(), it.event)));

@@ -12,7 +12,7 @@ use redis::{AsyncConnectionConfig, Client, Cmd, FromRedisValue};
 use rusqlite::params;
 use tokio::sync::Mutex;
 
-use super::storage::{Database, now};
+use super::database::{Database, now};
 
 /// About as long as the work takes. If it runs out early a model call may be repeated, but no
 /// side effect and no answer.

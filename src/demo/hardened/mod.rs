@@ -11,6 +11,7 @@
 //! | finishing the key | it is acknowledged as a duplicate |
 
 mod agents;
+mod database;
 mod fallback;
 mod idempotency;
 mod ordering;

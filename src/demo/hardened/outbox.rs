@@ -12,8 +12,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 
+use super::database::{Database, now};
 use super::retry::backoff;
-use super::storage::{Database, now};
 use crate::model::Message;
 
 /// Longer than any conversation goes quiet, and than any agent stays down.

@@ -1,37 +1,11 @@
 //! What outlasts a crash: an SQLite file for each agent, and Redis if one is given.
 
-use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
 use anyhow::{Context, Result, anyhow};
-use rusqlite::Connection;
 use tempfile::TempDir;
 
+use super::database::Database;
 use super::idempotency::{Keys, Redis};
 use super::outbox::Outbox;
-use crate::session::wall_clock;
-
-/// Milliseconds since 1970. A monotonic clock would start anew with each process.
-pub fn now() -> i64 {
-    wall_clock().millis()
-}
-
-/// Its statements take microseconds, so they run on the caller's thread.
-#[derive(Clone)]
-pub struct Database(Arc<Mutex<Connection>>);
-
-impl Database {
-    pub fn open(path: &Path) -> Result<Self> {
-        let connection = Connection::open(path)?;
-        // This outlasts a crash of the process. To outlast a power cut, use `synchronous = FULL`.
-        connection.execute_batch("PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL")?;
-        Ok(Self(Arc::new(Mutex::new(connection))))
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, Connection> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
 
 /// The demo's files are removed when it ends, and its keys in Redis expire.
 pub struct Storage {

@@ -10,14 +10,9 @@ use hyper::body::{Body as _, Frame, SizeHint};
 use tokio::sync::mpsc;
 
 use super::buffer::Buffer;
-use super::incoming::Incoming;
+use super::incoming::{Broken, Incoming};
 use super::watch::Watch;
 use crate::intercept::sidecar::Account;
-
-/// Ends a body by breaking its connection.
-#[derive(Debug, thiserror::Error)]
-#[error("the body was cut short")]
-pub struct Broken;
 
 /// What has been read already, and then the rest as it comes.
 #[derive(Default)]

@@ -7,21 +7,22 @@ use std::sync::{Arc, Mutex, Weak};
 use bytes::Bytes;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH};
 use hyper::http::request::Parts;
-use hyper::{Method, Request, Response, StatusCode, Uri};
+use hyper::{Request, Response, StatusCode, Uri};
 use serde_json::Value;
 use tokio::sync::{Mutex as AsyncMutex, mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::body::{Body, Broken};
+use super::body::Body;
 use super::coding::Decoder;
 use super::events::Events;
-use super::exchange::Route;
 use super::failures::unreachable;
-use super::incoming::Incoming;
+use super::incoming::{Broken, Incoming};
 use super::locked;
+use super::target::Target;
+use super::upstream::Upstream;
 use super::watch::is_event_stream;
 use crate::fault::api::{self, Api, Framing, sse};
-use crate::intercept::sidecar::{BUDGET, Entry, Plan};
+use crate::intercept::sidecar::{BUDGET, Entry, Plan, Sidecar};
 
 /// The open streams, by the path and query that each has announced.
 #[derive(Default)]
@@ -34,11 +35,6 @@ pub struct Channel {
     calls: Mutex<HashMap<String, oneshot::Sender<Bytes>>>,
 }
 
-/// Only its path tells such a stream from a tool that streams its answer.
-pub fn is_opened_by(head: &Parts) -> bool {
-    head.method == Method::GET && head.uri.path().trim_end_matches('/').ends_with("/sse")
-}
-
 impl Channels {
     pub fn announced(&self, target: &Uri) -> Option<Arc<Channel>> {
         locked(&self.0).get(target.path_and_query()?.as_str())?.upgrade()
@@ -49,13 +45,18 @@ impl Channels {
         channels.retain(|_, known| known.upgrade().is_some_and(|it| !Arc::ptr_eq(&it, channel)));
         channels.insert(target.to_owned(), Arc::downgrade(channel));
     }
-}
 
-impl Route {
-    pub async fn open_channel(self: &Arc<Self>, mut head: Parts, body: Incoming) -> Response<Body> {
+    /// Opens the upstream's stream and relays it to the client.
+    pub async fn open(
+        self: &Arc<Self>,
+        sidecar: &Sidecar,
+        upstream: &Upstream,
+        mut head: Parts,
+        body: Incoming,
+    ) -> Response<Body> {
         head.headers.remove(ACCEPT_ENCODING);
         let path = head.uri.path().to_owned();
-        let response = self.upstream.send(Request::from_parts(head, Body::relay(body))).await;
+        let response = upstream.send(Request::from_parts(head, Body::relay(body))).await;
         let (mut head, body) = match response {
             Ok(response) => response.into_parts(),
             Err(cause) => return unreachable(&cause, Api::Plain, &Value::Null),
@@ -64,7 +65,9 @@ impl Route {
             return Response::from_parts(head, Body::relay(body));
         }
         head.headers.remove(CONTENT_LENGTH);
-        let ((sender, stream), route) = (Body::channel(), Arc::clone(self));
+        let (sender, stream) = Body::channel();
+        let (channels, sidecar, target) =
+            (Arc::clone(self), sidecar.clone(), upstream.target().clone());
         tokio::spawn(async move {
             let channel =
                 Arc::new(Channel { to_client: sender.clone().into(), calls: Mutex::default() });
@@ -72,7 +75,7 @@ impl Route {
                 Events::read(body, Decoder::IDENTITY, Framing::Sse, BUDGET.open_account(), 1);
             tokio::select! {
                 () = reading => {}
-                () = route.relay(&channel, &path, events) => {}
+                () = channels.relay(&sidecar, &target, &channel, &path, events) => {}
                 () = sender.closed() => {}
             }
             locked(&channel.calls).clear();
@@ -80,21 +83,28 @@ impl Route {
         Response::from_parts(head, stream)
     }
 
-    async fn relay(&self, channel: &Arc<Channel>, path: &str, mut events: Events) {
+    async fn relay(
+        &self,
+        sidecar: &Sidecar,
+        upstream: &Target,
+        channel: &Arc<Channel>,
+        path: &str,
+        mut events: Events,
+    ) {
         while let Some(arrival) = events.next().await {
             let is_fragment = arrival.as_ref().is_ok_and(|arrival| arrival.is_fragment);
             let mut passing = arrival.map(|arrival| arrival.event);
             if is_fragment {
-                self.sidecar.count_unread();
+                sidecar.count_unread();
             } else if let Ok(event) = &mut passing
                 && let Some(data) = sse::data(event)
             {
                 if sse::name(event) == Some("endpoint") {
-                    let Some(target) = self.upstream.target().resolve(path, &data) else {
+                    let Some(target) = upstream.resolve(path, &data) else {
                         tracing::warn!("an MCP server announces an endpoint on another host");
                         return;
                     };
-                    self.channels.announce(&target, channel);
+                    self.announce(&target, channel);
                     if target != data {
                         *event = sse::with_data(event, &target).into();
                     }
@@ -107,45 +117,47 @@ impl Route {
             let _ = channel.to_client.lock().await.send(passing).await;
         }
     }
+}
 
+impl Channel {
     /// A client posts one message at a time, so a call that a fault holds is accepted at once.
-    pub async fn call_on(
-        self: &Arc<Self>,
-        channel: Arc<Channel>,
+    pub async fn call(
+        self: Arc<Self>,
+        upstream: Upstream,
         request: Request<Body>,
         mut entry: Entry,
         mut plan: Plan,
     ) -> Response<Body> {
         let (answer, mut answered) = oneshot::channel();
-        locked(&channel.calls).insert(plan.rpc_id.to_string(), answer);
+        locked(&self.calls).insert(plan.rpc_id.to_string(), answer);
         let (receipt, received) = oneshot::channel();
-        let (route, receipt) = (Arc::clone(self), plan.is_empty().then_some(receipt));
+        let receipt = plan.is_empty().then_some(receipt);
         tokio::spawn(async move {
             let admitted = tokio::select! {
                 admitted = plan.admit(&mut entry) => admitted,
                 _ = &mut answered => return,
             };
             if let Err(refusal) = admitted {
-                channel.cancel(&plan.rpc_id);
-                return channel.send(&plan.refusal_message(&refusal, &mut entry), &plan).await;
+                self.cancel(&plan.rpc_id);
+                return self.send(&plan.refusal_message(&refusal, &mut entry), &plan).await;
             }
             let sent = Instant::now();
-            let response = route.upstream.send(request).await.map_or_else(
+            let response = upstream.send(request).await.map_or_else(
                 |cause| unreachable(&cause, plan.api, &plan.rpc_id),
                 |response| response.map(Body::relay),
             );
             let status = response.status();
             let is_told = receipt.is_some_and(|receipt| receipt.send(response).is_ok());
             if !status.is_success() {
-                channel.cancel(&plan.rpc_id);
+                self.cancel(&plan.rpc_id);
                 let message = plan.failure_message(status.as_u16(), &mut entry);
                 if !is_told {
-                    channel.send(&message, &plan).await;
+                    self.send(&message, &plan).await;
                 }
             } else if let Ok(answer) = answered.await {
                 let answer = plan.answer_message(answer, sent, &mut entry).await;
                 entry.answered(&answer);
-                channel.send(&answer, &plan).await;
+                self.send(&answer, &plan).await;
             }
         });
         received.await.unwrap_or_else(|_| {
@@ -154,9 +166,7 @@ impl Route {
             accepted
         })
     }
-}
 
-impl Channel {
     pub fn cancel(&self, rpc_id: &Value) {
         locked(&self.calls).remove(&rpc_id.to_string());
     }

@@ -7,9 +7,8 @@ use http_body_util::BodyExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::Instant;
 
-use super::body::Broken;
 use super::coding::Decoder;
-use super::incoming::Incoming;
+use super::incoming::{Broken, Incoming};
 use crate::fault::api::{Framing, Splitter};
 use crate::intercept::sidecar::{Account, MAX_BODY_BYTES, Reservation};
 

@@ -13,11 +13,11 @@ use tokio::time::Instant;
 use super::body::Body;
 use super::cards::{self, Cards};
 use super::cassette::{Delivery, Took};
-use super::channel::{self, Channels};
+use super::channel::Channels;
 use super::coding::{Decoder, accept_only_readable};
 use super::failures::{bad_request, refuse, unreachable};
 use super::incoming::Incoming;
-use super::resumption::{Bookmark, OpenCall, Resumable, Suspended, is_mcp};
+use super::resumption::{Bookmark, OpenCall, Resumable, Suspended, is_mcp, opens_channel};
 use super::watch::Watch;
 use super::{Upstream, lost_ack, tamper};
 use crate::fault::api::{self, Api, Request};
@@ -51,8 +51,8 @@ impl Route {
             Ok(uri) => uri,
             Err(reason) => return bad_request(reason),
         };
-        if channel::is_opened_by(&head) {
-            return Box::pin(self.open_channel(head, body)).await;
+        if opens_channel(&head) {
+            return Box::pin(self.channels.open(&self.sidecar, &self.upstream, head, body)).await;
         }
         // An MCP client opens its stream of notifications, or ends its session.
         let is_mcp_session = head.method != Method::POST && is_mcp(&head.headers);
@@ -75,7 +75,7 @@ impl Route {
         match (begun, channel) {
             (Some((entry, plan)), Some(channel)) if plan.api.is_rpc() => {
                 let request = hyper::Request::from_parts(head, body);
-                Box::pin(self.call_on(channel, request, entry, plan)).await
+                Box::pin(channel.call(self.upstream.clone(), request, entry, plan)).await
             }
             (Some((entry, plan)), _) => self.call(head, body, entry, plan).await,
             (None, channel) => {

@@ -7,7 +7,10 @@ use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Frame, SizeHint};
 
-use super::body::Broken;
+/// Ends a body by breaking its connection.
+#[derive(Debug, thiserror::Error)]
+#[error("the body was cut short")]
+pub struct Broken;
 
 pub enum Incoming {
     Peer(hyper::body::Incoming),

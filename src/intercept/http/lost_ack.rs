@@ -10,11 +10,11 @@ use hyper::http::response::Parts;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
-use super::body::{Body, Broken};
+use super::body::Body;
 use super::coding::Decoder;
 use super::events::{Arrival, Events};
 use super::failures::refuse;
-use super::incoming::Incoming;
+use super::incoming::{Broken, Incoming};
 use super::resumption::Resumable;
 use super::watch::{Watch, is_event_stream};
 use crate::fault::api::{self, Api, Assembly, Framing, Splitter, sse};

@@ -15,6 +15,7 @@ mod lane;
 mod lost_ack;
 mod notices;
 mod resumption;
+mod server;
 mod tamper;
 mod target;
 mod upstream;

@@ -24,6 +24,12 @@ pub fn is_mcp(headers: &HeaderMap) -> bool {
     headers.contains_key(SESSION) || headers.contains_key(PROTOCOL_VERSION)
 }
 
+/// Whether a request opens the event stream of MCP's older transport. Only its path distinguishes
+/// it from a call to a tool that streams its answer.
+pub fn opens_channel(head: &Parts) -> bool {
+    head.method == Method::GET && head.uri.path().trim_end_matches('/').ends_with("/sse")
+}
+
 /// The place in a session's events from which a client would resume.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Bookmark {

@@ -8,10 +8,10 @@ use hyper::http::response::Parts;
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::body::{Body, Broken};
+use super::body::Body;
 use super::coding::Decoder;
 use super::events::{Arrival, Events};
-use super::incoming::Incoming;
+use super::incoming::{Broken, Incoming};
 use super::watch::framing;
 use crate::fault::api::sse;
 use crate::fault::api::{self, Api, Assembly, Framing};

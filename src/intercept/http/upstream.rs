@@ -1,76 +1,32 @@
-//! Connections to the one server that a listener forwards to.
+//! Where a listener's calls go: to a server, through a cassette if there is one.
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result};
-use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
-use hyper::{Request, Response, StatusCode, Version};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::proxy::matcher::Matcher;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use smallvec::SmallVec;
+use anyhow::Result;
+use hyper::{Request, Response};
 
 use super::body::Body;
 use super::cassette::{Cassette, Slot};
-use super::cloud::{Cloud, NO_CREDENTIALS, Signing};
+use super::cloud::Cloud;
 use super::incoming::Incoming;
-use super::notices;
+use super::server::Server;
 use super::target::Target;
-use crate::net::tls::trusting;
-use crate::net::{self, Connector, Dialler};
-
-/// Under the five seconds after which Node and uvicorn close an idle connection, so that no call
-/// is sent on one that is closing.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
-const HOP_BY_HOP: [&str; 9] = [
-    "connection",
-    "keep-alive",
-    "proxy-authenticate",
-    "proxy-authorization",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-];
 
 #[derive(Clone)]
 pub struct Upstream {
-    target: Target,
-    cloud: Cloud,
-    /// The way to it, for errors.
-    way: String,
-    connector: Connector,
-    client: Client<Connector, Body>,
+    server: Server,
     cassette: Option<Arc<Slot>>,
 }
 
 impl Upstream {
-    /// Trusts the system's roots, and those in `ca_file`. No error repeats `url`, which may hold a key.
+    /// Takes the same arguments as [`Server::new`].
     pub fn new(url: &str, ca_file: Option<&Path>) -> Result<Self> {
-        let target = Target::parse(url)
-            .context("the upstream must be a URL such as https://api.openai.com/v1")?;
-        let tls = trusting(target.is_secure(), ca_file)?.with_no_client_auth();
-        let dialler = Dialler::to(&target.origin(), &Matcher::from_env());
-        let way = match dialler.proxy() {
-            Some(proxy) => format!("{} through the proxy {proxy}", target.origin()),
-            None => target.origin(),
-        };
-        let connector = net::connector(dialler, tls);
-        Ok(Self {
-            target,
-            cloud: Cloud::Unknown,
-            way,
-            client: pool(&connector),
-            connector,
-            cassette: None,
-        })
+        Ok(Self { server: Server::new(url, ca_file)?, cassette: None })
     }
 
-    /// Its answers come from `cassette`, and go into it. The `variable` that leads to it tells its
-    /// calls from those of other tools in the same file.
+    /// Serves answers from `cassette`, and records new ones there. `variable` is the environment
+    /// variable that holds this upstream's URL. It keeps the calls of several tools in one file apart.
     #[must_use]
     pub fn behind(self, cassette: Option<&Cassette>, variable: Option<&str>) -> Self {
         Self { cassette: cassette.map(|it| Arc::new(Slot::new(it.clone(), variable))), ..self }
@@ -82,125 +38,23 @@ impl Upstream {
 
     #[must_use]
     pub fn in_cloud(self, cloud: Cloud) -> Self {
-        Self { cloud, ..self }
+        Self { server: self.server.in_cloud(cloud), ..self }
     }
 
-    /// The same server, over connections that it shares with no other.
+    /// The same upstream, with a connection pool of its own.
     pub(super) fn with_own_pool(&self) -> Self {
-        Self { client: pool(&self.connector), ..self.clone() }
+        Self { server: self.server.with_own_pool(), cassette: self.cassette.clone() }
     }
 
     pub fn target(&self) -> &Target {
-        &self.target
+        self.server.target()
     }
 
-    /// `request` already has its URI from [`Target::locate`]. The error names the cause, and no path.
+    /// Like [`Server::forward`], but the cassette may answer instead.
     pub(super) async fn send(&self, request: Request<Body>) -> Result<Response<Incoming>, String> {
         match &self.cassette {
-            Some(slot) => Box::pin(slot.exchange(self, request)).await,
-            None => self.forward(request).await,
+            Some(slot) => Box::pin(slot.exchange(&self.server, request)).await,
+            None => self.server.forward(request).await,
         }
-    }
-
-    /// Sends `request` to the server itself.
-    pub(super) async fn forward(
-        &self,
-        mut request: Request<Body>,
-    ) -> Result<Response<Incoming>, String> {
-        *request.version_mut() = Version::HTTP_11;
-        let headers = request.headers_mut();
-        remove_hop_by_hop(headers, |name| {
-            name == header::EXPECT || name.as_str().starts_with("x-faultdeck-")
-        });
-        let (called, mut signing) = (self.target.address(headers), Signing::Sound);
-        if self.cloud.concerns(headers) {
-            (request, signing) = Box::pin(self.cloud.prepare(request, called)).await?;
-        }
-        let mut response = self.client.request(request).await.map_err(|error| {
-            let error = anyhow::Error::from(error);
-            let cause = error.root_cause().to_string();
-            let remedy = if cause.contains("UnknownIssuer") {
-                "; give its CA with --ca-file, or install ca-certificates"
-            } else {
-                ""
-            };
-            format!("faultdeck got no answer from {}: {cause}{remedy}", self.way)
-        })?;
-        if signing.is_rejected(response.status(), response.headers()) {
-            return Err(NO_CREDENTIALS.to_owned());
-        }
-        *response.version_mut() = Version::HTTP_11;
-        remove_hop_by_hop(response.headers_mut(), |_| false);
-        self.keep_redirect_here(response.headers_mut());
-        if response.status() == StatusCode::UNAUTHORIZED {
-            warn_of_oauth(response.headers());
-        }
-        Ok(response.map(Incoming::Peer))
-    }
-
-    /// A caller that followed the upstream's own address would leave the sidecar for good.
-    pub(super) fn keep_redirect_here(&self, headers: &mut HeaderMap) -> Option<()> {
-        let path = self.target.local_path(headers.get(header::LOCATION)?.to_str().ok()?)?;
-        let path = HeaderValue::from_str(path).ok()?;
-        headers.insert(header::LOCATION, path).map(drop)
-    }
-}
-
-/// A client must refuse to log in to a server whose metadata names another URL than the one it called.
-fn warn_of_oauth(headers: &HeaderMap) {
-    let mut challenges = headers.get_all(header::WWW_AUTHENTICATE).iter();
-    if challenges.any(|it| it.to_str().is_ok_and(|it| it.contains("resource_metadata"))) {
-        notices::warn(
-            "the upstream asks for an OAuth login, which MCP clients refuse through a proxy; log in directly, and give the client that token".to_owned(),
-        );
-    }
-}
-
-fn pool(connector: &Connector) -> Client<Connector, Body> {
-    Client::builder(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .pool_idle_timeout(IDLE_TIMEOUT)
-        .build(connector.clone())
-}
-
-/// Removes the headers that concern one connection only, and any others that are `unwanted`.
-fn remove_hop_by_hop(headers: &mut HeaderMap, unwanted: impl Fn(&HeaderName) -> bool) {
-    if headers.contains_key(header::TRANSFER_ENCODING) {
-        headers.remove(header::CONTENT_LENGTH);
-    }
-    let lists = headers.get_all(header::CONNECTION).iter().filter_map(|list| list.to_str().ok());
-    let listed: SmallVec<[_; 2]> = lists.flat_map(|list| list.split(',')).map(str::trim).collect();
-    let goes = |name: &&HeaderName| {
-        let text = name.as_str();
-        HOP_BY_HOP.contains(&text)
-            || unwanted(name)
-            || listed.iter().any(|item| item.eq_ignore_ascii_case(text))
-    };
-    let going: SmallVec<[_; 2]> = headers.keys().filter(goes).cloned().collect();
-    drop(listed);
-    for name in going {
-        headers.remove(name);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use tokio::io::AsyncReadExt;
-    use tokio::net::TcpListener;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_server_that_never_finishes_its_handshake_is_given_up() {
-        let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("https://{}/", silent.local_addr().unwrap());
-        let upstream = Upstream::new(&url, None).unwrap();
-        let request = Request::get(&url).body(Body::default()).unwrap();
-        let call = tokio::spawn(async move { upstream.send(request).await.map(drop) });
-        let (mut held, _) = silent.accept().await.unwrap();
-        held.read_u8().await.unwrap();
-        tokio::time::pause();
-        let outcome = tokio::time::timeout(Duration::from_secs(11), call).await.unwrap();
-        assert!(outcome.unwrap().unwrap_err().ends_with("no connection within 10 s"));
     }
 }

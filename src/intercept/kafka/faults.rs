@@ -1,14 +1,16 @@
 //! What all connections share about faults: which are armed, and what they have done so far.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use hashlink::LruCache;
 
 use super::Notices;
 use super::batch::Content;
-use super::fetch::{Moves, Sightings};
+use super::moves::Moves;
 use super::redelivery::Redeliveries;
+use super::sightings::Sightings;
 use super::soundness::LIMITATIONS;
+use super::tables::{key_of, lock};
 use crate::fault::{Edit, Rewrite};
 use crate::intercept::engine::{Engine, Prospect, Strike};
 use crate::model::{Namespace, Point};
@@ -24,16 +26,6 @@ pub struct Faults {
     pub sightings: Mutex<Sightings>,
     pub moves: Mutex<Moves>,
     pub redeliveries: Mutex<Redeliveries>,
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// For tables that are keyed by names and need not keep them.
-pub fn key_of(parts: impl std::hash::Hash) -> u64 {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(parts)
 }
 
 impl Faults {

@@ -12,11 +12,14 @@ mod fetch;
 mod frames;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod moves;
 mod notices;
 mod ports;
 mod produce;
 mod redelivery;
+mod sightings;
 mod soundness;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod upstream;

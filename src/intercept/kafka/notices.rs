@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
 
-use super::faults::lock;
+use super::tables::lock;
 
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 const REMEMBERED: usize = 256;

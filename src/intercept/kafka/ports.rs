@@ -2,21 +2,18 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, TcpSocket};
 
-use super::faults::lock;
+use super::tables::lock;
 use super::wire::addresses::HostPort;
-use super::{Shared, connection};
 
 const MAX_BROKERS: usize = 1000;
 /// How many taken ports are passed over for one broker.
 const MAX_TRIES: u16 = 100;
 const LISTEN_QUEUE: u32 = 1024;
-const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 /// Where a port leads.
 #[derive(Clone, Copy)]
@@ -75,57 +72,23 @@ impl Ports {
             format!("no port after {after} is free for a broker; choose another --listen")
         })
     }
-}
 
-impl Shared {
-    /// The port that leads to this broker, opened if it is new.
-    pub(super) fn port_for(self: &Arc<Self>, id: i32, real: HostPort) -> Result<u16> {
-        let ports = &self.ports;
-        // So a cluster of one needs one port.
-        if self.upstream.seeds == std::slice::from_ref(&real) {
-            return Ok(ports.bootstrap.port());
-        }
-        let mut brokers = lock(&ports.brokers);
+    /// The port that leads to this broker. If the broker is new, a listener on that port comes too.
+    pub fn for_broker(&self, id: i32, real: &HostPort) -> Result<(u16, Option<TcpListener>)> {
+        let mut brokers = lock(&self.brokers);
         if let Some((port, known)) = brokers.get_mut(&id) {
-            *known = real;
-            return Ok(*port);
+            known.clone_from(real);
+            return Ok((*port, None));
         }
         ensure!(brokers.len() < MAX_BROKERS, "the cluster has over {MAX_BROKERS} brokers");
         let last = brokers.values().map(|(port, _)| *port).max();
-        let listener = ports.listen_for_broker(last.unwrap_or(ports.bootstrap.port()))?;
+        let listener = self.listen_for_broker(last.unwrap_or(self.bootstrap.port()))?;
         let port = listener.local_addr()?.port();
-        self.notices.note(&format!("Port {port} leads to broker {id} at {real}."));
-        brokers.insert(id, (port, real));
-        tokio::spawn(Arc::clone(self).accept(listener, Route::Broker(id)));
-        Ok(port)
+        brokers.insert(id, (port, real.clone()));
+        Ok((port, Some(listener)))
     }
 
-    pub(super) fn brokers_on(&self, route: Route) -> Vec<HostPort> {
-        match route {
-            Route::Bootstrap => self.upstream.seeds.clone(),
-            Route::Broker(id) => lock(&self.ports.brokers)
-                .get(&id)
-                .map(|(_, real)| real.clone())
-                .into_iter()
-                .collect(),
-        }
-    }
-
-    pub(super) async fn accept(self: Arc<Self>, listener: TcpListener, route: Route) {
-        while let Ok(place) = Arc::clone(&self.places).acquire_owned().await {
-            match listener.accept().await {
-                Ok((client, _)) => {
-                    let shared = Arc::clone(&self);
-                    tokio::spawn(async move {
-                        connection::serve(&shared, client, route).await;
-                        drop(place);
-                    });
-                }
-                Err(error) => {
-                    self.notices.warn(&format!("cannot accept a connection: {error}"));
-                    tokio::time::sleep(ACCEPT_RETRY).await;
-                }
-            }
-        }
+    pub fn real_address(&self, broker: i32) -> Option<HostPort> {
+        lock(&self.brokers).get(&broker).map(|(_, real)| real.clone())
     }
 }

@@ -8,6 +8,7 @@ mod journal;
 mod message;
 mod meter;
 mod plan;
+mod refusal;
 mod stored;
 mod threads;
 
@@ -23,7 +24,8 @@ use compact_str::format_compact;
 use inner_tools::Spoiled;
 pub(super) use journal::Entry;
 pub(super) use meter::WholeUsage;
-pub(super) use plan::{Plan, Refusal};
+pub(super) use plan::Plan;
+pub(super) use refusal::Refusal;
 pub(super) use stored::STORED;
 use threads::Threads;
 

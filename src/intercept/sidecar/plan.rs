@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::threads::key;
-use super::{Account, Entry, Reservation, STORED};
+use super::{Account, Entry, Refusal, Reservation, STORED};
 use crate::fault::api::{self, Api, Request, ToolCall};
 use crate::fault::error::Problem;
 use crate::fault::rate_limit::Limit;
@@ -16,23 +16,7 @@ use crate::fault::truncate::Ending;
 use crate::fault::{Asked, Edit, Effect, rewrite_reply, slow_stream};
 use crate::intercept::delays::{Delays, wait_out};
 use crate::intercept::engine::Strike;
-use crate::model::{Fault, Text};
-
-/// A failure that a fault answers with.
-pub struct Refusal {
-    pub problem: Problem,
-    pub fault: Text,
-    /// The call did happen, though its caller is told otherwise.
-    pub took_effect: bool,
-}
-
-impl Refusal {
-    fn by(strike: &Strike, problem: Problem) -> Self {
-        strike.count_hit();
-        let took_effect = matches!(strike.effect(), Effect::LostAck);
-        Self { problem, fault: strike.id().into(), took_effect }
-    }
-}
+use crate::model::Fault;
 
 pub struct Plan {
     pub api: Api,

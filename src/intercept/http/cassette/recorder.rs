@@ -13,9 +13,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Slot;
 use super::draft::Draft;
-use crate::intercept::http::body::{Body, Broken};
-use crate::intercept::http::incoming::Incoming;
-use crate::intercept::http::{Upstream, notices};
+use crate::intercept::http::body::Body;
+use crate::intercept::http::incoming::{Broken, Incoming};
+use crate::intercept::http::notices;
+use crate::intercept::http::server::Server;
 
 /// A caller that hangs up will ask the same when it is replayed, so its answer is still awaited.
 const PATIENCE_WITHOUT_CALLER: Duration = Duration::from_secs(60);
@@ -26,16 +27,16 @@ impl Slot {
     /// `begin` gives the draft for a response, unless that is not to be recorded.
     pub(super) async fn record(
         self: &Arc<Self>,
-        upstream: &Upstream,
+        server: &Server,
         request: Request<Body>,
         begin: impl FnOnce(&Parts) -> Option<Draft> + Send + 'static,
     ) -> Result<Response<Incoming>, String> {
         let ((responder, response), (chunks, mut received)) =
             (oneshot::channel(), mpsc::channel(1));
-        let (slot, upstream, caller) = (Arc::clone(self), upstream.clone(), chunks.clone());
+        let (slot, server, caller) = (Arc::clone(self), server.clone(), chunks.clone());
         let under_way = Arc::clone(&self.cassette.0.under_way).read_owned().await;
         let recording = async move {
-            let (head, body) = match upstream.forward(request).await {
+            let (head, body) = match server.forward(request).await {
                 Ok(response) => response.into_parts(),
                 Err(cause) => return drop(responder.send(Err(cause))),
             };

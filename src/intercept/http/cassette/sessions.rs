@@ -17,8 +17,9 @@ use tokio::sync::OnceCell;
 use super::replay;
 use crate::intercept::http::body::Body;
 use crate::intercept::http::incoming::Incoming;
+use crate::intercept::http::locked;
 use crate::intercept::http::resumption::{PROTOCOL_VERSION, SESSION, is_mcp};
-use crate::intercept::http::{Upstream, locked};
+use crate::intercept::http::server::Server;
 
 /// Past this many, the one that has been idle longest is forgotten.
 const MAX_SESSIONS: usize = 1000;
@@ -57,9 +58,9 @@ impl Session {
     }
 
     /// Makes `head` name the server's own session, which is opened first if need be.
-    pub async fn enter(&self, head: &mut Parts, upstream: &Upstream) -> Result<(), String> {
+    pub async fn enter(&self, head: &mut Parts, server: &Server) -> Result<(), String> {
         head.headers.remove(SESSION);
-        let real = self.real.get_or_try_init(|| self.shake_hands(head, upstream)).await?;
+        let real = self.real.get_or_try_init(|| self.shake_hands(head, server)).await?;
         if let Some(id) = real {
             head.headers.insert(SESSION, id.clone());
         }
@@ -70,7 +71,7 @@ impl Session {
     async fn shake_hands(
         &self,
         head: &Parts,
-        upstream: &Upstream,
+        server: &Server,
     ) -> Result<Option<HeaderValue>, String> {
         let post = |body: Bytes| {
             let mut request = Request::from_parts(head.clone(), Body::whole(body));
@@ -83,7 +84,7 @@ impl Session {
         };
         let mut initialize = post(self.handshake.clone());
         initialize.headers_mut().remove(PROTOCOL_VERSION);
-        let (answer, mut body) = upstream.forward(initialize).await?.into_parts();
+        let (answer, mut body) = server.forward(initialize).await?.into_parts();
         if !answer.status.is_success() {
             return Err(format!(
                 "the MCP server refused a new session with status {}",
@@ -96,7 +97,7 @@ impl Session {
         if let Some(id) = id {
             initialized.headers_mut().insert(SESSION, id.clone());
         }
-        upstream.forward(initialized).await?;
+        server.forward(initialized).await?;
         Ok(id.cloned())
     }
 }

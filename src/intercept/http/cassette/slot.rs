@@ -19,8 +19,9 @@ use super::{Cassette, replay};
 use crate::intercept::http::body::Body;
 use crate::intercept::http::coding::Decoder;
 use crate::intercept::http::incoming::Incoming;
-use crate::intercept::http::resumption::{Bookmark, SESSION, Suspended};
-use crate::intercept::http::{Upstream, channel, notices};
+use crate::intercept::http::notices;
+use crate::intercept::http::resumption::{Bookmark, SESSION, Suspended, opens_channel};
+use crate::intercept::http::server::Server;
 use crate::intercept::sidecar::{BUDGET, MAX_BODY_BYTES};
 
 type Outcome = Result<Response<Incoming>, String>;
@@ -38,15 +39,11 @@ impl Slot {
         Self { cassette, variable, sessions: Sessions::new(), suspended: Arc::default() }
     }
 
-    pub async fn exchange(
-        self: &Arc<Self>,
-        upstream: &Upstream,
-        request: Request<Body>,
-    ) -> Outcome {
+    pub async fn exchange(self: &Arc<Self>, server: &Server, request: Request<Body>) -> Outcome {
         let (head, body) = request.into_parts();
-        if channel::is_opened_by(&head) {
+        if opens_channel(&head) {
             let reason = "MCP's older transport at /sse cannot be recorded; use streamable HTTP";
-            return self.bypass(upstream, Request::from_parts(head, body), reason).await;
+            return self.bypass(server, Request::from_parts(head, body), reason).await;
         }
         let held = body.held().cloned();
         let content = async {
@@ -58,34 +55,34 @@ impl Slot {
             let limit = MAX_BODY_BYTES >> 20;
             let reason =
                 format!("a request over {limit} MiB or in an unknown encoding cannot be recorded");
-            return self.bypass(upstream, Request::from_parts(head, body), &reason).await;
+            return self.bypass(server, Request::from_parts(head, body), &reason).await;
         };
-        let (target, variable) = (upstream.target().clone(), self.variable.clone());
+        let (target, variable) = (server.target().clone(), self.variable.clone());
         let reading = spawn_blocking(move || {
             (Question::read(&head, &content, &target, variable), head, content)
         });
         let (question, head, content) = reading.await.map_err(|error| error.to_string())?;
         if let Some(answer) = answer_to_upkeep(&head, question.rpc()) {
-            return Ok(self.keep_up(upstream, head, body).await.unwrap_or(answer));
+            return Ok(self.keep_up(server, head, body).await.unwrap_or(answer));
         }
         match self.cassette.take(&question) {
-            Some(call) => Ok(self.replay(upstream, call, &question, content)),
+            Some(call) => Ok(self.replay(server, call, &question, content)),
             None if self.cassette.is_offline() => {
                 Ok(self.refuse(&question.name, &self.cassette.explain(&question), question.rpc()))
             }
-            None => self.fetch(upstream, head, body, question).await,
+            None => self.fetch(server, head, body, question).await,
         }
     }
 
     fn replay(
         &self,
-        upstream: &Upstream,
+        server: &Server,
         call: Call,
         question: &Question,
         content: Bytes,
     ) -> Response<Incoming> {
-        let mut response = replay::answer(call, question.asked.json(), &upstream.target().origin());
-        upstream.keep_redirect_here(response.headers_mut());
+        let mut response = replay::answer(call, question.asked.json(), &server.target().origin());
+        server.keep_redirect_here(response.headers_mut());
         if response.headers_mut().remove(SESSION).is_some()
             && question.rpc()["method"] == "initialize"
             && let Some(id) = self.sessions.open(content)
@@ -100,29 +97,29 @@ impl Slot {
     }
 
     /// For a request that no cassette can hold.
-    async fn bypass(&self, upstream: &Upstream, request: Request<Body>, reason: &str) -> Outcome {
+    async fn bypass(&self, server: &Server, request: Request<Body>, reason: &str) -> Outcome {
         if self.cassette.is_offline() {
             return Ok(self.refuse("the upstream", &Miss::because(reason), &Value::Null));
         }
         notices::warn(reason.to_owned());
-        upstream.forward(request).await
+        server.forward(request).await
     }
 
     async fn fetch(
         self: &Arc<Self>,
-        upstream: &Upstream,
+        server: &Server,
         mut head: Parts,
         body: Body,
         question: Question,
     ) -> Outcome {
         let session = self.sessions.of(&head.headers);
         if let Some(session) = &session {
-            session.enter(&mut head, upstream).await?;
+            session.enter(&mut head, server).await?;
         }
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let (sent, bookmark) = (Instant::now(), Bookmark::of(&head.headers));
         let begin = move |answer: &_| Draft::begin(question, answer, sent, bookmark);
-        let mut response = self.record(upstream, Request::from_parts(head, body), begin).await?;
+        let mut response = self.record(server, Request::from_parts(head, body), begin).await?;
         if session.is_some() {
             response.headers_mut().remove(SESSION);
         }
@@ -132,24 +129,24 @@ impl Slot {
     /// The server's answer to a request that keeps a session going, if there is a server to ask.
     async fn keep_up(
         self: &Arc<Self>,
-        upstream: &Upstream,
+        server: &Server,
         mut head: Parts,
         body: Body,
     ) -> Option<Response<Incoming>> {
         match self.sessions.of(&head.headers) {
             _ if self.cassette.is_offline() => return None,
             Some(session) if session.is_on_server() => {
-                session.enter(&mut head, upstream).await.ok()?;
+                session.enter(&mut head, server).await.ok()?;
             }
             Some(_) => return None,
             None => {}
         }
         let Some(draft) = self.suspended.resume(&head) else {
-            return upstream.forward(Request::from_parts(head, body)).await.ok();
+            return server.forward(Request::from_parts(head, body)).await.ok();
         };
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         let go_on =
             |answer: &hyper::http::response::Parts| answer.status.is_success().then_some(draft);
-        self.record(upstream, Request::from_parts(head, body), go_on).await.ok()
+        self.record(server, Request::from_parts(head, body), go_on).await.ok()
     }
 }

@@ -3,6 +3,7 @@
 //! Requests are read, then queued, then sent, so the delays of requests in flight overlap as they
 //! would on a slow network. Responses come in the order of the requests.
 
+mod listening;
 mod requests;
 mod responses;
 
@@ -18,12 +19,12 @@ use tokio::sync::mpsc;
 use tokio::time::Instant;
 
 use super::Shared;
-use super::faults::lock;
 use super::fetch::{Asked, Stashes};
 use super::frames::Frames;
 use super::ports::Route;
 use super::produce::Plan;
 use super::redelivery::FollowUp;
+use super::tables::lock;
 use super::wire::Call;
 use crate::model::Text;
 
@@ -63,7 +64,7 @@ enum Handling {
 /// With the time at which the request left for the broker.
 type Sent = (Pending, Instant);
 
-pub async fn serve(shared: &Arc<Shared>, client: TcpStream, route: Route) {
+async fn serve(shared: &Arc<Shared>, client: TcpStream, route: Route) {
     if let Err(error) = relay(shared, client, route).await {
         // Either end may go away at any time.
         let is_hang_up = error

@@ -13,10 +13,10 @@ use tokio::time::Instant;
 use super::{Handling, Link, Pending, Sent};
 use crate::intercept::delays::wait_out;
 use crate::intercept::engine::Pause;
-use crate::intercept::kafka::faults::lock;
 use crate::intercept::kafka::fetch::Asked;
 use crate::intercept::kafka::frames::{Frames, Start, Writer};
 use crate::intercept::kafka::produce::Plan;
+use crate::intercept::kafka::tables::lock;
 use crate::intercept::kafka::wire::{Call, Decoded, addresses, versions};
 
 struct Responder<'a> {
@@ -98,7 +98,7 @@ impl Responder<'_> {
         };
         let Link { shared, reached, .. } = self.link;
         let frame = addresses::rewrite(frame, call, &|id, real| {
-            Ok(shared.ports.advertised(*reached, shared.port_for(id, real)?))
+            Ok(shared.ports.advertised(*reached, shared.port_for(id, &real)?))
         })?;
         Ok(self.client.write_all(&frame).await?)
     }

@@ -5,11 +5,12 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Place;
-use super::moves::Moved;
 use crate::intercept::engine::Strike;
 use crate::intercept::kafka::batch::{Batch, Codec, Record};
-use crate::intercept::kafka::faults::{Faults, lock};
+use crate::intercept::kafka::faults::Faults;
+use crate::intercept::kafka::moves::Moved;
 use crate::intercept::kafka::redelivery::Selected;
+use crate::intercept::kafka::tables::lock;
 
 /// A record's part in a reorder.
 pub enum Role {

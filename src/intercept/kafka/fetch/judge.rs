@@ -8,13 +8,14 @@ use tokio::time::Instant;
 
 use super::Place;
 use super::delivery::{Delivery, Role, Slot};
-use super::moves::Span;
-use super::sightings::Seen;
 use crate::fault::{Effect, Traffic};
 use crate::intercept::engine::{Prospect, Sighting, Strike};
 use crate::intercept::kafka::batch::{Batch, MAX_EXPANDED_BYTES, Record};
-use crate::intercept::kafka::faults::{Faults, change_value, key_of, lock};
+use crate::intercept::kafka::faults::{Faults, change_value};
+use crate::intercept::kafka::moves::Span;
 use crate::intercept::kafka::redelivery::Selected;
+use crate::intercept::kafka::sightings::Seen;
+use crate::intercept::kafka::tables::{key_of, lock};
 use crate::model::{FaultKind, Point};
 
 /// How much one record's value may grow.

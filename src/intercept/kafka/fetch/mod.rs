@@ -5,8 +5,6 @@
 
 mod delivery;
 mod judge;
-mod moves;
-mod sightings;
 #[cfg(test)]
 pub(super) mod tests;
 
@@ -18,13 +16,12 @@ use delivery::Delivery;
 use judge::{Budget, Judge};
 use kafka_protocol::messages::fetch_response::{AbortedTransaction, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-pub use moves::Moves;
-pub use sightings::Sightings;
 use tokio::time::Instant;
 
 use super::batch::{self, Batch};
-use super::faults::{Faults, key_of, lock};
+use super::faults::Faults;
 use super::redelivery::Selected;
+use super::tables::{key_of, lock};
 use crate::fault::reorder::MAX_HOLD;
 use crate::intercept::engine::Prospect;
 use crate::model::Point;

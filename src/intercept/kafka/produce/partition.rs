@@ -9,7 +9,8 @@ use crate::fault::{Edit, Effect, Traffic};
 use crate::intercept::delays::Delays;
 use crate::intercept::engine::{Prospect, Sighting, Strike};
 use crate::intercept::kafka::batch::{self, Batch, Codec, Record, Stamp};
-use crate::intercept::kafka::faults::{Faults, change_value, key_of};
+use crate::intercept::kafka::faults::{Faults, change_value};
+use crate::intercept::kafka::tables::key_of;
 use crate::model::Point;
 
 /// A broker's default `message.max.bytes`. A batch that grew past it would be lost whole.

@@ -20,7 +20,7 @@ use super::groups::Member;
 use super::{Position, Redeliveries};
 use crate::intercept::engine::Pause;
 use crate::intercept::kafka::cursor::Cursor;
-use crate::intercept::kafka::faults::key_of;
+use crate::intercept::kafka::tables::key_of;
 use crate::intercept::kafka::wire::{Call, Decoded, RequestHead};
 
 /// While a record waits for its commit, a member under the new protocol heartbeats this often.

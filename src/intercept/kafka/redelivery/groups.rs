@@ -5,7 +5,7 @@ use std::time::Duration;
 use hashlink::LruCache;
 use tokio::time::Instant;
 
-use crate::intercept::kafka::faults::key_of;
+use crate::intercept::kafka::tables::key_of;
 use crate::model::Text;
 
 /// Groups, or members. Past this, the one that was heard of longest ago is forgotten.

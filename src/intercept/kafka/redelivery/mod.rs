@@ -28,7 +28,7 @@ use repeats::Repeats;
 pub use repeats::Selected;
 
 use super::Notices;
-use super::faults::key_of;
+use super::tables::key_of;
 
 /// What all connections share. Partitions go by the key of their topic and number.
 pub struct Redeliveries {

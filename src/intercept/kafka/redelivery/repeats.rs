@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::Position;
 use super::groups::Member;
 use crate::intercept::engine::Strike;
-use crate::intercept::kafka::faults::key_of;
+use crate::intercept::kafka::tables::key_of;
 use crate::model::Text;
 
 /// Past either of these limits, a record is not selected.
