@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use super::engine::{Pause, Strike};
+use super::engine::{Pause, PendingHit};
 use crate::fault::latency::Latency;
 
 /// The latency faults that hit one message or call.
 #[derive(Default)]
-pub struct Delays(Vec<(Strike, Latency)>);
+pub struct Delays(Vec<(PendingHit, Latency)>);
 
 impl Delays {
-    pub fn add(&mut self, strike: Strike, latency: Latency) {
-        strike.count_hit();
-        self.0.push((strike, latency));
+    pub fn add(&mut self, pending_hit: PendingHit, latency: Latency) {
+        pending_hit.count_hit();
+        self.0.push((pending_hit, latency));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -26,7 +26,7 @@ impl Delays {
 
     /// The waits before the operation. Those of several faults add up.
     pub fn before(&self) -> Vec<Pause> {
-        self.pauses(Duration::ZERO, |strike, latency| latency.delay(&strike.dice))
+        self.pauses(Duration::ZERO, |pending_hit, latency| latency.delay(&pending_hit.dice))
     }
 
     /// The waits after an operation that really `took` this long.
@@ -42,12 +42,12 @@ impl Delays {
     fn pauses(
         &self,
         served: Duration,
-        length: impl Fn(&Strike, Latency) -> Duration,
+        length: impl Fn(&PendingHit, Latency) -> Duration,
     ) -> Vec<Pause> {
         let mut total = Duration::ZERO;
-        let pause = |(strike, latency): &(Strike, Latency)| {
-            total = total.saturating_add(length(strike, *latency));
-            strike.pause(total.saturating_sub(served))
+        let pause = |(pending_hit, latency): &(PendingHit, Latency)| {
+            total = total.saturating_add(length(pending_hit, *latency));
+            pending_hit.pause(total.saturating_sub(served))
         };
         self.0.iter().map(pause).collect()
     }

@@ -14,7 +14,7 @@ use tokio::sync::{Mutex as AsyncMutex, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
-use super::sidecar::{BUDGET, Caller, Entry, MAX_BODY_BYTES, Plan, Sidecar};
+use super::sidecar::{BUDGET, Caller, MAX_BODY_BYTES, Plan, PublishedCall, Sidecar};
 use crate::fault::api::{self, Request};
 
 /// A client starts its server and calls at once, before the control topic has been read.
@@ -34,8 +34,8 @@ struct Head {
 
 enum Awaiting {
     /// No fault hits it, so its answer keeps its place among the server's messages.
-    Passing(Box<Entry>),
-    Struck(oneshot::Sender<Bytes>),
+    Passing(Box<PublishedCall>),
+    Faulted(oneshot::Sender<Bytes>),
 }
 
 struct Session {
@@ -44,7 +44,7 @@ struct Session {
     to_server: Pipe,
     /// By the JSON of the request's id.
     calls: Mutex<HashMap<String, Awaiting>>,
-    struck: Mutex<JoinSet<io::Result<()>>>,
+    faulted: Mutex<JoinSet<io::Result<()>>>,
 }
 
 /// Runs until the server closes its output. Its input is closed when the client's is.
@@ -58,7 +58,7 @@ pub async fn relay(
         to_client: AsyncMutex::new(Some(Box::new(to_client))),
         to_server: AsyncMutex::new(Some(Box::new(to_server))),
         calls: Mutex::default(),
-        struck: Mutex::default(),
+        faulted: Mutex::default(),
     });
     let requests = async {
         let _ = session.relay_requests(BufReader::new(from_client)).await;
@@ -75,7 +75,7 @@ pub async fn relay(
         }
     }
     // Answers that a fault is delaying still go out.
-    session.finish_struck().await;
+    session.finish_faulted().await;
     outcome
 }
 
@@ -130,7 +130,7 @@ impl Session {
                 {
                     let id = request.rpc_id.to_string();
                     if !plan.is_empty() {
-                        self.start_struck(id, line, entry, plan);
+                        self.start_faulted(id, line, entry, plan);
                         continue;
                     }
                     locked(&self.calls).insert(id, Awaiting::Passing(Box::new(entry)));
@@ -142,23 +142,23 @@ impl Session {
             write(&mut *self.to_server.lock().await, &line).await?;
         }
         // A script that pipes its requests in has closed its end long before a delay is over.
-        let _ = tokio::time::timeout(LAST_CALLS_PATIENCE, self.finish_struck()).await;
+        let _ = tokio::time::timeout(LAST_CALLS_PATIENCE, self.finish_faulted()).await;
         Ok(())
     }
 
-    async fn finish_struck(&self) {
-        while std::future::poll_fn(|context| locked(&self.struck).poll_join_next(context))
+    async fn finish_faulted(&self) {
+        while std::future::poll_fn(|context| locked(&self.faulted).poll_join_next(context))
             .await
             .is_some()
         {}
     }
 
-    fn start_struck(self: &Arc<Self>, id: String, line: Bytes, entry: Entry, plan: Plan) {
+    fn start_faulted(self: &Arc<Self>, id: String, line: Bytes, entry: PublishedCall, plan: Plan) {
         let (answer, answered) = oneshot::channel();
-        locked(&self.calls).insert(id, Awaiting::Struck(answer));
-        let mut struck = locked(&self.struck);
-        while struck.try_join_next().is_some() {}
-        struck.spawn(Arc::clone(self).call(line, entry, plan, answered));
+        locked(&self.calls).insert(id, Awaiting::Faulted(answer));
+        let mut faulted = locked(&self.faulted);
+        while faulted.try_join_next().is_some() {}
+        faulted.spawn(Arc::clone(self).call(line, entry, plan, answered));
     }
 
     async fn relay_answers(&self, mut server: BufReader<impl AsyncRead + Unpin>) -> io::Result<()> {
@@ -167,7 +167,7 @@ impl Session {
             let id = head.id.filter(|_| head.method.is_none());
             let awaiting = id.and_then(|id| locked(&self.calls).remove(&id.to_string()));
             match awaiting {
-                Some(Awaiting::Struck(answer)) => {
+                Some(Awaiting::Faulted(answer)) => {
                     let _ = answer.send(line);
                     continue;
                 }
@@ -183,7 +183,7 @@ impl Session {
     async fn call(
         self: Arc<Self>,
         line: Bytes,
-        mut entry: Entry,
+        mut entry: PublishedCall,
         mut plan: Plan,
         mut answered: oneshot::Receiver<Bytes>,
     ) -> io::Result<()> {

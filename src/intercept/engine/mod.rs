@@ -1,10 +1,10 @@
 //! What an interceptor's traffic shares with its controller: the live faults and their counts.
 
-mod prospect;
+mod candidate;
+mod pending_hit;
 mod quota;
 mod reads;
 mod samples;
-mod strike;
 #[cfg(test)]
 mod tests;
 
@@ -12,14 +12,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
+pub use candidate::{Candidate, Sighting};
 use dashmap::DashMap;
 use hashlink::LruCache;
 use indexmap::IndexSet;
-pub use prospect::{Prospect, Sighting};
+pub use pending_hit::{Pause, PendingHit};
 use quota::Quota;
 use reads::Reads;
 use samples::Samples;
-pub use strike::{Pause, Strike};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -63,7 +63,7 @@ struct LiveFault {
     quota: Option<Arc<Quota>>,
     /// With either, the fetched records that it has struck, since a second fetch cannot be
     /// decided afresh. Each flag is set once the strike is a hit.
-    struck_records: Mutex<LruCache<u64, Arc<AtomicBool>>>,
+    hit_records: Mutex<LruCache<u64, Arc<AtomicBool>>>,
 }
 
 pub struct Engine {
@@ -172,7 +172,7 @@ impl Engine {
             bucket: Mutex::default(),
             matches: armed.fault.nth.map(|nth| Mutex::new(MatchCounter::new(nth))),
             quota: armed.fault.times.map(Quota::new),
-            struck_records: Mutex::new(LruCache::new(ATTEMPTS_REMEMBERED)),
+            hit_records: Mutex::new(LruCache::new(ATTEMPTS_REMEMBERED)),
             armed: armed.clone(),
         })
     }
@@ -184,38 +184,42 @@ impl Engine {
 
     /// The faults that select `traffic` and whose dice say so, in the order of arming.
     /// A call brings its own `identity`, if it has one.
-    pub fn strikes(self: &Arc<Self>, traffic: &Traffic<'_>, identity: Option<&str>) -> Vec<Strike> {
-        self.strikes_among(|_| true, traffic, identity)
+    pub fn pending_hits(
+        self: &Arc<Self>,
+        traffic: &Traffic<'_>,
+        identity: Option<&str>,
+    ) -> Vec<PendingHit> {
+        self.pending_hits_among(|_| true, traffic, identity)
     }
 
     /// For a fault whose effect is not `wanted`, the traffic counts as no attempt.
-    pub fn strikes_among(
+    pub fn pending_hits_among(
         self: &Arc<Self>,
         wanted: impl Fn(&Effect) -> bool,
         traffic: &Traffic<'_>,
         identity: Option<&str>,
-    ) -> Vec<Strike> {
-        self.strikes_of(|live| wanted(&live.effect), traffic, identity)
+    ) -> Vec<PendingHit> {
+        self.pending_hits_of(|live| wanted(&live.effect), traffic, identity)
     }
 
     /// The same for a message that was `earlier` a moment ago. A fault that selected it then has
     /// had its roll, and does not count it again.
-    pub fn strikes_after(
+    pub fn pending_hits_after(
         self: &Arc<Self>,
         wanted: impl Fn(&Effect) -> bool,
         earlier: &Traffic<'_>,
         traffic: &Traffic<'_>,
-    ) -> Vec<Strike> {
+    ) -> Vec<PendingHit> {
         let is_new = |live: &LiveFault| live.selector.select(earlier) != Selection::Selected;
-        self.strikes_of(|live| wanted(&live.effect) && is_new(live), traffic, None)
+        self.pending_hits_of(|live| wanted(&live.effect) && is_new(live), traffic, None)
     }
 
-    fn strikes_of(
+    fn pending_hits_of(
         self: &Arc<Self>,
         wanted: impl Fn(&LiveFault) -> bool,
         traffic: &Traffic<'_>,
         identity: Option<&str>,
-    ) -> Vec<Strike> {
+    ) -> Vec<PendingHit> {
         if self.is_idle() {
             return Vec::new();
         }
@@ -227,7 +231,7 @@ impl Engine {
             std::cell::LazyCell::new(|| identity.map(str::to_owned).or_else(|| traffic.identity()));
         let agent = self.place_of(traffic.agent());
         let faults = self.faults.read().unwrap_or_else(PoisonError::into_inner);
-        let strike = |live: &Arc<LiveFault>| {
+        let pending_hit = |live: &Arc<LiveFault>| {
             match live.selector.select(traffic) {
                 Selection::Selected => {}
                 Selection::Passed => return None,
@@ -242,9 +246,13 @@ impl Engine {
             if !(live.is_nth(0, &identity, traffic) && dice.hits(&live.armed.fault)) {
                 return None;
             }
-            Strike::new(self, live, agent, traffic, (dice, identity), None)
+            PendingHit::new(self, live, agent, traffic, (dice, identity), None)
         };
-        faults.iter().filter(|live| live.is_live() && wanted(live)).filter_map(strike).collect()
+        faults
+            .iter()
+            .filter(|live| live.is_live() && wanted(live))
+            .filter_map(pending_hit)
+            .collect()
     }
 
     /// The faults that have had all the hits that `--times` allows, and delay nothing any more.

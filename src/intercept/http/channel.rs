@@ -22,7 +22,7 @@ use super::target::Target;
 use super::upstream::Upstream;
 use super::watch::is_event_stream;
 use crate::fault::api::{self, Api, Framing, sse};
-use crate::intercept::sidecar::{BUDGET, Entry, Plan, Sidecar};
+use crate::intercept::sidecar::{BUDGET, Plan, PublishedCall, Sidecar};
 
 /// The open streams, by the path and query that each has announced.
 #[derive(Default)]
@@ -125,7 +125,7 @@ impl Channel {
         self: Arc<Self>,
         upstream: Upstream,
         request: Request<Body>,
-        mut entry: Entry,
+        mut entry: PublishedCall,
         mut plan: Plan,
     ) -> Response<Body> {
         let (answer, mut answered) = oneshot::channel();

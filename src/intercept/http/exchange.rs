@@ -24,7 +24,7 @@ use crate::fault::api::{self, Api, Request};
 use crate::fault::json;
 use crate::intercept::secrets::masked;
 use crate::intercept::sidecar::{
-    Account, BUDGET, Caller, Entry, FREE_BYTES, Plan, STORED, Sidecar,
+    Account, BUDGET, Caller, FREE_BYTES, Plan, PublishedCall, STORED, Sidecar,
 };
 use crate::intercept::telemetry::fingerprint;
 
@@ -96,7 +96,7 @@ impl Route {
         body: Option<Bytes>,
         account: Account,
         on_channel: bool,
-    ) -> Option<(Entry, Plan)> {
+    ) -> Option<(PublishedCall, Plan)> {
         let readable = async {
             let content = Decoder::new(&head.headers)?.whole(&body?, account).await?;
             Some((account.workspace(content.len()).await?, content))
@@ -123,7 +123,7 @@ impl Route {
         content: Option<Bytes>,
         account: Account,
         on_channel: bool,
-    ) -> Option<(Entry, Plan)> {
+    ) -> Option<(PublishedCall, Plan)> {
         let mut request = Request::read(head.uri.path(), content.as_deref())?;
         let api = request.api;
         if request.api == Api::Plain {
@@ -155,7 +155,7 @@ impl Route {
         &self,
         mut head: Parts,
         mut body: Body,
-        mut entry: Entry,
+        mut entry: PublishedCall,
         mut plan: Plan,
     ) -> Response<Body> {
         if let Err(refusal) = plan.admit(&mut entry).await {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::body::Body;
 use crate::fault::api::Api;
 use crate::fault::error::Problem;
-use crate::intercept::sidecar::{Entry, Plan, Refusal};
+use crate::intercept::sidecar::{Plan, PublishedCall, Refusal};
 
 fn json_response(status: u16, body: impl Into<Bytes>) -> Response<Body> {
     let mut response = Response::new(Body::whole(body));
@@ -44,7 +44,7 @@ fn failure(problem: &Problem, api: Api, rpc_id: &Value) -> Response<Body> {
     response
 }
 
-pub fn refuse(refusal: &Refusal, entry: &mut Entry, plan: &Plan) -> Response<Body> {
+pub fn refuse(refusal: &Refusal, entry: &mut PublishedCall, plan: &Plan) -> Response<Body> {
     entry.refused(refusal);
     let mut response = failure(&refusal.problem, plan.api, &plan.rpc_id);
     if let Ok(id) = refusal.fault.parse() {

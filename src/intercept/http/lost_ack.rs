@@ -18,13 +18,13 @@ use super::incoming::{Broken, Incoming};
 use super::resumption::Resumable;
 use super::watch::{Watch, is_event_stream};
 use crate::fault::api::{self, Api, Assembly, Framing, Splitter, sse};
-use crate::intercept::sidecar::{Account, Entry, Plan};
+use crate::intercept::sidecar::{Account, Plan, PublishedCall};
 
 /// `resumable` is present for a call in MCP.
 pub async fn respond(
     head: Parts,
     body: Incoming,
-    mut entry: Entry,
+    mut entry: PublishedCall,
     plan: Arc<Plan>,
     resumable: Option<Resumable>,
 ) -> Response<Body> {
@@ -68,7 +68,7 @@ async fn rpc_answer(headers: &HeaderMap, body: Option<Bytes>, account: Account) 
 async fn in_stream(
     mut head: Parts,
     (body, decoder): (Incoming, Decoder),
-    entry: Entry,
+    entry: PublishedCall,
     resumable: Resumable,
 ) -> Response<Body> {
     let ((sender, stream), (instead, replacement)) = (Body::channel(), oneshot::channel());
@@ -112,7 +112,7 @@ impl Outlet {
 async fn follow(
     mut events: Events,
     mut outlet: Outlet,
-    mut entry: Entry,
+    mut entry: PublishedCall,
     mut resumable: Resumable,
 ) {
     let plan = Arc::clone(&resumable.plan);

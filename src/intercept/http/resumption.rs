@@ -11,7 +11,7 @@ use hyper::http::request::Parts;
 use serde_json::Value;
 
 use super::locked;
-use crate::intercept::sidecar::{Entry, Plan};
+use crate::intercept::sidecar::{Plan, PublishedCall};
 
 pub const SESSION: &str = "mcp-session-id";
 pub const PROTOCOL_VERSION: &str = "mcp-protocol-version";
@@ -58,7 +58,7 @@ impl Bookmark {
 
 /// A call that has been published and not yet answered, with the faults that are to hit its answer.
 pub struct OpenCall {
-    pub entry: Entry,
+    pub entry: PublishedCall,
     pub plan: Arc<Plan>,
 }
 
@@ -75,7 +75,7 @@ impl Resumable {
     }
 
     /// The call stays open if its client can resume. Otherwise it has failed.
-    pub fn suspend(self, entry: Entry) {
+    pub fn suspend(self, entry: PublishedCall) {
         let give_up = |mut call: OpenCall| {
             call.entry.failed(502, "the stream ended before its last event", &Value::Null);
         };

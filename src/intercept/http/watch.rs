@@ -12,7 +12,7 @@ use super::coding::Decoder;
 use super::resumption::Resumable;
 use crate::fault::api::{Api, Assembly, Framing, Splitter};
 use crate::intercept::secrets::masked;
-use crate::intercept::sidecar::{Account, Entry, MAX_BODY_BYTES, Reservation};
+use crate::intercept::sidecar::{Account, MAX_BODY_BYTES, PublishedCall, Reservation};
 
 /// An event has some 250 bytes for each token, and little of that is kept.
 const MAX_STREAM_BYTES: usize = 128 << 20;
@@ -45,7 +45,7 @@ enum Reading {
 
 pub struct Watch {
     /// Absent once the call has been suspended.
-    entry: Option<Entry>,
+    entry: Option<PublishedCall>,
     resumable: Option<Resumable>,
     account: Account,
     decoder: Option<Decoder>,
@@ -58,7 +58,7 @@ pub struct Watch {
 impl Watch {
     /// `resumable` is present for a call in MCP, whose stream ends with its one answer.
     pub fn new(
-        mut entry: Entry,
+        mut entry: PublishedCall,
         head: &Parts,
         account: Account,
         resumable: Option<Resumable>,

@@ -12,7 +12,7 @@ use super::sightings::Sightings;
 use super::soundness::LIMITATIONS;
 use super::tables::{key_of, lock};
 use crate::fault::{Edit, Rewrite};
-use crate::intercept::engine::{Engine, Prospect, Strike};
+use crate::intercept::engine::{Candidate, Engine, PendingHit};
 use crate::model::{Namespace, Point};
 
 /// A batch that is sent again after this many others were hit counts as new.
@@ -22,7 +22,7 @@ pub struct Faults {
     pub engine: Arc<Engine>,
     /// An agent may reach these through the sidecar, and a disarm must get through.
     own_topics: [String; 3],
-    struck_batches: Mutex<LruCache<u64, ()>>,
+    hit_batches: Mutex<LruCache<u64, ()>>,
     pub sightings: Mutex<Sightings>,
     pub moves: Mutex<Moves>,
     pub redeliveries: Mutex<Redeliveries>,
@@ -33,7 +33,7 @@ impl Faults {
         Self {
             engine,
             own_topics: [namespace.control(), namespace.status(), namespace.events()],
-            struck_batches: Mutex::new(LruCache::new(BATCHES_REMEMBERED)),
+            hit_batches: Mutex::new(LruCache::new(BATCHES_REMEMBERED)),
             sightings: Mutex::default(),
             moves: Mutex::default(),
             redeliveries: Mutex::new(Redeliveries::new(notices)),
@@ -41,13 +41,13 @@ impl Faults {
     }
 
     /// The faults that may hit records of this topic, in the order of arming.
-    pub fn prospects(&self, agent: &str, point: Point, topic: &str) -> Vec<Prospect> {
-        let mut prospects = self.engine.prospects(agent, point, topic);
-        prospects.retain(|prospect| {
-            !LIMITATIONS.iter().any(|it| it.bars(prospect.kind(), prospect.fault(), point))
+    pub fn candidates(&self, agent: &str, point: Point, topic: &str) -> Vec<Candidate> {
+        let mut candidates = self.engine.candidates(agent, point, topic);
+        candidates.retain(|candidate| {
+            !LIMITATIONS.iter().any(|it| it.bars(candidate.kind(), candidate.fault(), point))
                 && !self.is_own(topic)
         });
-        prospects
+        candidates
     }
 
     pub fn note_fetch(&self, agent: &str, topic: &str) {
@@ -61,15 +61,15 @@ impl Faults {
     }
 
     /// Whether this is the first time that the fault strikes the batch.
-    pub fn is_first_strike(&self, fault: &str, batch: u64) -> bool {
-        lock(&self.struck_batches).insert(key_of((fault, batch)), ()).is_none()
+    pub fn is_first_hit(&self, fault: &str, batch: u64) -> bool {
+        lock(&self.hit_batches).insert(key_of((fault, batch)), ()).is_none()
     }
 }
 
 /// Applies a fault that changes content, and says whether it did. What the value grows by is taken
 /// from `room`; a change that does not fit is left out, and counted as undecodable.
 pub fn change_value(
-    strike: &Strike,
+    pending_hit: &PendingHit,
     edit: &Edit,
     content: &mut Content,
     room: &mut usize,
@@ -78,7 +78,7 @@ pub fn change_value(
     // No edit looks at the topic.
     let message = content.message("");
     let value = message.body();
-    let mut rewrite = || match strike.edited(edit, &message) {
+    let mut rewrite = || match pending_hit.edited(edit, &message) {
         Rewrite::Changed(new) => match room.checked_sub(new.len().saturating_sub(value.len())) {
             Some(left) => {
                 *room = left;
@@ -89,7 +89,7 @@ pub fn change_value(
         other => other,
     };
     let changed = if count {
-        strike.rewrite_with(value, rewrite)
+        pending_hit.rewrite_with(value, rewrite)
     } else if let Rewrite::Changed(new) = rewrite() {
         Some(new)
     } else {

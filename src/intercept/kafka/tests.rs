@@ -96,7 +96,7 @@ fn a_fault_is_refused_only_if_none_of_its_points_is_sound() {
 fn faultdeck_s_own_topics_and_unsound_points_are_out_of_reach() {
     use crate::model::Point::{Consume, Publish};
     let faults = armed(&["drop"]);
-    let reached = |point, topic| faults.prospects(AGENT, point, topic).len();
+    let reached = |point, topic| faults.candidates(AGENT, point, topic).len();
     let found =
         [reached(Consume, TOPIC), reached(Publish, TOPIC), reached(Consume, "faultdeck.control")];
     assert_eq!(found, [1, 0, 0]);

@@ -108,18 +108,18 @@ impl Interceptor {
         let (mut delays, mut edits, mut failure) = (Delays::default(), Vec::new(), None);
         let (mut hangs, mut lost_ack) = (Vec::new(), None);
         let traffic = Traffic::call(call.tool, call.request).within(call.conversation);
-        for strike in self.engine.strikes(&traffic, call.id) {
-            match *strike.effect() {
-                Effect::Latency(latency) => delays.add(strike, latency),
+        for pending_hit in self.engine.pending_hits(&traffic, call.id) {
+            match *pending_hit.effect() {
+                Effect::Latency(latency) => delays.add(pending_hit, latency),
                 Effect::Error(ref problem) => {
-                    failure = failure.or_else(|| Some(Injected::by(&strike, problem)));
+                    failure = failure.or_else(|| Some(Injected::by(&pending_hit, problem)));
                 }
                 Effect::Hang => {
-                    strike.count_hit();
-                    hangs.push(strike.pause(Fault::MAX_DURATION));
+                    pending_hit.count_hit();
+                    hangs.push(pending_hit.pause(Fault::MAX_DURATION));
                 }
-                Effect::LostAck => lost_ack = Some(strike),
-                Effect::Edit(ref edit) => edits.push((edit.clone(), strike)),
+                Effect::LostAck => lost_ack = Some(pending_hit),
+                Effect::Edit(ref edit) => edits.push((edit.clone(), pending_hit)),
                 // The first four are for messages only, and the builder offers none of the others.
                 Effect::Drop
                 | Effect::Duplicate { .. }
@@ -139,12 +139,12 @@ impl Interceptor {
         let started = Instant::now();
         let response = perform.await.map_err(Error::Real)?;
         wait_out(&delays.after(started.elapsed())).await;
-        if let Some(strike) = lost_ack {
-            return Err(Error::Injected(Injected::by(&strike, &Problem::lost_ack())));
+        if let Some(pending_hit) = lost_ack {
+            return Err(Error::Injected(Injected::by(&pending_hit, &Problem::lost_ack())));
         }
-        Ok(edits
-            .iter()
-            .fold(response, |body, (edit, strike)| strike.rewrite(edit, &body).unwrap_or(body)))
+        Ok(edits.iter().fold(response, |body, (edit, pending_hit)| {
+            pending_hit.rewrite(edit, &body).unwrap_or(body)
+        }))
     }
 
     fn result_event<'a, E: Display>(

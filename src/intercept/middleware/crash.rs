@@ -18,13 +18,16 @@ impl Interceptor {
     #[must_use]
     pub async fn should_crash(&self, message: &Message) -> bool {
         let is_crash = |effect: &Effect| matches!(effect, Effect::Crash);
-        let mut strikes =
-            self.engine.strikes_among(is_crash, &Traffic::message(Point::Consume, message), None);
-        let Some(strike) = strikes.pop() else { return false };
-        strike.count_hit();
+        let mut pending_hits = self.engine.pending_hits_among(
+            is_crash,
+            &Traffic::message(Point::Consume, message),
+            None,
+        );
+        let Some(pending_hit) = pending_hits.pop() else { return false };
+        pending_hit.count_hit();
         if let Some(connection) = &self.connection {
             let taken = async {
-                while strike.is_unreported() {
+                while pending_hit.is_unreported() {
                     tokio::time::sleep(REPORT_POLL).await;
                 }
                 // The controller sends the counts just after it has taken them.

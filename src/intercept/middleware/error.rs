@@ -2,7 +2,7 @@
 
 use crate::fault::Effect;
 use crate::fault::error::{Failure, Problem, failure};
-use crate::intercept::engine::Strike;
+use crate::intercept::engine::PendingHit;
 
 /// The outcome of a publish or a call that failed.
 #[derive(Debug, thiserror::Error)]
@@ -26,10 +26,10 @@ pub struct Injected {
 }
 
 impl Injected {
-    pub(super) fn by(strike: &Strike, problem: &Problem) -> Self {
-        strike.count_hit();
-        let took_effect = matches!(strike.effect(), Effect::LostAck);
-        Self { fault: strike.id().to_owned(), failure: failure(problem), took_effect }
+    pub(super) fn by(pending_hit: &PendingHit, problem: &Problem) -> Self {
+        pending_hit.count_hit();
+        let took_effect = matches!(pending_hit.effect(), Effect::LostAck);
+        Self { fault: pending_hit.id().to_owned(), failure: failure(problem), took_effect }
     }
 
     /// The HTTP status that it stands for.

@@ -90,8 +90,8 @@ where
         }
         let overtaken = topic.and_then(|topic| overtake(&mut self.hold().0, &topic));
         self.send_late(overtaken).await;
-        lost_ack.map_or(Ok(()), |strike| {
-            Err(Error::Injected(Injected::by(&strike, &Problem::lost_ack())))
+        lost_ack.map_or(Ok(()), |pending_hit| {
+            Err(Error::Injected(Injected::by(&pending_hit, &Problem::lost_ack())))
         })
     }
 

@@ -199,7 +199,7 @@ async fn hits_follow_ids_not_order_and_a_retry_rolls_anew() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_crash_strikes_only_when_asked_and_a_new_process_rolls_anew() {
+async fn a_crash_hits_only_when_asked_and_a_new_process_rolls_anew() {
     let flags = [("rate", "50%")];
     let message = Message::new("t", r#"{"id":"order-1","event_id":"m-1"}"#);
     let rolls = async |chaos: &Interceptor| {

@@ -6,12 +6,12 @@ use super::Injected;
 use crate::fault::reorder::{Hold, MAX_HOLD};
 use crate::fault::{Effect, Traffic};
 use crate::intercept::delays::Delays;
-use crate::intercept::engine::{Engine, Pause, Strike};
+use crate::intercept::engine::{Engine, Pause, PendingHit};
 use crate::model::{Message, Point};
 
 /// A `reorder` that has struck a message, and counts once the message is held.
 pub struct Reorder {
-    pub strike: Strike,
+    pub pending_hit: PendingHit,
     pub window: u32,
 }
 
@@ -22,18 +22,19 @@ pub struct Treatment {
     pub delays: Delays,
     pub reorder: Option<Reorder>,
     pub failure: Option<Injected>,
-    pub lost_ack: Option<Strike>,
+    pub lost_ack: Option<PendingHit>,
 }
 
 impl Treatment {
     pub fn of(engine: &Arc<Engine>, point: Point, message: Message) -> Self {
         // A crash comes later, when the agent asks.
         let on_the_way = |effect: &Effect| !matches!(effect, Effect::Crash);
-        let strikes = engine.strikes_among(on_the_way, &Traffic::message(point, &message), None);
-        Self::by(strikes, message)
+        let pending_hits =
+            engine.pending_hits_among(on_the_way, &Traffic::message(point, &message), None);
+        Self::by(pending_hits, message)
     }
 
-    pub fn by(strikes: Vec<Strike>, message: Message) -> Self {
+    pub fn by(pending_hits: Vec<PendingHit>, message: Message) -> Self {
         let mut treatment = Self {
             message,
             deliveries: 1,
@@ -42,8 +43,8 @@ impl Treatment {
             failure: None,
             lost_ack: None,
         };
-        for strike in strikes {
-            treatment.apply(strike);
+        for pending_hit in pending_hits {
+            treatment.apply(pending_hit);
             if treatment.deliveries == 0 {
                 treatment.reorder = None;
                 break;
@@ -52,26 +53,26 @@ impl Treatment {
         treatment
     }
 
-    fn apply(&mut self, strike: Strike) {
-        match *strike.effect() {
-            Effect::Latency(latency) => self.delays.add(strike, latency),
+    fn apply(&mut self, pending_hit: PendingHit) {
+        match *pending_hit.effect() {
+            Effect::Latency(latency) => self.delays.add(pending_hit, latency),
             Effect::Reorder { window } => {
-                self.reorder.get_or_insert(Reorder { strike, window });
+                self.reorder.get_or_insert(Reorder { pending_hit, window });
             }
             Effect::Error(ref problem) => {
-                (self.deliveries, self.failure) = (0, Some(Injected::by(&strike, problem)));
+                (self.deliveries, self.failure) = (0, Some(Injected::by(&pending_hit, problem)));
             }
-            Effect::LostAck => self.lost_ack = Some(strike),
+            Effect::LostAck => self.lost_ack = Some(pending_hit),
             Effect::Drop => {
-                strike.count_hit();
+                pending_hit.count_hit();
                 self.deliveries = 0;
             }
             Effect::Duplicate { copies } => {
-                strike.count_hit();
+                pending_hit.count_hit();
                 self.deliveries += copies;
             }
             Effect::Edit(ref edit) => {
-                if let Some(body) = strike.rewrite_message(edit, &self.message) {
+                if let Some(body) = pending_hit.rewrite_message(edit, &self.message) {
                     self.message.body = Some(body.into());
                 }
             }
@@ -102,10 +103,11 @@ pub fn try_hold(
     message: Message,
     deliveries: u32,
 ) -> Option<Message> {
-    let Some(Reorder { strike, window }) = reorder else { return Some(message) };
-    let refused = hold.hold(Held { message, deliveries, limit: strike.pause(MAX_HOLD) }, *window);
+    let Some(Reorder { pending_hit, window }) = reorder else { return Some(message) };
+    let refused =
+        hold.hold(Held { message, deliveries, limit: pending_hit.pause(MAX_HOLD) }, *window);
     if refused.is_none() {
-        strike.count_hit();
+        pending_hit.count_hit();
     }
     refused.map(|held| held.message)
 }

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, watch};
 use super::Route;
 use crate::bus::Subscription;
 use crate::fault::{Effect, Traffic};
-use crate::intercept::engine::{Engine, Pause, Strike};
+use crate::intercept::engine::{Engine, Pause, PendingHit};
 use crate::intercept::middleware::{Reorder, Treatment};
 use crate::model::{Message, Point, Position};
 
@@ -82,7 +82,7 @@ impl Intake {
             Traffic::message(Point::Publish, &message).coming_from(consumed.topic()),
         );
         let roll = |now: Stage, traffic| {
-            self.engine.strikes_among(|effect| stage(effect) == Some(now), traffic, None)
+            self.engine.pending_hits_among(|effect| stage(effect) == Some(now), traffic, None)
         };
         while let Some(failure) = roll(Stage::Attempt, &going).pop() {
             failure.count_hit();
@@ -90,15 +90,15 @@ impl Intake {
         }
 
         // A fault that selects both ends of the relay gets one roll, at the first.
-        let mut strikes = roll(Stage::OnTheWay, &coming);
+        let mut pending_hits = roll(Stage::OnTheWay, &coming);
         let on_the_way = |effect: &Effect| stage(effect) == Some(Stage::OnTheWay);
-        strikes.extend(self.engine.strikes_after(on_the_way, &coming, &going));
+        pending_hits.extend(self.engine.pending_hits_after(on_the_way, &coming, &going));
         let crash = roll(Stage::Settling, &coming).pop();
 
         let Treatment { message, deliveries, delays, reorder, lost_ack, failure: _ } =
-            Treatment::by(strikes, message);
-        let take_effect = |strike: Option<Strike>| {
-            strike.filter(|_| deliveries > 0).inspect(Strike::count_hit).is_some()
+            Treatment::by(pending_hits, message);
+        let take_effect = |pending_hit: Option<PendingHit>| {
+            pending_hit.filter(|_| deliveries > 0).inspect(PendingHit::count_hit).is_some()
         };
         Parcel {
             message,

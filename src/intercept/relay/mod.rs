@@ -153,11 +153,11 @@ impl Relay {
                 }
             }
             wait_out(&parcel.pauses).await;
-            if let Some(Reorder { strike, window }) =
+            if let Some(Reorder { pending_hit, window }) =
                 parcel.reorder.take().filter(|_| hold.held().is_none())
             {
-                strike.count_hit();
-                hold.hold((parcel, strike.pause(MAX_HOLD)), window);
+                pending_hit.count_hit();
+                hold.hold((parcel, pending_hit.pause(MAX_HOLD)), window);
                 continue;
             }
             let overtakes = parcel.copies > 0;

@@ -8,8 +8,8 @@ use compact_str::format_compact;
 use serde_json::json;
 
 use super::agents::{Renaming, Speaker, names};
-use super::journal::{Entry, raw};
-use super::threads::{Handover, Seat, key};
+use super::histories::{Handover, Seat, key};
+use super::journal::{PublishedCall, raw};
 use super::{Caller, Shared};
 use crate::fault::api::{self, Api, Request};
 use crate::fault::json;
@@ -29,16 +29,16 @@ impl Shared {
         caller: &Caller<'_>,
         request: &Request,
         body: &[u8],
-    ) -> (Entry, Option<Vec<u8>>) {
+    ) -> (PublishedCall, Option<Vec<u8>>) {
         let speaker = match self.named_speaker(caller) {
             Some(named) => named,
             // Of a request that could not be read, nothing tells whose it is.
             None if !self.tells_agents_apart || body.is_empty() => Speaker::Process,
             None => {
-                self.roster.identify(request, || self.threads.clue(request, caller.conversation))
+                self.roster.identify(request, || self.histories.clue(request, caller.conversation))
             }
         };
-        let arrival = self.threads.arrive(request, caller.conversation, speaker);
+        let arrival = self.histories.arrive(request, caller.conversation, speaker);
         let seat = arrival.seat;
         for handover in &arrival.handovers {
             self.learn_names(handover, &seat.speaker, request, body);
@@ -60,26 +60,27 @@ impl Shared {
             arrival.handovers.iter().for_each(|handover| self.publish_handover(handover, &seat));
         }
         let changed = self.spoiled.apply(&seat.conversation, request.api, body);
-        (Entry::open(self, seat, &as_sent, None), changed)
+        (PublishedCall::open(self, seat, &as_sent, None), changed)
     }
 
     pub(super) fn open_tool_call(
         self: &Arc<Self>,
         caller: &Caller<'_>,
         request: &Request,
-    ) -> Entry {
+    ) -> PublishedCall {
         let (tool, named) = (request.tool.clone().unwrap_or_default(), self.named_speaker(caller));
-        let asked = (request.api == Api::Mcp).then(|| self.threads.carry_out(&tool, &request.news));
+        let asked =
+            (request.api == Api::Mcp).then(|| self.histories.carry_out(&tool, &request.news));
         if let Some(asked) = asked.flatten() {
             // The first request is the call that the model asked for. A repeat is one more call.
-            return Entry::open(
+            return PublishedCall::open(
                 self,
                 asked.seat,
                 request,
                 (!asked.is_answered).then_some(asked.event),
             );
         }
-        let waiting = self.threads.caller_of(&tool);
+        let waiting = self.histories.caller_of(&tool);
         let conversation = caller.conversation.map_or_else(
             || {
                 let who = key(caller.agent.unwrap_or(&self.agent), key(&self.instance, 0));
@@ -89,7 +90,7 @@ impl Shared {
         );
         let inferred = waiting.filter(|it| matches!(it, Speaker::Found(_)));
         let speaker = named.or(inferred).unwrap_or(Speaker::Process);
-        Entry::open(self, Seat { conversation, thread: 0, speaker }, request, None)
+        PublishedCall::open(self, Seat { conversation, history: 0, speaker }, request, None)
     }
 
     fn named_speaker(&self, caller: &Caller<'_>) -> Option<Speaker> {

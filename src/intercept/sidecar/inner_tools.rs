@@ -8,8 +8,8 @@ use hashlink::LruCache;
 use serde_json::json;
 
 use super::Shared;
+use super::histories::{Awaited, key};
 use super::journal::raw;
-use super::threads::{Awaited, key};
 use crate::fault::api::{self, Api, Request, ToolResult};
 use crate::fault::{Dice, Effect, Rewrite, Traffic, tool_result};
 use crate::intercept::telemetry::CallEvent;
@@ -111,7 +111,7 @@ impl Shared {
     ) -> String {
         let has_failed = result.failed || reports_failure(&result.content);
         let mut shown = result.clone();
-        let failure = (!has_failed).then(|| self.strike(call, &mut shown, request.api, body));
+        let failure = (!has_failed).then(|| self.pending_hit(call, &mut shown, request.api, body));
         let content = self.controller.telemetry.payload(shown.content.as_bytes());
         let (type_name, payload) = match failure.flatten() {
             Some((fault, status)) => {
@@ -134,7 +134,7 @@ impl Shared {
     }
 
     /// Returns the fault that has made an error of `result`, if one has, and the error's status.
-    fn strike(
+    fn pending_hit(
         &self,
         call: &Awaited,
         result: &mut ToolResult,
@@ -150,20 +150,22 @@ impl Shared {
         let traffic = Traffic::call(Some(&call.tool), arguments.unwrap_or_default().as_bytes());
         let traffic =
             traffic.by(&agent).within(Some(conversation)).inside_agent(call.went_out_as.as_deref());
-        let strikes = self.engine.strikes_among(tool_result::is_open_to, &traffic, None);
-        let results = (!strikes.is_empty()).then(|| placed_results(api, body))?;
+        let pending_hits = self.engine.pending_hits_among(tool_result::is_open_to, &traffic, None);
+        let results = (!pending_hits.is_empty()).then(|| placed_results(api, body))?;
         let is_it = |it: &&Placed| {
             it.result.call_id == result.call_id && it.result.content == result.content
         };
         let key = results.iter().rfind(is_it)?.key;
         let (mut damage, mut failure) = (Damage::new(), None);
-        for strike in strikes.into_iter().map(|strike| strike.naming(&call.event)) {
+        for pending_hit in
+            pending_hits.into_iter().map(|pending_hit| pending_hit.naming(&call.event))
+        {
             let before = result.content.clone();
-            let change = || spoil(result, strike.effect(), &strike.dice);
-            if strike.rewrite_with(before.as_bytes(), change).is_some() {
-                damage.push((strike.effect().clone(), strike.dice.clone()));
-                if let Effect::Error(problem) = strike.effect() {
-                    failure = Some((strike.id().into(), problem.status));
+            let change = || spoil(result, pending_hit.effect(), &pending_hit.dice);
+            if pending_hit.rewrite_with(before.as_bytes(), change).is_some() {
+                damage.push((pending_hit.effect().clone(), pending_hit.dice.clone()));
+                if let Effect::Error(problem) = pending_hit.effect() {
+                    failure = Some((pending_hit.id().into(), problem.status));
                     break;
                 }
             }

@@ -7,13 +7,13 @@ use std::sync::atomic::Ordering;
 
 use serde_json::{Value, json};
 
+use super::histories::Seat;
 use super::meter::Meter;
-use super::threads::Seat;
 use super::{Refusal, Shared};
 use crate::fault::api::{self, Api, Part, Request, ToolCall};
 use crate::fault::json;
 use crate::fault::rate_limit::Limit;
-use crate::intercept::engine::Strike;
+use crate::intercept::engine::PendingHit;
 use crate::intercept::telemetry::{CallEvent, Telemetry};
 use crate::model::text::shorten;
 use crate::model::{Text, Usage};
@@ -23,7 +23,7 @@ const CALLER_HUNG_UP: u16 = 499;
 const MAX_TOOL_CHARS: usize = 128;
 
 /// A call that has been published. Its outcome follows once, at the latest when this is dropped.
-pub struct Entry {
+pub struct PublishedCall {
     shared: Arc<Shared>,
     pub api: Api,
     pub id: Text,
@@ -31,14 +31,14 @@ pub struct Entry {
     tool: Option<Text>,
     model: Option<Text>,
     /// The rate limits that have reserved tokens for it.
-    pub(super) reservations: Vec<(Strike, Limit, f64)>,
+    pub(super) reservations: Vec<(PendingHit, Limit, f64)>,
     /// A fault is to change or cut its answer.
     pub(super) is_tampered_with: bool,
     pub is_closed: bool,
     pub meter: Meter,
 }
 
-impl Entry {
+impl PublishedCall {
     /// `id` is that of the event that has told of the call already, if one has.
     pub(super) fn open(
         shared: &Arc<Shared>,
@@ -84,7 +84,7 @@ impl Entry {
     }
 
     pub(super) fn last_call(&self) -> Option<ToolCall> {
-        self.shared.threads.last_call(self.seat.thread)
+        self.shared.histories.last_call(self.seat.history)
     }
 
     /// The call was answered with this body.
@@ -145,10 +145,10 @@ impl Entry {
             return;
         };
         if let Some(id) = self.api.response_id(reply) {
-            self.shared.threads.note_response(&self.seat, id);
+            self.shared.histories.note_response(&self.seat, id);
         }
         if self.api.is_model() && calls.is_empty() {
-            self.shared.threads.note_answer(&self.seat, &text);
+            self.shared.histories.note_answer(&self.seat, &text);
         }
         for call in calls {
             let tool: Text = shorten(&call.name, MAX_TOOL_CHARS).into();
@@ -159,7 +159,7 @@ impl Entry {
                 payload: self.telemetry().payload(arguments.as_bytes()),
                 ..self.event("tool_call")
             });
-            self.shared.threads.note_call(&self.seat, call, &arguments, tool, event);
+            self.shared.histories.note_call(&self.seat, call, &arguments, tool, event);
         }
     }
 
@@ -190,12 +190,12 @@ impl Entry {
             return None;
         }
         if self.api.is_model() {
-            self.shared.threads.note_end(&self.seat, failed || self.is_tampered_with);
+            self.shared.histories.note_end(&self.seat, failed || self.is_tampered_with);
         }
         let usage = self.meter.usage(self.api, reply, failed);
         if let Some(used) = usage.map(Usage::total) {
-            for (strike, limit, reserved) in &self.reservations {
-                strike.with_bucket(|bucket, now| bucket.settle(*limit, *reserved, used, now));
+            for (pending_hit, limit, reserved) in &self.reservations {
+                pending_hit.with_bucket(|bucket, now| bucket.settle(*limit, *reserved, used, now));
             }
         }
         let type_name = match (failed, self.api.is_model()) {
@@ -212,7 +212,7 @@ impl Entry {
     }
 }
 
-impl Drop for Entry {
+impl Drop for PublishedCall {
     fn drop(&mut self) {
         self.abandoned(&Value::Null);
         self.shared.calls_done.fetch_add(1, Ordering::Release);

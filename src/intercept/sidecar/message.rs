@@ -4,25 +4,30 @@ use bytes::Bytes;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Entry, Plan, Refusal};
+use super::{Plan, PublishedCall, Refusal};
 use crate::fault::error::Problem;
 use crate::fault::truncate::{Ending, first_half};
 
 impl Plan {
-    pub fn refusal_message(&self, refusal: &Refusal, entry: &mut Entry) -> Bytes {
+    pub fn refusal_message(&self, refusal: &Refusal, entry: &mut PublishedCall) -> Bytes {
         entry.refused(refusal);
         refusal.problem.body(self.api, &self.rpc_id).into()
     }
 
     /// The server did not take the call, but answered with this HTTP status.
-    pub fn failure_message(&self, status: u16, entry: &mut Entry) -> Bytes {
+    pub fn failure_message(&self, status: u16, entry: &mut PublishedCall) -> Bytes {
         let message = format!("the call did not reach the tool: HTTP status {status}");
         entry.failed(status, &message, &Value::Null);
         Problem::new(502, &message).body(self.api, &self.rpc_id).into()
     }
 
     /// The server's `answer` to a call that was `sent`, when and as the faults let it through.
-    pub async fn answer_message(&self, answer: Bytes, sent: Instant, entry: &mut Entry) -> Bytes {
+    pub async fn answer_message(
+        &self,
+        answer: Bytes,
+        sent: Instant,
+        entry: &mut PublishedCall,
+    ) -> Bytes {
         self.stretch(sent, Instant::now()).await;
         if self.loses_ack()
             && let Some(refusal) =

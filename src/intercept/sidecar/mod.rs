@@ -3,6 +3,7 @@
 mod agents;
 mod arrival;
 mod budget;
+mod histories;
 mod inner_tools;
 mod journal;
 mod message;
@@ -10,7 +11,6 @@ mod meter;
 mod plan;
 mod refusal;
 mod stored;
-mod threads;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -21,13 +21,13 @@ use anyhow::Result;
 pub(super) use budget::{Account, BUDGET, FREE_BYTES, Reservation};
 use bytes::Bytes;
 use compact_str::format_compact;
+use histories::Histories;
 use inner_tools::Spoiled;
-pub(super) use journal::Entry;
+pub(super) use journal::PublishedCall;
 pub(super) use meter::WholeUsage;
 pub(super) use plan::Plan;
 pub(super) use refusal::Refusal;
 pub(super) use stored::STORED;
-use threads::Threads;
 
 use super::controller::{Handle, Settings};
 use super::engine::Engine;
@@ -101,7 +101,7 @@ struct Shared {
     controller: Handle,
     tells_agents_apart: bool,
     roster: Roster,
-    threads: Threads,
+    histories: Histories,
     spoiled: Spoiled,
     calls_begun: AtomicU64,
     /// Those of them of which everything has been published.
@@ -152,7 +152,7 @@ impl Sidecar {
         Ok(Self(Some(Arc::new(Shared {
             tells_agents_apart: options.tells_agents_apart,
             roster: Roster::new(&agent, publishes_bodies),
-            threads: Threads::new(&instance),
+            histories: Histories::new(&instance),
             spoiled: Spoiled::new(),
             agent,
             instance,
@@ -234,7 +234,7 @@ impl Sidecar {
         request: &Request,
         body: &Bytes,
         account: Account,
-    ) -> Option<(Entry, Plan)> {
+    ) -> Option<(PublishedCall, Plan)> {
         let shared = self.0.as_ref()?;
         let (mut entry, changed) = if request.api.is_model() {
             shared.open_model_call(caller, request, body)
@@ -243,15 +243,15 @@ impl Sidecar {
         };
         let changed = changed.map(Bytes::from);
         let body = changed.as_ref().unwrap_or(body);
-        let strikes = if shared.engine.is_idle() {
+        let pending_hits = if shared.engine.is_idle() {
             Vec::new()
         } else {
             let agent = shared.roster.full_name(&entry.seat.speaker);
             let traffic = Traffic::call(request.tool.as_deref(), body).by(&agent);
             let traffic = traffic.with_model(request.model.as_deref());
-            shared.engine.strikes(&traffic.within(Some(&entry.seat.conversation)), caller.call)
+            shared.engine.pending_hits(&traffic.within(Some(&entry.seat.conversation)), caller.call)
         };
-        let mut plan = Plan::new(strikes, &entry, request, body, account);
+        let mut plan = Plan::new(pending_hits, &entry, request, body, account);
         plan.changed_request = changed;
         entry.is_tampered_with = plan.rewrites() || plan.truncates();
         Some((entry, plan))

@@ -7,15 +7,15 @@ use bytes::Bytes;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::threads::key;
-use super::{Account, Entry, Refusal, Reservation, STORED};
+use super::histories::key;
+use super::{Account, PublishedCall, Refusal, Reservation, STORED};
 use crate::fault::api::{self, Api, Request, ToolCall};
 use crate::fault::error::Problem;
 use crate::fault::rate_limit::Limit;
 use crate::fault::truncate::Ending;
 use crate::fault::{Asked, Edit, Effect, rewrite_reply, slow_stream};
 use crate::intercept::delays::{Delays, wait_out};
-use crate::intercept::engine::Strike;
+use crate::intercept::engine::PendingHit;
 use crate::model::Fault;
 
 pub struct Plan {
@@ -38,27 +38,27 @@ pub struct Plan {
 #[derive(Default)]
 struct Effects {
     delays: Delays,
-    hangs: Vec<(Strike, ())>,
-    errors: Vec<(Strike, Problem)>,
-    limits: Vec<(Strike, Limit)>,
-    lost_acks: Vec<(Strike, ())>,
-    edits: Vec<(Strike, Edit)>,
-    truncations: Vec<(Strike, Ending)>,
+    hangs: Vec<(PendingHit, ())>,
+    errors: Vec<(PendingHit, Problem)>,
+    limits: Vec<(PendingHit, Limit)>,
+    lost_acks: Vec<(PendingHit, ())>,
+    edits: Vec<(PendingHit, Edit)>,
+    truncations: Vec<(PendingHit, Ending)>,
     /// With the gap between pieces.
-    drips: Vec<(Strike, Duration)>,
+    drips: Vec<(PendingHit, Duration)>,
 }
 
 impl Effects {
-    fn add(&mut self, strike: Strike) {
-        match strike.effect().clone() {
-            Effect::Latency(latency) => self.delays.add(strike, latency),
-            Effect::Hang => self.hangs.push((strike, ())),
-            Effect::Error(problem) => self.errors.push((strike, problem)),
-            Effect::RateLimit(limit) => self.limits.push((strike, limit)),
-            Effect::LostAck => self.lost_acks.push((strike, ())),
-            Effect::Edit(edit) => self.edits.push((strike, edit)),
-            Effect::Truncate(ending) => self.truncations.push((strike, ending)),
-            Effect::SlowStream { gap } => self.drips.push((strike, gap)),
+    fn add(&mut self, pending_hit: PendingHit) {
+        match pending_hit.effect().clone() {
+            Effect::Latency(latency) => self.delays.add(pending_hit, latency),
+            Effect::Hang => self.hangs.push((pending_hit, ())),
+            Effect::Error(problem) => self.errors.push((pending_hit, problem)),
+            Effect::RateLimit(limit) => self.limits.push((pending_hit, limit)),
+            Effect::LostAck => self.lost_acks.push((pending_hit, ())),
+            Effect::Edit(edit) => self.edits.push((pending_hit, edit)),
+            Effect::Truncate(ending) => self.truncations.push((pending_hit, ending)),
+            Effect::SlowStream { gap } => self.drips.push((pending_hit, gap)),
             // These are for messages only.
             Effect::Drop
             | Effect::Duplicate { .. }
@@ -69,29 +69,33 @@ impl Effects {
     }
 
     /// The live strikes that change the response or its pace.
-    fn on_response(&self) -> impl Iterator<Item = &Strike> {
-        strikes(&self.edits).chain(strikes(&self.truncations)).chain(strikes(&self.drips))
+    fn on_response(&self) -> impl Iterator<Item = &PendingHit> {
+        pending_hits(&self.edits)
+            .chain(pending_hits(&self.truncations))
+            .chain(pending_hits(&self.drips))
     }
 
     /// Every live strike but the delays.
-    fn all(&self) -> impl Iterator<Item = &Strike> {
-        let before = strikes(&self.hangs).chain(strikes(&self.errors)).chain(strikes(&self.limits));
-        before.chain(strikes(&self.lost_acks)).chain(self.on_response())
+    fn all(&self) -> impl Iterator<Item = &PendingHit> {
+        let before = pending_hits(&self.hangs)
+            .chain(pending_hits(&self.errors))
+            .chain(pending_hits(&self.limits));
+        before.chain(pending_hits(&self.lost_acks)).chain(self.on_response())
     }
 }
 
-fn live<T>(list: &[(Strike, T)]) -> impl Iterator<Item = &(Strike, T)> {
-    list.iter().filter(|(strike, _)| strike.is_live())
+fn live<T>(list: &[(PendingHit, T)]) -> impl Iterator<Item = &(PendingHit, T)> {
+    list.iter().filter(|(pending_hit, _)| pending_hit.is_live())
 }
 
-fn strikes<T>(list: &[(Strike, T)]) -> impl Iterator<Item = &Strike> {
-    live(list).map(|(strike, _)| strike)
+fn pending_hits<T>(list: &[(PendingHit, T)]) -> impl Iterator<Item = &PendingHit> {
+    live(list).map(|(pending_hit, _)| pending_hit)
 }
 
 impl Plan {
     pub(super) fn new(
-        strikes: Vec<Strike>,
-        entry: &Entry,
+        pending_hits: Vec<PendingHit>,
+        entry: &PublishedCall,
         request: &Request,
         body: &Bytes,
         account: Account,
@@ -108,8 +112,8 @@ impl Plan {
             first_drip: Once::new(),
             nonce: key(&entry.id, 0),
         };
-        for strike in strikes {
-            plan.effects.add(strike.naming(&entry.id));
+        for pending_hit in pending_hits {
+            plan.effects.add(pending_hit.naming(&entry.id));
         }
         if plan.effects.edits.iter().any(|(_, edit)| edit.reads_request()) {
             (plan.request, plan.last_call) = (body.clone(), entry.last_call());
@@ -142,21 +146,25 @@ impl Plan {
     }
 
     /// Does what comes before the call. A call that hangs goes ahead when its fault ends.
-    pub async fn admit(&mut self, entry: &mut Entry) -> Result<(), Refusal> {
+    pub async fn admit(&mut self, entry: &mut PublishedCall) -> Result<(), Refusal> {
         wait_out(&self.effects.delays.before()).await;
-        for (strike, ()) in &self.effects.hangs {
-            if strike.is_live() {
-                strike.count_hit();
-                strike.pause(Fault::MAX_DURATION).over().await;
+        for (pending_hit, ()) in &self.effects.hangs {
+            if pending_hit.is_live() {
+                pending_hit.count_hit();
+                pending_hit.pause(Fault::MAX_DURATION).over().await;
             }
         }
-        if let Some((strike, problem)) = live(&self.effects.errors).next() {
-            return Err(Refusal::by(strike, problem.clone()));
+        if let Some((pending_hit, problem)) = live(&self.effects.errors).next() {
+            return Err(Refusal::by(pending_hit, problem.clone()));
         }
-        for (strike, limit) in self.effects.limits.drain(..).filter(|(it, _)| it.is_live()) {
-            match strike.with_bucket(|bucket, now| bucket.reserve(limit, self.request_bytes, now)) {
-                Ok(reserved) => entry.reservations.push((strike, limit, reserved)),
-                Err(problem) if strike.may_hit() => return Err(Refusal::by(&strike, problem)),
+        for (pending_hit, limit) in self.effects.limits.drain(..).filter(|(it, _)| it.is_live()) {
+            match pending_hit
+                .with_bucket(|bucket, now| bucket.reserve(limit, self.request_bytes, now))
+            {
+                Ok(reserved) => entry.reservations.push((pending_hit, limit, reserved)),
+                Err(problem) if pending_hit.may_hit() => {
+                    return Err(Refusal::by(&pending_hit, problem));
+                }
                 Err(_) => {}
             }
         }
@@ -166,9 +174,9 @@ impl Plan {
     /// What to answer in place of the success that has just come, unless the JSON-RPC `answer` in
     /// it shows that the work was not done.
     pub fn lose_ack(&self, answer: &Value) -> Option<Refusal> {
-        let strike =
-            strikes(&self.effects.lost_acks).next().filter(|_| api::is_work_done(answer))?;
-        Some(Refusal::by(strike, Problem::lost_ack()))
+        let pending_hit =
+            pending_hits(&self.effects.lost_acks).next().filter(|_| api::is_work_done(answer))?;
+        Some(Refusal::by(pending_hit, Problem::lost_ack()))
     }
 
     /// Waits until what `arrived` for a call that was `sent` is due, given any latency factor.
@@ -204,7 +212,7 @@ impl Plan {
             return None;
         }
         let Some(workspace) = self.workspace(reply.len()).await else {
-            strikes(&self.effects.edits).for_each(Strike::count_undecodable);
+            pending_hits(&self.effects.edits).for_each(PendingHit::count_undecodable);
             return None;
         };
         self.rewrite_in(&workspace, reply).map(|changed| workspace.attach(changed))
@@ -218,25 +226,27 @@ impl Plan {
             last_call: self.last_call.as_ref(),
             nonce: self.nonce,
         };
-        let changed =
-            live(&self.effects.edits).fold(None, |changed: Option<Vec<u8>>, (strike, edit)| {
+        let changed = live(&self.effects.edits).fold(
+            None,
+            |changed: Option<Vec<u8>>, (pending_hit, edit)| {
                 let body = changed.as_deref().unwrap_or(reply);
-                let rewrite = || rewrite_reply(edit, &asked, body, &strike.dice);
-                strike.rewrite_with(body, rewrite).or(changed)
-            })?;
+                let rewrite = || rewrite_reply(edit, &asked, body, &pending_hit.dice);
+                pending_hit.rewrite_with(body, rewrite).or(changed)
+            },
+        )?;
         STORED.note_change(self.api, reply, &changed);
         Some(changed)
     }
 
     /// The response passes as it is, because it cannot be read or cannot be held.
     pub fn count_undecodable(&self) {
-        self.effects.on_response().for_each(Strike::count_undecodable);
+        self.effects.on_response().for_each(PendingHit::count_undecodable);
     }
 
     /// How the response is to end early, if it is. That counts as the hit.
     pub fn truncate(&self) -> Option<Ending> {
-        let (strike, ending) = live(&self.effects.truncations).next()?;
-        strike.count_hit();
+        let (pending_hit, ending) = live(&self.effects.truncations).next()?;
+        pending_hit.count_hit();
         Some(*ending)
     }
 
@@ -248,8 +258,10 @@ impl Plan {
     /// Waits before the piece that follows `sent` others. The first counts as the hit.
     pub async fn drip(&self, sent: usize) {
         match live(&self.effects.drips).next() {
-            Some((strike, _)) if sent == 0 => self.first_drip.call_once(|| strike.count_hit()),
-            Some((strike, gap)) => strike.pause(*gap).over().await,
+            Some((pending_hit, _)) if sent == 0 => {
+                self.first_drip.call_once(|| pending_hit.count_hit())
+            }
+            Some((pending_hit, gap)) => pending_hit.pause(*gap).over().await,
             None => {}
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::fault::Effect;
 use crate::fault::error::Problem;
-use crate::intercept::engine::Strike;
+use crate::intercept::engine::PendingHit;
 use crate::model::Text;
 
 pub struct Refusal {
@@ -14,9 +14,9 @@ pub struct Refusal {
 
 impl Refusal {
     /// Counts as a hit of the fault.
-    pub(super) fn by(strike: &Strike, problem: Problem) -> Self {
-        strike.count_hit();
-        let took_effect = matches!(strike.effect(), Effect::LostAck);
-        Self { problem, fault: strike.id().into(), took_effect }
+    pub(super) fn by(pending_hit: &PendingHit, problem: Problem) -> Self {
+        pending_hit.count_hit();
+        let took_effect = matches!(pending_hit.effect(), Effect::LostAck);
+        Self { problem, fault: pending_hit.id().into(), took_effect }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Place;
-use crate::intercept::engine::Strike;
+use crate::intercept::engine::PendingHit;
 use crate::intercept::kafka::batch::{Batch, Codec, Record};
 use crate::intercept::kafka::faults::Faults;
 use crate::intercept::kafka::moves::Moved;
@@ -16,7 +16,7 @@ use crate::intercept::kafka::tables::lock;
 pub enum Role {
     Bystander,
     /// With the number of records that overtake it.
-    Held(Box<Strike>, u32),
+    Held(Box<PendingHit>, u32),
     /// An earlier response began to reorder these, and they stay as it had them.
     Settled,
 }
@@ -90,7 +90,8 @@ impl Delivery {
         let (mut at, mut spans) = (settled.map_or(0, |last| last + 1), Vec::new());
         let mut lacks_overtakers = false;
         while let Some(slot) = self.slots.get_mut(at) {
-            let Role::Held(strike, window) = std::mem::replace(&mut slot.role, Role::Bystander)
+            let Role::Held(pending_hit, window) =
+                std::mem::replace(&mut slot.role, Role::Bystander)
             else {
                 at += 1;
                 continue;
@@ -103,15 +104,15 @@ impl Delivery {
             }
             let end = end.min(self.slots.len());
             if end - at > 1 {
-                spans.push((self.rotate(at..end), strike));
+                spans.push((self.rotate(at..end), pending_hit));
             }
             at = end;
         }
         let mut moves = lock(&faults.moves);
         let counted = moves.forget(place.agents_key, place.from..self.end.unwrap_or(next));
-        for (span, strike) in spans {
+        for (span, pending_hit) in spans {
             if counted.binary_search(&span[0].offset).is_err() {
-                strike.count_hit();
+                pending_hit.count_hit();
             }
             moves.remember(place.agents_key, span.into());
         }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::Place;
 use super::delivery::{Delivery, Role, Slot};
 use crate::fault::{Effect, Traffic};
-use crate::intercept::engine::{Prospect, Sighting, Strike};
+use crate::intercept::engine::{Candidate, PendingHit, Sighting};
 use crate::intercept::kafka::batch::{Batch, MAX_EXPANDED_BYTES, Record};
 use crate::intercept::kafka::faults::{Faults, change_value};
 use crate::intercept::kafka::moves::Span;
@@ -39,7 +39,7 @@ impl Budget {
 pub struct Judge<'a> {
     faults: &'a Faults,
     place: &'a Place<'a>,
-    prospects: Vec<(&'a Prospect, Seen)>,
+    candidates: Vec<(&'a Candidate, Seen)>,
     begun: Option<Span>,
     may_reorder: bool,
     may_repeat: bool,
@@ -52,23 +52,23 @@ impl<'a> Judge<'a> {
     pub(super) fn new(
         faults: &'a Faults,
         place: &'a Place<'a>,
-        prospects: &'a [Prospect],
+        candidates: &'a [Candidate],
         begun: Option<Span>,
         budget: &'a mut Budget,
     ) -> Self {
         let mut sightings = lock(&faults.sightings);
-        let seen = |prospect: &'a Prospect| {
-            (prospect, sightings.of(key_of((place.agents_key, prospect.id()))))
+        let seen = |candidate: &'a Candidate| {
+            (candidate, sightings.of(key_of((place.agents_key, candidate.id()))))
         };
         Self {
             faults,
             place,
-            prospects: prospects.iter().map(seen).collect(),
+            candidates: candidates.iter().map(seen).collect(),
             begun,
-            may_reorder: prospects.iter().any(|prospect| prospect.kind() == FaultKind::Reorder),
-            may_repeat: prospects
-                .iter()
-                .any(|prospect| matches!(prospect.kind(), FaultKind::Crash | FaultKind::Duplicate)),
+            may_reorder: candidates.iter().any(|candidate| candidate.kind() == FaultKind::Reorder),
+            may_repeat: candidates.iter().any(|candidate| {
+                matches!(candidate.kind(), FaultKind::Crash | FaultKind::Duplicate)
+            }),
             budget,
             now: Instant::now(),
             delivery: Delivery::default(),
@@ -100,8 +100,8 @@ impl<'a> Judge<'a> {
             next = next.max(batch.last_offset() + 1);
         }
         let mut sightings = lock(&self.faults.sightings);
-        for (prospect, _) in &self.prospects {
-            let key = key_of((self.place.agents_key, prospect.id()));
+        for (candidate, _) in &self.candidates {
+            let key = key_of((self.place.agents_key, candidate.id()));
             sightings.add(key, self.place.from..next, self.now);
         }
         self.delivery
@@ -111,8 +111,8 @@ impl<'a> Judge<'a> {
     fn open(&mut self, batch: &Batch, next: i64) -> Vec<Record> {
         let records = batch.records().unwrap_or_else(|| {
             let unseen = |seen: &Seen| seen.since(next.max(batch.base_offset())).is_none();
-            for (prospect, _) in self.prospects.iter().filter(|(_, seen)| unseen(seen)) {
-                prospect.count_undecodable();
+            for (candidate, _) in self.candidates.iter().filter(|(_, seen)| unseen(seen)) {
+                candidate.count_undecodable();
             }
             Vec::new()
         });
@@ -139,11 +139,11 @@ impl<'a> Judge<'a> {
         let fingerprint = if self.may_reorder { record.content.fingerprint() } else { 0 };
         let (mut role, mut delays, mut wait) = (Role::Bystander, Duration::ZERO, Duration::ZERO);
         let (mut repeats, offset, bytes) = (Vec::new(), record.offset, record.content.size());
-        for (strike, since) in self.roll(&record) {
+        for (pending_hit, since) in self.roll(&record) {
             let is_new = since.is_none();
-            let count = || is_new.then(|| strike.count_hit());
-            strike.expect_again(self.delivery.delay.unwrap_or(wait) + REFETCH_PATIENCE);
-            match *strike.effect() {
+            let count = || is_new.then(|| pending_hit.count_hit());
+            pending_hit.expect_again(self.delivery.delay.unwrap_or(wait) + REFETCH_PATIENCE);
+            match *pending_hit.effect() {
                 Effect::Drop => {
                     count();
                     self.delivery.edited[batch] = true;
@@ -151,13 +151,13 @@ impl<'a> Judge<'a> {
                 }
                 Effect::Latency(latency) => {
                     count();
-                    delays += latency.delay(&strike.dice);
+                    delays += latency.delay(&pending_hit.dice);
                     wait = wait.max((since.unwrap_or(self.now) + delays).duration_since(self.now));
-                    strike.expect_again(wait + REFETCH_PATIENCE);
+                    pending_hit.expect_again(wait + REFETCH_PATIENCE);
                 }
-                Effect::Crash => repeats.push(Selected { offset, strike, times: 1, bytes }),
+                Effect::Crash => repeats.push(Selected { offset, pending_hit, times: 1, bytes }),
                 Effect::Duplicate { copies } => {
-                    repeats.push(Selected { offset, strike, times: copies, bytes });
+                    repeats.push(Selected { offset, pending_hit, times: copies, bytes });
                 }
                 Effect::Disconnect => {
                     if is_new && !self.delivery.disconnects {
@@ -167,13 +167,13 @@ impl<'a> Judge<'a> {
                 }
                 Effect::Reorder { window } => {
                     if matches!(role, Role::Bystander) {
-                        role = Role::Held(Box::new(strike), window);
+                        role = Role::Held(Box::new(pending_hit), window);
                     }
                 }
                 Effect::Edit(ref edit) => {
                     let mut room = MAX_GROWTH_BYTES;
                     self.delivery.edited[batch] |=
-                        change_value(&strike, edit, &mut record.content, &mut room, is_new);
+                        change_value(&pending_hit, edit, &mut record.content, &mut room, is_new);
                     self.budget.grown += MAX_GROWTH_BYTES - room;
                 }
                 // These never apply on consume.
@@ -192,13 +192,13 @@ impl<'a> Judge<'a> {
     }
 
     /// Each strike, with the time when its fault first saw the record if that was before now.
-    fn roll(&self, record: &Record) -> Vec<(Strike, Option<Instant>)> {
+    fn roll(&self, record: &Record) -> Vec<(PendingHit, Option<Instant>)> {
         // Behind a delayed record, the others are only counted and their own delays begun.
-        let matters = |(prospect, seen): &(&Prospect, Seen)| {
+        let matters = |(candidate, seen): &(&Candidate, Seen)| {
             (self.delivery.is_open() || seen.since(record.offset).is_none())
-                && !prospect.rules_out(record.content.value())
+                && !candidate.rules_out(record.content.value())
         };
-        if !self.prospects.iter().any(matters) {
+        if !self.candidates.iter().any(matters) {
             return Vec::new();
         }
         // A repeat keeps its strike, which must not keep the whole response in memory.
@@ -206,12 +206,12 @@ impl<'a> Judge<'a> {
         let message = copy.as_ref().unwrap_or(&record.content).message(self.place.topic);
         let message = message.with_position(self.place.partition, record.offset);
         let traffic = Traffic::message(Point::Consume, &message);
-        let roll = |(prospect, seen): &(&Prospect, Seen)| {
+        let roll = |(candidate, seen): &(&Candidate, Seen)| {
             let since = seen.since(record.offset);
             let sighting = if since.is_some() { Sighting::Again } else { Sighting::First };
-            Some((prospect.roll(&traffic, sighting)?, since))
+            Some((candidate.roll(&traffic, sighting)?, since))
         };
-        self.prospects.iter().filter_map(roll).collect()
+        self.candidates.iter().filter_map(roll).collect()
     }
 }
 

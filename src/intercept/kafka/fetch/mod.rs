@@ -23,7 +23,7 @@ use super::faults::Faults;
 use super::redelivery::Selected;
 use super::tables::{key_of, lock};
 use crate::fault::reorder::MAX_HOLD;
-use crate::intercept::engine::Prospect;
+use crate::intercept::engine::Candidate;
 use crate::model::Point;
 
 /// While something is held back, the client asks again at least this often.
@@ -112,7 +112,7 @@ impl Asked {
         let mut delivers = false;
         for topic in &mut response.responses {
             let name: &str = &topic.topic;
-            let prospects = faults.prospects(agent, Point::Consume, name);
+            let candidates = faults.candidates(agent, Point::Consume, name);
             for data in &mut topic.partitions {
                 let key = key_of((name, data.partition_index));
                 if let Some(&from) = self.offsets.get(&key).filter(|_| data.error_code == 0) {
@@ -124,7 +124,7 @@ impl Asked {
                         agents_key: key_of((agent, key)),
                         from,
                     };
-                    pass.treat(&place, &prospects, self.stashes.0.remove(&key), data);
+                    pass.treat(&place, &candidates, self.stashes.0.remove(&key), data);
                 }
                 delivers |= data.records.as_ref().is_some_and(|records| !records.is_empty());
             }
@@ -159,7 +159,7 @@ impl Pass<'_> {
     fn treat(
         &mut self,
         place: &Place<'_>,
-        prospects: &[Prospect],
+        candidates: &[Candidate],
         stash: Option<Stash>,
         data: &mut PartitionData,
     ) {
@@ -170,11 +170,11 @@ impl Pass<'_> {
         }
         let records = data.records.clone().unwrap_or_default();
         let Some(batches) = batch::split(&records) else {
-            return prospects.iter().for_each(Prospect::count_undecodable);
+            return candidates.iter().for_each(Candidate::count_undecodable);
         };
         let Some(next) = batches.last().map(|last| last.last_offset() + 1) else { return };
         let begun = lock(&self.faults.moves).begun(place.agents_key, place.from);
-        if prospects.is_empty() && begun.is_none() {
+        if candidates.is_empty() && begun.is_none() {
             lock(&self.faults.moves).forget(place.agents_key, place.from..next);
             return self.note_delivery(
                 place,
@@ -184,7 +184,7 @@ impl Pass<'_> {
         }
 
         let aborted = data.aborted_transactions.as_deref().unwrap_or_default();
-        let judge = Judge::new(self.faults, place, prospects, begun, &mut self.budget);
+        let judge = Judge::new(self.faults, place, candidates, begun, &mut self.budget);
         let mut delivery: Delivery = judge.all(&batches, aborted);
         let stashed: usize = self.waiting.0.values().map(|stash| stash.batches.len()).sum();
         let may_wait = until.is_none_or(|until| Instant::now() < until)

@@ -19,14 +19,14 @@ use partition::{Fate, Partition};
 use super::faults::Faults;
 use super::wire::{Call, Decoded};
 use crate::intercept::delays::Delays;
-use crate::intercept::engine::{Pause, Strike};
+use crate::intercept::engine::{Pause, PendingHit};
 use crate::model::{Point, Text};
 
 /// Strikes that count only once the broker has stored this partition's batch.
 struct Unconfirmed {
     topic: TopicName,
     partition: i32,
-    strikes: Vec<Strike>,
+    pending_hits: Vec<PendingHit>,
 }
 
 /// A request of the sidecar's own, which follows the client's.
@@ -59,20 +59,23 @@ impl Plan {
         let mut copies: IndexMap<(Text, u32), Vec<(Unconfirmed, Bytes)>> = IndexMap::new();
         let acknowledged = request.body.acks != 0;
         request.body.topic_data.retain_mut(|TopicProduceData { name, partition_data, .. }| {
-            let prospects = faults.prospects(agent, Point::Publish, name);
+            let candidates = faults.candidates(agent, Point::Publish, name);
             let had_partitions = !partition_data.is_empty();
             partition_data.retain_mut(|PartitionProduceData { index, records, .. }| {
                 let partition = Partition {
                     faults,
-                    prospects: &prospects,
+                    candidates: &candidates,
                     topic: name,
                     index: *index,
                     acknowledged,
                 };
                 let Fate { replacement, refusal, delays, lost_ack, duplicates } =
                     partition.decide(&records.clone().unwrap_or_default(), gaps);
-                let here =
-                    |strikes| Unconfirmed { topic: name.clone(), partition: *index, strikes };
+                let here = |pending_hits| Unconfirmed {
+                    topic: name.clone(),
+                    partition: *index,
+                    pending_hits,
+                };
                 plan.changed |= replacement.is_some() || refusal.is_some();
                 *records = replacement.or(records.take());
                 plan.delays.extend(delays);
@@ -80,9 +83,9 @@ impl Plan {
                 if !lost_ack.is_empty() {
                     plan.lost_acks.push(here(lost_ack));
                 }
-                for (batch, strikes, times) in duplicates {
-                    let fault = (strikes[0].id().into(), times);
-                    copies.entry(fault).or_default().push((here(strikes), batch));
+                for (batch, pending_hits, times) in duplicates {
+                    let fault = (pending_hits[0].id().into(), times);
+                    copies.entry(fault).or_default().push((here(pending_hits), batch));
                 }
                 refusal.is_none()
             });
@@ -157,7 +160,7 @@ impl Unconfirmed {
             .filter(|topic| topic.name == self.topic)
             .flat_map(|topic| &mut topic.partition_responses)
             .find(|answer| answer.index == self.partition && answer.error_code == 0)?;
-        self.strikes.iter().for_each(Strike::count_hit);
+        self.pending_hits.iter().for_each(PendingHit::count_hit);
         Some(stored)
     }
 }
@@ -186,7 +189,7 @@ impl Copies {
             .with_topic_data(topics.into_iter().map(topic).collect());
         let batches: Vec<_> = batches.into_iter().map(|(place, _)| place).collect();
         if request.acks == 0 {
-            batches.iter().flat_map(|batch| &batch.strikes).for_each(Strike::count_hit);
+            batches.iter().flat_map(|batch| &batch.pending_hits).for_each(PendingHit::count_hit);
         }
         Ok(Self { frame: original.with_body(request).frame()?, times, batches })
     }

@@ -7,7 +7,7 @@ use kafka_protocol::error::ResponseError;
 use crate::fault::latency::Latency;
 use crate::fault::{Edit, Effect, Traffic};
 use crate::intercept::delays::Delays;
-use crate::intercept::engine::{Prospect, Sighting, Strike};
+use crate::intercept::engine::{Candidate, PendingHit, Sighting};
 use crate::intercept::kafka::batch::{self, Batch, Codec, Record, Stamp};
 use crate::intercept::kafka::faults::{Faults, change_value};
 use crate::intercept::kafka::tables::key_of;
@@ -54,14 +54,14 @@ pub struct Fate {
     /// The batch is not sent, and the client is told this.
     pub refusal: Option<ResponseError>,
     pub delays: Vec<Delays>,
-    pub lost_ack: Vec<Strike>,
+    pub lost_ack: Vec<PendingHit>,
     /// A batch of copies for each `duplicate` fault, and how many times to send it.
-    pub duplicates: Vec<(Bytes, Vec<Strike>, u32)>,
+    pub duplicates: Vec<(Bytes, Vec<PendingHit>, u32)>,
 }
 
 pub struct Partition<'a> {
     pub faults: &'a Faults,
-    pub prospects: &'a [Prospect],
+    pub candidates: &'a [Candidate],
     pub topic: &'a str,
     pub index: i32,
     /// False under `acks=0`.
@@ -69,7 +69,7 @@ pub struct Partition<'a> {
 }
 
 /// The records that one fault hit, by their index in the batch.
-type Hits = Vec<(usize, Strike)>;
+type Hits = Vec<(usize, PendingHit)>;
 
 /// The hits on one batch by their effect, each in the order of arming.
 #[derive(Default)]
@@ -84,7 +84,7 @@ struct Effects {
 
 impl Partition<'_> {
     pub fn decide(&self, records: &Bytes, gaps: &mut Gaps) -> Fate {
-        if self.prospects.is_empty() && gaps.is_empty() {
+        if self.candidates.is_empty() && gaps.is_empty() {
             return Fate::default();
         }
         let place = key_of((self.topic, self.index));
@@ -96,17 +96,17 @@ impl Partition<'_> {
             let refusal = Some(ResponseError::OutOfOrderSequenceNumber);
             return Fate { refusal, ..Fate::default() };
         }
-        if self.prospects.is_empty() {
+        if self.candidates.is_empty() {
             return Fate::default();
         }
         let Some((records, batch)) = batch.and_then(|batch| Some((batch.records()?, batch))) else {
-            self.prospects.iter().for_each(Prospect::count_undecodable);
+            self.candidates.iter().for_each(Candidate::count_undecodable);
             return Fate::default();
         };
         let effects = self.roll(&records, place, stamp);
         if let Some(errors) = effects.errors.first() {
-            for (_, strike) in errors {
-                strike.count_hit();
+            for (_, pending_hit) in errors {
+                pending_hit.count_hit();
             }
             stamp.map(|stamp| gaps.0.insert(place, stamp));
             // Every client retries this one, and knows that nothing was stored.
@@ -116,29 +116,29 @@ impl Partition<'_> {
     }
 
     fn roll(&self, records: &[Record], place: u64, stamp: Option<Stamp>) -> Effects {
-        let mut all: Vec<Hits> = self.prospects.iter().map(|_| Vec::new()).collect();
+        let mut all: Vec<Hits> = self.candidates.iter().map(|_| Vec::new()).collect();
         for (index, Record { content, .. }) in records.iter().enumerate() {
-            if self.prospects.iter().all(|prospect| prospect.rules_out(content.value())) {
+            if self.candidates.iter().all(|candidate| candidate.rules_out(content.value())) {
                 continue;
             }
             let message = content.message(self.topic);
             let traffic = Traffic::message(Point::Publish, &message);
-            for (prospect, hits) in self.prospects.iter().zip(&mut all) {
-                hits.extend(prospect.roll(&traffic, Sighting::Attempt).map(|hit| (index, hit)));
+            for (candidate, hits) in self.candidates.iter().zip(&mut all) {
+                hits.extend(candidate.roll(&traffic, Sighting::Attempt).map(|hit| (index, hit)));
             }
         }
         let mut effects = Effects::default();
         for hits in all {
-            let Some((_, strike)) = hits.first() else { continue };
+            let Some((_, pending_hit)) = hits.first() else { continue };
             // A retry begins with the same record, though librdkafka may add others to it.
             let is_first = || {
                 let batch = key_of((place, stamp, records[0].content.fingerprint()));
-                self.faults.is_first_strike(strike.id(), batch)
+                self.faults.is_first_hit(pending_hit.id(), batch)
             };
-            match *strike.effect() {
+            match *pending_hit.effect() {
                 Effect::Error(_) | Effect::LostAck if !self.acknowledged => {
-                    for (_, strike) in &hits {
-                        strike.count_undecodable();
+                    for (_, pending_hit) in &hits {
+                        pending_hit.count_undecodable();
                     }
                 }
                 // These befall a whole batch. The retry passes, or bystanders would never arrive.
@@ -176,22 +176,23 @@ fn apply(batch: &Batch, mut records: Vec<Record>, effects: Effects) -> Fate {
 
     let mut delays = std::collections::BTreeMap::<usize, Delays>::new();
     for (latency, hits) in latencies {
-        for (index, strike) in hits {
-            delays.entry(index).or_default().add(strike, latency);
+        for (index, pending_hit) in hits {
+            delays.entry(index).or_default().add(pending_hit, latency);
         }
     }
     fate.delays = delays.into_values().collect();
 
     let mut changed = false;
     for (edit, hits) in &edits {
-        for (index, strike) in hits {
-            changed |= change_value(strike, edit, &mut records[*index].content, &mut room, true);
+        for (index, pending_hit) in hits {
+            changed |=
+                change_value(pending_hit, edit, &mut records[*index].content, &mut room, true);
         }
     }
 
     let excerpt = |hits: Hits| {
         let excerpt = batch.excerpt(hits.iter().map(|(index, _)| records[*index].content.clone()));
-        (excerpt, hits.into_iter().map(|(_, strike)| strike).collect())
+        (excerpt, hits.into_iter().map(|(_, pending_hit)| pending_hit).collect())
     };
     match lost_acks.into_iter().next() {
         // The client will send it all again and the broker will not notice, so only the selected
@@ -200,11 +201,13 @@ fn apply(batch: &Batch, mut records: Vec<Record>, effects: Effects) -> Fate {
             let (selected, lost_ack) = excerpt(hits);
             return Fate { replacement: Some(selected), lost_ack, ..fate };
         }
-        Some(hits) => fate.lost_ack = hits.into_iter().map(|(_, strike)| strike).collect(),
+        Some(hits) => {
+            fate.lost_ack = hits.into_iter().map(|(_, pending_hit)| pending_hit).collect()
+        }
         None => {
             for (copies, hits) in duplicates {
-                let (selected, strikes) = excerpt(hits);
-                fate.duplicates.push((selected, strikes, copies));
+                let (selected, pending_hits) = excerpt(hits);
+                fate.duplicates.push((selected, pending_hits, copies));
             }
         }
     }

@@ -271,8 +271,8 @@ impl FollowUp {
         if state.must_rejoin(member) {
             return None;
         }
-        let strike = state.repeats.waiting_for_commit(agent)?;
-        Some(strike.pause(LONGEST_HEARTBEAT_WAIT.min(session / 3)))
+        let pending_hit = state.repeats.waiting_for_commit(agent)?;
+        Some(pending_hit.pause(LONGEST_HEARTBEAT_WAIT.min(session / 3)))
     }
 
     /// What the client gets in place of the broker's response. The broker's errors always pass.

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::Position;
 use super::groups::Member;
-use crate::intercept::engine::Strike;
+use crate::intercept::engine::PendingHit;
 use crate::intercept::kafka::tables::key_of;
 use crate::model::Text;
 
@@ -24,7 +24,7 @@ const SWEEP_EVERY: Duration = Duration::from_millis(100);
 /// A record in a Fetch that a fault wants delivered `times` more.
 pub struct Selected {
     pub offset: i64,
-    pub strike: Strike,
+    pub pending_hit: PendingHit,
     pub times: u32,
     /// The strike holds a copy of the record.
     pub bytes: usize,
@@ -105,7 +105,7 @@ impl Repeats {
 
     pub fn add(&mut self, agent: &str, (topic, number): (&str, i32), record: Selected) {
         let key = key_of((topic, number));
-        let mark = key_of((record.strike.id(), agent, key));
+        let mark = key_of((record.pending_hit.id(), agent, key));
         if self.marks.get(&mark).is_some_and(|last| record.offset <= *last)
             || self.bytes > MAX_BYTES
         {
@@ -151,8 +151,8 @@ impl Repeats {
                 }
                 // Members with different names may each have fetched the record.
                 let is_first =
-                    passed.insert(key_of((repeat.record.strike.id(), repeat.record.offset)));
-                if !is_first || repeat.record.times == 0 || !repeat.record.strike.is_live() {
+                    passed.insert(key_of((repeat.record.pending_hit.id(), repeat.record.offset)));
+                if !is_first || repeat.record.times == 0 || !repeat.record.pending_hit.is_live() {
                     return false;
                 }
                 repeat.commit = Some((member, *offset));
@@ -180,10 +180,10 @@ impl Repeats {
     }
 
     /// The strike on some record that can come again once the agent has committed past it.
-    pub fn waiting_for_commit(&self, agent: &str) -> Option<&Strike> {
+    pub fn waiting_for_commit(&self, agent: &str) -> Option<&PendingHit> {
         let waits = |it: &Repeat| matches!(it.stage, Stage::Delivered | Stage::Returned);
         let repeat = self.all().find(|it| it.agent == agent && it.record.times > 0 && waits(it));
-        repeat.map(|it| &it.record.strike)
+        repeat.map(|it| &it.record.pending_hit)
     }
 
     pub fn waits_for_rejoin(&self, member: Member) -> bool {
@@ -242,7 +242,7 @@ impl Repeats {
                     repeat.member().map(&mut has_gone_back);
                 }
                 if !std::mem::replace(&mut repeat.is_counted, true) {
-                    repeat.record.strike.count_hit();
+                    repeat.record.pending_hit.count_hit();
                 }
             }
         }
@@ -270,10 +270,10 @@ impl Repeats {
             // A rebalance that is under way must not take back a delivery that has been counted.
             let is_owed =
                 repeat.stage == Stage::Returned && repeat.group().is_some_and(&is_rebalancing);
-            let stays = is_owed || repeat.record.strike.is_live();
+            let stays = is_owed || repeat.record.pending_hit.is_live();
             if !stays && !repeat.is_counted {
                 warnings.insert((
-                    Text::from(repeat.record.strike.id()),
+                    Text::from(repeat.record.pending_hit.id()),
                     repeat.agent.clone(),
                     repeat.commit.is_some(),
                 ));

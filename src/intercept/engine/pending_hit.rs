@@ -16,7 +16,7 @@ use crate::fault::{self, Dice, Edit, Effect, Rewrite, Traffic};
 use crate::model::Message;
 
 /// A fault about to hit one message or call. It counts as a hit only once it has had an effect.
-pub struct Strike {
+pub struct PendingHit {
     engine: Arc<Engine>,
     live: Arc<LiveFault>,
     pub dice: Dice,
@@ -36,7 +36,7 @@ struct Share {
     claim: OnceLock<Option<Arc<Claim>>>,
 }
 
-impl Strike {
+impl PendingHit {
     /// `None` if `--times` has no hit left for it. Strikes on the same record share `is_hit`.
     pub(super) fn new(
         engine: &Arc<Engine>,

@@ -1,8 +1,8 @@
 //! Tells which conversation a call belongs to, which call a tool's result answers, and from whom
 //! an agent has taken over.
 //!
-//! A *thread* is one growing history, known by its first message. A conversation is one thread, or
-//! several that agents began from each other's words.
+//! A *history* is one growing list of messages, identified by its first message. A conversation is
+//! one history, or several that agents began from each other's words.
 
 mod remarks;
 mod tables;
@@ -23,7 +23,7 @@ const MAX_KEPT_CALL_BYTES: usize = 2048;
 #[derive(Clone)]
 pub struct Seat {
     pub conversation: Text,
-    pub thread: u64,
+    pub history: u64,
     pub speaker: Speaker,
 }
 
@@ -58,13 +58,13 @@ pub struct Arrival {
     pub handovers: Vec<Handover>,
 }
 
-pub struct Threads(Mutex<Tables>);
+pub struct Histories(Mutex<Tables>);
 
 pub fn key(text: &str, within: u64) -> u64 {
     xxh3_64_with_seed(text.as_bytes(), within)
 }
 
-impl Threads {
+impl Histories {
     pub fn new(instance: &str) -> Self {
         Self(Mutex::new(Tables::new(instance)))
     }
@@ -76,17 +76,17 @@ impl Threads {
     /// What the conversation tells of the agent behind a request. `named` is from its header.
     pub fn clue(&self, request: &Request, named: Option<&str>) -> Clue {
         let tables = self.tables();
-        let thread = tables.thread_of(request, named);
-        let Some(conversation) = tables.conversation_of(request, thread, named, None) else {
+        let history = tables.history_of(request, named);
+        let Some(conversation) = tables.conversation_of(request, history, named, None) else {
             return Clue::default();
         };
-        let is_known_thread = tables.threads.contains_key(&thread);
+        let is_known_history = tables.histories.contains_key(&history);
         let open = tables.remarks.open_in(&conversation, None);
         let mut open = open.iter().map(|at| &tables.remarks.0[*at]).filter(|it| !it.is_taken());
         let leads_here = |it: &&Remark| it.hands_to().is_some() || it.is_quoted_in(&request.news);
         let Some(remark) = open.find(leads_here) else { return Clue::default() };
         // In a group chat, what one agent has said is a user's message to the others.
-        let is_other = remark.hands_to().is_some() || (remark.call.is_none() && is_known_thread);
+        let is_other = remark.hands_to().is_some() || (remark.call.is_none() && is_known_history);
         let runs_it = remark.call.as_ref().filter(|_| !request.has_history);
         Clue {
             other_than: is_other.then(|| remark.seat.speaker.clone()),
@@ -99,12 +99,12 @@ impl Threads {
     pub fn arrive(&self, request: &Request, named: Option<&str>, speaker: Speaker) -> Arrival {
         let mut tables = self.tables();
         tables.meet(&speaker);
-        let thread = tables.thread_of(request, named);
-        let conversation = tables.conversation_of(request, thread, named, Some(&speaker));
+        let history = tables.history_of(request, named);
+        let conversation = tables.conversation_of(request, history, named, Some(&speaker));
         let is_new = conversation.is_none();
         let conversation = conversation.unwrap_or_else(|| tables.new_conversation());
-        let keys: Vec<_> = tables.calls_answered_in(request, thread).collect();
-        let seat = Seat { conversation, thread, speaker };
+        let keys: Vec<_> = tables.calls_answered_in(request, history).collect();
+        let seat = Seat { conversation, history, speaker };
         tables.enter(&seat, request, is_new);
         let handovers = tables.take_over(request, &seat, &keys);
         let answer = |key: &Option<u64>| {
@@ -118,8 +118,8 @@ impl Threads {
     /// A call to a model has ended.
     pub fn note_end(&self, seat: &Seat, has_gone_wrong: bool) {
         let mut tables = self.tables();
-        if let Some(thread) = tables.threads.peek_mut(&seat.thread) {
-            thread.is_under_way = thread.has_moved;
+        if let Some(history) = tables.histories.peek_mut(&seat.history) {
+            history.is_under_way = history.has_moved;
         }
         if has_gone_wrong {
             tables.broken_off.insert(seat.conversation.clone(), ());
@@ -140,15 +140,15 @@ impl Threads {
 
     /// `arguments` are the call's, as JSON with sorted keys. `event` is the one that tells of it.
     pub fn note_call(&self, seat: &Seat, call: ToolCall, arguments: &str, tool: Text, event: Text) {
-        let (mut tables, awaited) = (self.tables(), key(&call.id, seat.thread));
+        let (mut tables, awaited) = (self.tables(), key(&call.id, seat.history));
         let remarked = Some(Call::new(awaited, tool.clone(), &call));
         tables.remarks.add(Remark::new(seat, arguments, remarked));
         let is_small =
             call.id.len() + call.name.len() + call.arguments.len() <= MAX_KEPT_CALL_BYTES;
         let (seat, arguments) = (seat.clone(), is_small.then(|| arguments.to_owned()));
         tables.by_call_id.insert(key(&call.id, 0), awaited);
-        if let Some(thread) = tables.threads.peek_mut(&seat.thread) {
-            thread.last_call = is_small.then_some(call);
+        if let Some(history) = tables.histories.peek_mut(&seat.history) {
+            history.last_call = is_small.then_some(call);
         }
         let call = Awaited {
             seat,
@@ -194,7 +194,7 @@ impl Threads {
         waiting.iter().all(|(it, _)| *it == speaker).then(|| speaker.clone())
     }
 
-    pub fn last_call(&self, thread: u64) -> Option<ToolCall> {
-        self.tables().threads.get(&thread)?.last_call.clone()
+    pub fn last_call(&self, history: u64) -> Option<ToolCall> {
+        self.tables().histories.get(&history)?.last_call.clone()
     }
 }

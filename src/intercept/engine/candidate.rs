@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::{Engine, LiveFault, Strike, obstacle_in};
+use super::{Engine, LiveFault, PendingHit, obstacle_in};
 use crate::fault::{Dice, Effect, Selection, Traffic};
 use crate::model::{Fault, FaultKind, Message, Point};
 
@@ -21,7 +21,7 @@ pub enum Sighting {
 }
 
 /// A live fault whose agent, point and topic match.
-pub struct Prospect {
+pub struct Candidate {
     engine: Arc<Engine>,
     live: Arc<LiveFault>,
     agent: usize,
@@ -35,17 +35,21 @@ impl Engine {
     }
 
     /// In the order of arming.
-    pub fn prospects(self: &Arc<Self>, agent: &str, point: Point, topic: &str) -> Vec<Prospect> {
+    pub fn candidates(self: &Arc<Self>, agent: &str, point: Point, topic: &str) -> Vec<Candidate> {
         let place = self.place_of(Some(agent));
         let faults = self.faults.read().unwrap_or_else(PoisonError::into_inner);
         (faults.iter())
             .filter(|live| live.is_live() && live.selector.reaches(agent, point, Some(topic)))
-            .map(|live| Prospect { engine: Arc::clone(self), live: Arc::clone(live), agent: place })
+            .map(|live| Candidate {
+                engine: Arc::clone(self),
+                live: Arc::clone(live),
+                agent: place,
+            })
             .collect()
     }
 }
 
-impl Prospect {
+impl Candidate {
     pub fn id(&self) -> &str {
         &self.live.armed.id
     }
@@ -67,7 +71,7 @@ impl Prospect {
         self.engine.count_passed(&self.live, self.agent, None);
     }
 
-    pub fn roll(&self, traffic: &Traffic<'_>, sighting: Sighting) -> Option<Strike> {
+    pub fn roll(&self, traffic: &Traffic<'_>, sighting: Sighting) -> Option<PendingHit> {
         let Self { engine, live, agent } = self;
         engine.decode(traffic, || true);
         let selection = live.selector.select(traffic);
@@ -84,7 +88,7 @@ impl Prospect {
         let dice = Dice::new(self.fault(), &identity, attempt);
         let is_counted = live.matches.is_some() || live.quota.is_some();
         let record = (is_counted && sighting != Sighting::Attempt).then(|| self.key_of(traffic));
-        let records = || live.struck_records.lock().unwrap_or_else(PoisonError::into_inner);
+        let records = || live.hit_records.lock().unwrap_or_else(PoisonError::into_inner);
         if let (Some(record), Sighting::Again) = (record, sighting) {
             let is_hit = records().get(&record).cloned()?;
             // An edit that was no hit at the first fetch would now be made without being counted.
@@ -92,17 +96,18 @@ impl Prospect {
             if is_edit && live.quota.is_some() && !is_hit.load(Ordering::Relaxed) {
                 return None;
             }
-            return Strike::new(engine, live, *agent, traffic, (dice, identity), Some(is_hit));
+            return PendingHit::new(engine, live, *agent, traffic, (dice, identity), Some(is_hit));
         }
         if !(live.is_nth(*agent, &identity, traffic) && dice.hits(self.fault())) {
             return None;
         }
         let is_hit = record.map(|_| Arc::default());
-        let strike = Strike::new(engine, live, *agent, traffic, (dice, identity), is_hit.clone())?;
+        let pending_hit =
+            PendingHit::new(engine, live, *agent, traffic, (dice, identity), is_hit.clone())?;
         if let Some((record, is_hit)) = record.zip(is_hit) {
             records().insert(record, is_hit);
         }
-        Some(strike)
+        Some(pending_hit)
     }
 
     /// Stands for this agent's reading of a fetched record.

@@ -1,4 +1,4 @@
-//! What is remembered of threads, and the rules by which a request is placed among them.
+//! What is remembered of histories, and the rules by which a request is placed among them.
 
 use compact_str::format_compact;
 use hashlink::LruCache;
@@ -9,10 +9,10 @@ use crate::fault::api::{Request, ToolCall};
 use crate::intercept::sidecar::agents::Speaker;
 use crate::model::Text;
 
-/// Of each: threads, responses, and tool calls that await their result.
+/// Of each: histories, responses, and tool calls that await their result.
 const REMEMBERED: usize = 10_000;
 
-pub struct Thread {
+pub struct History {
     conversation: Text,
     opener: Speaker,
     /// Its first request, if it came again, would be no retry: it is unanswered, or has had a sequel.
@@ -26,9 +26,9 @@ pub struct Tables {
     /// Keeps the conversations of two sidecars apart.
     salt: u64,
     begun: u64,
-    pub threads: LruCache<u64, Thread>,
+    pub histories: LruCache<u64, History>,
     pub responses: LruCache<u64, Seat>,
-    /// By call id and thread, because some models number each history's calls from one.
+    /// By call id and history, because some models number each history's calls from one.
     pub awaited: LruCache<u64, Awaited>,
     /// The keys in `awaited` by call id alone, for a history that has lost its first message.
     pub by_call_id: LruCache<u64, u64>,
@@ -49,7 +49,7 @@ impl Tables {
         Self {
             salt: key(instance, 0),
             begun: 0,
-            threads: LruCache::new(REMEMBERED),
+            histories: LruCache::new(REMEMBERED),
             responses: LruCache::new(REMEMBERED),
             awaited: LruCache::new(REMEMBERED),
             by_call_id: LruCache::new(REMEMBERED),
@@ -68,19 +68,20 @@ impl Tables {
         self.responses.peek(&key(request.follows.as_ref()?, 0))
     }
 
-    pub fn thread_of(&self, request: &Request, named: Option<&str>) -> u64 {
+    pub fn history_of(&self, request: &Request, named: Option<&str>) -> u64 {
         let own = || named.map_or(request.opening, |name| key(name, request.opening));
-        self.followed(request).map_or_else(own, |seat| seat.thread)
+        self.followed(request).map_or_else(own, |seat| seat.history)
     }
 
     /// For each of the request's results, the key of its call.
     pub fn calls_answered_in(
         &self,
         request: &Request,
-        thread: u64,
+        history: u64,
     ) -> impl Iterator<Item = Option<u64>> {
         request.results.iter().map(move |result| {
-            let own = Some(key(&result.call_id, thread)).filter(|it| self.awaited.contains_key(it));
+            let own =
+                Some(key(&result.call_id, history)).filter(|it| self.awaited.contains_key(it));
             own.or_else(|| self.by_call_id.peek(&key(&result.call_id, 0)).copied())
         })
     }
@@ -89,25 +90,25 @@ impl Tables {
     pub fn conversation_of(
         &self,
         request: &Request,
-        thread: u64,
+        history: u64,
         named: Option<&str>,
         speaker: Option<&Speaker>,
     ) -> Option<Text> {
-        let mut calls = self.calls_answered_in(request, thread).flatten();
+        let mut calls = self.calls_answered_in(request, history).flatten();
         let answered = calls.find_map(|key| Some(&self.awaited.peek(&key)?.seat));
         let proven = self.followed(request).or(answered).map(|seat| seat.conversation.clone());
         if let Some(conversation) = named.map(Text::from).or(proven) {
             return Some(conversation);
         }
-        let known = self.threads.peek(&thread);
-        let own = known.map(|thread| &thread.conversation);
+        let known = self.histories.peek(&history);
+        let own = known.map(|history| &history.conversation);
         let may_take_over = self.has_company || speaker.is_none();
         let remarks = Some(&self.remarks).filter(|_| may_take_over);
         let waiting = || remarks.into_iter().flat_map(|it| it.waiting_hand_offs(speaker));
         // Two conversations may have begun with the same message.
         let handed_on = || {
             waiting()
-                .filter(|it| it.thread == thread)
+                .filter(|it| it.history == history)
                 .max_by_key(|it| Some(&it.conversation) == own)
         };
         // After a failure, to begin again is to retry, and what was done before is done twice.
@@ -135,15 +136,16 @@ impl Tables {
 
     pub fn enter(&mut self, seat: &Seat, request: &Request, is_new: bool) {
         let is_continued = is_continued(request);
-        if let Some(thread) = self.threads.get_mut(&seat.thread).filter(|_| !is_new) {
-            thread.conversation.clone_from(&seat.conversation);
-            thread.has_moved |= is_continued;
-            thread.is_under_way = true;
+        if let Some(history) = self.histories.get_mut(&seat.history).filter(|_| !is_new) {
+            history.conversation.clone_from(&seat.conversation);
+            history.has_moved |= is_continued;
+            history.is_under_way = true;
         } else {
             let (conversation, opener) = (seat.conversation.clone(), seat.speaker.clone());
             let (is_under_way, has_moved) = (true, is_continued);
-            let thread = Thread { conversation, opener, is_under_way, has_moved, last_call: None };
-            self.threads.insert(seat.thread, thread);
+            let history =
+                History { conversation, opener, is_under_way, has_moved, last_call: None };
+            self.histories.insert(seat.history, history);
         }
     }
 
