@@ -90,19 +90,19 @@ impl Clients {
         config
     }
 
-    pub fn create<T, C: ClientContext, X: ClientContext>(
+    pub fn create<T, State: Send + Sync, X: ClientContext>(
         &self,
         defaults: &[(&str, &str)],
-        context: impl FnOnce(Context) -> C,
+        state: State,
         client_of: impl FnOnce(&T) -> &Client<X>,
     ) -> Result<T>
     where
-        T: FromClientConfigAndContext<C>,
+        T: FromClientConfigAndContext<Context<State>>,
     {
         let token = self.token_command.as_ref().map(|command| command.token()).transpose()?;
-        let base = Context { token_command: self.token_command.clone(), trouble: Mutex::default() };
-        let client: T =
-            self.config(defaults).create_with_context(context(base)).map_err(setup_error)?;
+        let context =
+            Context { token_command: self.token_command.clone(), trouble: Mutex::default(), state };
+        let client: T = self.config(defaults).create_with_context(context).map_err(setup_error)?;
         // A client asks for its first token only when polled, and an admin client never is.
         if let Some(token) = token {
             ffi::set_token(client_of(&client), &token)?;
@@ -112,7 +112,7 @@ impl Clients {
 
     /// A client with no group, for asking about the cluster.
     pub fn probe(&self) -> Result<BaseConsumer<Context>> {
-        self.create(&[], |context| context, BaseConsumer::client)
+        self.create(&[], (), BaseConsumer::client)
     }
 
     /// A response holds at most `fetch_bytes`, or else one batch, and half of that for a partition.
@@ -158,11 +158,14 @@ impl Clients {
     }
 
     /// The client by which a member of `group` joins it and commits.
-    pub fn member<C: ConsumerContext>(
+    pub fn member<State: Send + Sync>(
         &self,
         group: &str,
-        context: impl FnOnce(Context) -> C,
-    ) -> Result<BaseConsumer<C>> {
+        state: State,
+    ) -> Result<BaseConsumer<Context<State>>>
+    where
+        Context<State>: ConsumerContext,
+    {
         // Only the range assignor gives a member the same partitions of each topic.
         let needed = [
             ("group.id", group),
@@ -178,7 +181,7 @@ impl Clients {
             // This is how soon partitions that are added to a topic are shared out.
             ("topic.metadata.refresh.interval.ms", "10000"),
         ];
-        clients.create(&defaults, context, BaseConsumer::client)
+        clients.create(&defaults, state, BaseConsumer::client)
     }
 
     fn consumer_with(&self, group: &str, tuning: &[(&str, &str)]) -> Result<BaseConsumer<Context>> {
@@ -191,14 +194,14 @@ impl Clients {
             ("fetch.wait.max.ms", if self.embedded { "20" } else { "250" }),
             ("fetch.queue.backoff.ms", "10"),
         ];
-        self.create(&[&defaults, tuning].concat(), |context| context, BaseConsumer::client)
+        self.create(&[&defaults, tuning].concat(), (), BaseConsumer::client)
     }
 
     pub fn admin(&self) -> Result<AdminClient<Context>> {
         // The mock has no CreateTopics, but makes a topic when it is asked about one.
         let auto_create =
             ("allow.auto.create.topics", if self.embedded { "true" } else { "false" });
-        self.create(&[auto_create], |context| context, AdminClient::inner)
+        self.create(&[auto_create], (), AdminClient::inner)
     }
 }
 
@@ -240,12 +243,14 @@ impl fmt::Display for Trouble {
     }
 }
 
-pub struct Context {
+/// The callbacks that every client needs. `State` is for those of a producer or a group member.
+pub struct Context<State = ()> {
+    pub state: State,
     token_command: Option<Arc<TokenCommand>>,
     trouble: Mutex<Option<Trouble>>,
 }
 
-impl Context {
+impl<State> Context<State> {
     /// The most telling of the connection's latest failures.
     pub fn trouble(&self) -> Option<Trouble> {
         self.trouble.lock().unwrap_or_else(PoisonError::into_inner).clone()
@@ -271,7 +276,7 @@ impl Context {
     }
 }
 
-impl ClientContext for Context {
+impl<State: Send + Sync> ClientContext for Context<State> {
     const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
 
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {

@@ -6,12 +6,10 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
-use rdkafka::client::OAuthToken;
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::{Clients, Context};
 use super::subscription::COORDINATOR_TIMEOUT;
@@ -23,32 +21,12 @@ use crate::model::{Text, Timestamp};
 const LISTING_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Rebalances {
-    base: Context,
     events: mpsc::Sender<Rebalance>,
     /// Nobody will look at the events any more.
     is_leaving: AtomicBool,
 }
 
-impl ClientContext for Rebalances {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.base.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.base.error(error, reason);
-    }
-
-    fn generate_oauth_token(
-        &self,
-        config: Option<&str>,
-    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        self.base.generate_oauth_token(config)
-    }
-}
-
-impl ConsumerContext for Rebalances {
+impl ConsumerContext for Context<Rebalances> {
     fn rebalance(
         &self,
         consumer: &BaseConsumer<Self>,
@@ -60,17 +38,17 @@ impl ConsumerContext for Rebalances {
             let _ = consumer.assign(&TopicPartitionList::new());
             let partitions =
                 list.elements().iter().map(|it| (it.topic().into(), it.partition())).collect();
-            let _ = self.events.send(Rebalance::Assigned(partitions));
-        } else if self.is_leaving.load(Ordering::Relaxed) {
+            let _ = self.state.events.send(Rebalance::Assigned(partitions));
+        } else if self.state.is_leaving.load(Ordering::Relaxed) {
             let _ = consumer.unassign();
         } else {
-            let _ = self.events.send(Rebalance::Revoked);
+            let _ = self.state.events.send(Rebalance::Revoked);
         }
     }
 }
 
 pub struct KafkaMembership {
-    consumer: BaseConsumer<Rebalances>,
+    consumer: BaseConsumer<Context<Rebalances>>,
     events: mpsc::Receiver<Rebalance>,
     group_id: String,
     plan: TapPlan,
@@ -89,9 +67,8 @@ impl KafkaMembership {
             clients.group(name)
         };
         let (sender, events) = mpsc::channel();
-        let context =
-            |base| Rebalances { base, events: sender, is_leaving: AtomicBool::new(false) };
-        let consumer = clients.member(&group_id, context)?;
+        let rebalances = Rebalances { events: sender, is_leaving: AtomicBool::new(false) };
+        let consumer = clients.member(&group_id, rebalances)?;
         let (topics, listed) = (BTreeMap::new(), Instant::now());
         let mut member =
             Self { consumer, events, group_id, plan, topics, listed, owes_answer: false };
@@ -252,7 +229,7 @@ impl Membership for KafkaMembership {
 
 impl Drop for KafkaMembership {
     fn drop(&mut self) {
-        self.consumer.context().is_leaving.store(true, Ordering::Relaxed);
+        self.consumer.context().state.is_leaving.store(true, Ordering::Relaxed);
         if self.owes_answer || self.events.try_iter().any(|it| matches!(it, Rebalance::Revoked)) {
             let _ = self.consumer.unassign();
         }

@@ -5,14 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow};
-use rdkafka::client::OAuthToken;
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::Message as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
-use rdkafka::{ClientContext, Message as _};
 use tokio::sync::oneshot;
 
 use super::admin;
@@ -32,38 +30,18 @@ const DEFAULTS: [(&str, &str); 5] = [
 type Outcome = Result<Option<Timestamp>, KafkaError>;
 
 struct Reports {
-    base: Context,
     failed: Arc<AtomicU64>,
     /// The mock confirms every message with one made-up time, in 1970.
     embedded: bool,
 }
 
-impl ClientContext for Reports {
-    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
-
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.base.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.base.error(error, reason);
-    }
-
-    fn generate_oauth_token(
-        &self,
-        config: Option<&str>,
-    ) -> Result<OAuthToken, Box<dyn std::error::Error>> {
-        self.base.generate_oauth_token(config)
-    }
-}
-
-impl ProducerContext for Reports {
+impl ProducerContext for Context<Reports> {
     type DeliveryOpaque = Box<oneshot::Sender<Outcome>>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, waiter: Self::DeliveryOpaque) {
-        self.failed.fetch_add(u64::from(result.is_err()), Ordering::Relaxed);
+        self.state.failed.fetch_add(u64::from(result.is_err()), Ordering::Relaxed);
         let _ = waiter.send(match result {
-            Ok(_) if self.embedded => Ok(None),
+            Ok(_) if self.state.embedded => Ok(None),
             Ok(message) => Ok(message.timestamp().to_millis().map(Timestamp::from_millis)),
             Err((error, _)) => Err(error.clone()),
         });
@@ -71,7 +49,7 @@ impl ProducerContext for Reports {
 }
 
 pub struct KafkaProducer {
-    inner: Arc<ThreadedProducer<Reports>>,
+    inner: Arc<ThreadedProducer<Context<Reports>>>,
     failed: Arc<AtomicU64>,
 }
 
@@ -81,8 +59,7 @@ impl KafkaProducer {
         let idempotence = ("enable.idempotence", if is_idempotent { "true" } else { "false" });
         let defaults = [&DEFAULTS[..], &[idempotence]].concat();
         let failed = Arc::new(AtomicU64::new(0));
-        let reports =
-            |base| Reports { base, failed: Arc::clone(&failed), embedded: clients.embedded };
+        let reports = Reports { failed: Arc::clone(&failed), embedded: clients.embedded };
         Ok(Self {
             inner: Arc::new(clients.create(&defaults, reports, ThreadedProducer::client)?),
             failed,
