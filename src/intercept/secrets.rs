@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::recording::is_credential;
+use crate::credentials::is_credential;
 
 static SALT: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
 

@@ -1,8 +1,8 @@
 //! Masks the credentials in an export before anything else sees it.
 
+use crate::credentials::mask_of_attribute;
 use crate::decode::spans::visit_attributes;
 use crate::intercept::secrets::masked;
-use crate::recording::mask_of_attribute;
 
 /// `export` is OTLP JSON. Attributes are masked by their names and values, and so are the members
 /// of any JSON inside their strings, such as a tool's arguments.

@@ -10,8 +10,8 @@ use memchr::memmem;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::mask_credentials;
 use super::splitter::Piece;
+use crate::credentials::mask_credentials;
 use crate::model::{Entry, Header, Message, Position, Text, Timestamp};
 
 static OFFSET: LazyLock<memmem::Finder<'static>> =

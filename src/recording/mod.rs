@@ -3,7 +3,6 @@
 mod dump;
 mod format;
 mod input;
-mod mask;
 mod prologue;
 mod reader;
 mod redact;
@@ -13,7 +12,6 @@ mod unwrapper;
 mod writer;
 
 pub use format::Preamble;
-pub use mask::{is_credential, mask_credentials, mask_of_attribute, may_be_credential};
 pub use prologue::Prologue;
 pub use reader::Reader;
 pub use rolling::{Rolling, RollingOptions};

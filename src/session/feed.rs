@@ -9,10 +9,10 @@ use super::interpreter::{Interpreter, Meaning};
 use super::supply::Supply;
 use super::workers::{Threads, in_order};
 use crate::bus::{Health, Tap};
+use crate::credentials::mask_credentials;
 use crate::decode::Decoder;
 use crate::decode::schema::Schemas;
 use crate::model::{Entry, Record};
-use crate::recording::mask_credentials;
 
 const IDLE_POLL: Duration = Duration::from_millis(250);
 const BUSY_POLL: Duration = Duration::from_millis(20);

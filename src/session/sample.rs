@@ -7,9 +7,10 @@ use foldhash::HashMap;
 
 use super::{Analysis, Link, Pipeline};
 use crate::bus::{Start, TapPlan};
+use crate::credentials::mask_credentials;
 use crate::model::text::{counted, grouped};
 use crate::model::{Entry, Namespace, Record, Text};
-use crate::recording::{Preamble, Reader, mask_credentials};
+use crate::recording::{Preamble, Reader};
 use crate::registry::Patience;
 use crate::report::Checkup;
 

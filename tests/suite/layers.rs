@@ -7,7 +7,7 @@ use crate::support::repository;
 const LAYERS: [&[&str]; 9] = [
     &["model"],
     &["decode", "observe", "control"],
-    &["fault"],
+    &["credentials", "fault"],
     &["explore"],
     &["net"],
     &["bus", "recording", "registry", "report"],

@@ -25,11 +25,10 @@ use tokio::time::Instant;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::control::Armed;
-use crate::decode::schema;
+use crate::decode::schema::{self, Lookup};
 use crate::fault::rate_limit::Bucket;
 use crate::fault::{Dice, Effect, MatchCounter, Selection, Selector, Traffic, observed};
 use crate::model::{Message, Text};
-use crate::registry::{Catalog, Patience};
 
 /// A message that comes again after this many others counts as a first attempt.
 const ATTEMPTS_REMEMBERED: usize = 10_000;
@@ -73,7 +72,7 @@ pub struct Engine {
     /// By fault, then by the agent's place in [`Self::guests`] plus one; 0 is the interceptor's own.
     pub tallies: DashMap<Text, BTreeMap<usize, Tally>>,
     pub reads: Reads,
-    catalog: OnceLock<Catalog>,
+    schemas: OnceLock<Box<dyn Lookup + Send + Sync>>,
     guests: RwLock<IndexSet<Text>>,
     /// Spares traffic the lock while nothing is armed.
     any_armed: AtomicBool,
@@ -87,7 +86,7 @@ impl Engine {
             publishes_bodies,
             tallies: DashMap::new(),
             reads: Reads::default(),
-            catalog: OnceLock::new(),
+            schemas: OnceLock::new(),
             guests: RwLock::default(),
             any_armed: AtomicBool::new(false),
             faults: RwLock::default(),
@@ -95,19 +94,17 @@ impl Engine {
     }
 
     /// Lets faults read and change the records that have these schemas.
-    pub fn use_catalog(&self, catalog: &Catalog) {
-        if !catalog.is_empty() {
-            let _ = self.catalog.set(catalog.clone().with_patience(Patience::Traffic));
-        }
+    pub fn use_schemas(&self, schemas: impl Lookup + Send + Sync + 'static) {
+        let _ = self.schemas.set(Box::new(schemas));
     }
 
     /// It may wait for a registry, so it holds no lock, and asks only if a fault may need the record.
     fn decode(&self, traffic: &Traffic<'_>, is_needed: impl FnOnce() -> bool) {
-        if let Some(catalog) = self.catalog.get()
+        if let Some(schemas) = self.schemas.get()
             && traffic.as_message().is_some_and(|message| !schema::is_plain_json(message))
             && is_needed()
         {
-            traffic.decode_with(catalog);
+            traffic.decode_with(&**schemas);
         }
     }
 

@@ -37,7 +37,7 @@ use crate::control::{Capabilities, Secret};
 use crate::fault::Traffic;
 use crate::fault::api::Request;
 use crate::model::{FaultKind, Limitation, MAX_MESSAGE_BYTES, Namespace, Point, Text};
-use crate::registry::Catalog;
+use crate::registry::{Catalog, Patience};
 
 /// A larger request or response passes unread and unchanged.
 pub const MAX_BODY_BYTES: usize = MAX_MESSAGE_BYTES;
@@ -210,7 +210,9 @@ impl Sidecar {
 
     /// Lets its faults read and change the records that have these schemas.
     pub fn use_catalog(&self, catalog: &Catalog) {
-        self.engine().use_catalog(catalog);
+        if !catalog.is_empty() {
+            self.engine().use_schemas(catalog.clone().with_patience(Patience::Traffic));
+        }
     }
 
     /// Without a bus, one in which nothing is ever armed.

@@ -8,9 +8,9 @@ use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
 use super::format::{Content, parse_exactly};
+use crate::credentials::{is_credential, may_be_credential};
 use crate::fault::api::sse;
 use crate::intercept::secrets::masked_alike;
-use crate::recording::{is_credential, may_be_credential};
 
 pub const MASK: &str = "[masked]";
 /// Stands for the upstream's origin, which may be another when the cassette is replayed.
