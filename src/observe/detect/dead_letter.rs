@@ -1,4 +1,4 @@
-//! The dead-letter queue grows.
+//! Detects dead letters, and reports those from one agent on one topic as one finding.
 
 use serde_json::Value;
 
@@ -17,18 +17,19 @@ use crate::observe::table::{Table, key_of};
 
 const QUEUE_WORDS: [&str; 5] = ["dlq", "dlt", "dlx", "deadletter", "deadletters"];
 
-/// It keeps nothing in a conversation's record.
+/// This detector keeps nothing in a conversation's record.
 pub type Part = ();
 
 rule! {
     min_letters: AtLeast<1> = AtLeast(1),
-    /// An episode ends after this long without one.
+    /// An episode ends after this long without a dead letter.
     window: Span = Span::seconds(60),
-    /// Dead-letter queues with other names than the usual ones.
+    /// Patterns for dead-letter topics whose names are not recognised automatically.
     topics: Globs = Globs::default(),
 }
 
-/// Whether one of `words` is a word of `topic`, or two of its words joined.
+/// Whether `topic` contains one of `words` as a whole word, or as two adjacent words: `dead-letter`
+/// matches `deadletter`.
 pub fn has_word(topic: &str, words: &[&str]) -> bool {
     let mut previous = "";
     topic.split(|c: char| !c.is_ascii_alphabetic()).any(|part| {
@@ -47,7 +48,7 @@ fn has_usual_name(topic: &str) -> bool {
 }
 
 impl Settings {
-    /// What [`Queues::hold`] says, for those who ask too seldom to need its table.
+    /// The same test as [`Queues::hold`], without its cache, for callers that rarely ask.
     pub fn is_dead_letter(&self, event: &Event) -> bool {
         let topic = &event.message.topic;
         event.kind == EventKind::DeadLetter
@@ -56,7 +57,7 @@ impl Settings {
     }
 }
 
-/// Knows dead letters by their type or their topic.
+/// Recognises dead letters by their type or topic, and caches the answer for each topic.
 pub struct Queues {
     rules: Rules<Rule>,
     by_topic: Table<bool>,
@@ -67,6 +68,7 @@ impl Queues {
         Self { rules, by_topic: Table::new(memory.share(Share::Names), |_| 0) }
     }
 
+    /// Whether `topic` is a dead-letter queue.
     pub fn include(&mut self, topic: &str) -> bool {
         self.include_keyed(topic, key_of(&[topic]))
     }
@@ -76,6 +78,7 @@ impl Queues {
             || self.rules.usual.topics.matches(topic)
     }
 
+    /// Whether `event` is a dead letter.
     pub fn hold(&mut self, event: &Event, digest: &Digest) -> bool {
         let topic = &event.message.topic;
         event.kind == EventKind::DeadLetter
@@ -84,6 +87,7 @@ impl Queues {
     }
 }
 
+/// The dead letters from one agent on one topic in the current episode.
 #[derive(Default)]
 struct Pile {
     letters: u64,

@@ -1,8 +1,11 @@
-//! One idempotency key, else one id, at two positions of one topic.
+//! Detects the same idempotency key at two positions of one topic. Events with no such key are
+//! compared by id.
 //!
-//! The parts of one answer share an id, so there a duplicate must be the same part again.
+//! The parts of a streamed answer share an id, so they are duplicates only if the same part comes
+//! twice.
 //!
-//! A record whose body cannot be read and that has neither goes by its key and its bytes.
+//! A message with an unreadable body and neither of those fields is compared by its record key and
+//! its bytes.
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,7 +23,7 @@ use crate::observe::table::{Table, heap_of, joined, key_of};
 
 const RETRY_WORDS: [&str; 2] = ["retry", "retries"];
 
-/// It keeps nothing in a conversation's record.
+/// This detector keeps nothing in a conversation's record.
 pub type Part = ();
 
 rule! {
@@ -31,10 +34,11 @@ rule! {
 struct Original {
     name: Text,
     position: u64,
-    /// Half of its hash. Each byte here shortens the window of keys.
+    /// Only 32 bits of the payload's hash, because a smaller entry lets the table remember more
+    /// keys.
     payload: u32,
     seen: Timestamp,
-    /// Different chunks have had this id, so it is the id of their stream.
+    /// Different chunks have had this id, so it identifies a stream and not a single event.
     is_stream: bool,
     repeat: Option<Box<Repeat>>,
 }
@@ -64,10 +68,11 @@ fn key_in(event: &Event) -> Option<&Text> {
     event.idempotency_key.as_ref().or(event.id.as_ref())
 }
 
-/// Many systems put one key on every step of an order, so a repeat is the same step again.
+/// The key that duplicates of `event` share. Many systems put one idempotency key on every step of
+/// an order, so this also covers the topic, type, tool and state.
 pub fn step_of(event: &Event, keys: &Keys) -> Option<u64> {
     let key = |text: &Option<Text>| text.as_ref().map(|text| key_of(&[text]));
-    // Where a file names no topics, each recipient or sender may well have had its own.
+    // If a file names no topics, assume that each recipient (or else each sender) had its own.
     let topic =
         if event.message.topic.is_empty() { keys.to.unwrap_or(keys.agent) } else { keys.topic };
     if event.is_salvaged && key_in(event).is_none() {
@@ -77,7 +82,7 @@ pub fn step_of(event: &Event, keys: &Keys) -> Option<u64> {
     let (own, [conversation, sender]) = if let Some(own) = key(&event.idempotency_key) {
         (own, [None, None])
     } else {
-        // An id may be a counter of its conversation or its sender.
+        // An id may be unique only within its conversation or, if it is a number, its sender.
         let is_number = event.id.as_ref()?.bytes().all(|byte| byte.is_ascii_digit());
         (part_of(event, keys)?, [keys.conversation, is_number.then_some(keys.agent)])
     };
@@ -85,7 +90,8 @@ pub fn step_of(event: &Event, keys: &Keys) -> Option<u64> {
     Some(joined([own, topic, keys.type_name, joined(optional.map(|key| key.unwrap_or(0)))]))
 }
 
-/// The key of the id, with whatever tells the events that share it apart.
+/// The key of the event's id, combined with whatever distinguishes the parts of an answer that
+/// share that id. `None` for a part that may legitimately repeat.
 fn part_of(event: &Event, keys: &Keys) -> Option<u64> {
     let mark = match event.part {
         None | Some(AnswerPart::Chunk) => return Some(keys.name),
@@ -152,7 +158,8 @@ impl Detector for DuplicateKey {
             let episode = context.raise(finding);
             original.repeat = Some(Box::new(Repeat { position, copies: 2, conflict, episode }));
         });
-        // Unequal bytes may still hold one id, so they prove nothing.
+        // A comparison of bytes does not count as a check, because different bytes may hold the
+        // same id.
         if key.is_some() { Use::Checked } else { Use::Ignored }
     }
 

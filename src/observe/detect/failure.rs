@@ -1,9 +1,11 @@
-//! Reads what sort of failure an event reports.
+//! Classifies the failure that an event reports.
 
 use crate::model::{Event, EventKind};
 
-/// How much of a payload is searched.
+/// How many bytes of a payload are searched.
 const REACH: usize = 1024;
+/// These phrases, and those below, are matched against lower-case text with everything but letters
+/// and digits removed.
 const THROTTLED: [&str; 7] = [
     "ratelimit",
     "toomanyrequests",
@@ -14,7 +16,7 @@ const THROTTLED: [&str; 7] = [
     "insufficientquota",
 ];
 const UNAVAILABLE: [&str; 4] = ["overloaded", "unavailable", "timeout", "timedout"];
-/// What stands before a status code, less punctuation.
+/// The words that can precede a status code. `http11` is `HTTP/1.1` without its punctuation.
 const CODE_LABELS: [&str; 5] = ["status", "code", "http", "error", "http11"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,7 +33,8 @@ pub fn transient(event: &Event) -> Option<Transient> {
     let payload = &event.payload[..event.payload.len().min(REACH)];
     match event.kind {
         EventKind::Error => classify(labels.map(|label| label.as_bytes()).chain([payload])),
-        // A result may well talk about rate limits, so it must open as an error does.
+        // A successful result may also mention rate limits, so require that it starts like an
+        // error.
         EventKind::LlmResult | EventKind::ToolResult if opens_as_error(payload) => {
             classify([payload].into_iter())
         }
@@ -42,13 +45,16 @@ pub fn transient(event: &Event) -> Option<Transient> {
     }
 }
 
+/// Whether `label` contains the start of "error", "fail", "limit" or "throttle", in any case.
 fn names_failure(label: &str) -> bool {
     label.as_bytes().windows(4).any(|part| {
+        // Setting bit 32 turns an ASCII letter into lower case.
         let part = [part[0] | 32, part[1] | 32, part[2] | 32, part[3] | 32];
         matches!(&part, b"erro" | b"fail" | b"limi" | b"thro")
     })
 }
 
+/// Whether the first 32 bytes contain `429`, or the `rro` of "error" or "Error".
 fn opens_as_error(payload: &[u8]) -> bool {
     let start = &payload[..payload.len().min(32)];
     start.windows(3).any(|part| matches!(part, b"429" | b"rro"))

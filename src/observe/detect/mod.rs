@@ -26,10 +26,11 @@ use crate::model::{
     BlindSpot, Event, Finding, FindingKind, Receipt, Subject, Subjects, Text, Timestamp,
 };
 
-/// Hands the list of the detectors to the macro `$use`, in the order in which they see an event.
+/// Passes the list of detectors to the macro `$use`, in the order in which they see an event.
 ///
 /// Each line has a kind of finding, the name of its table in the config file, and its module. The
-/// module has a `Rule`, a `Part` of each conversation's record, and a detector named like the kind.
+/// module must define a `Rule` (its settings), a `Part` (its state in each conversation's record),
+/// and a detector type with the same name as the kind.
 macro_rules! with_detectors {
     ($use:ident) => {
         $use! {
@@ -90,7 +91,8 @@ with_detectors!(detectors_and_record);
 pub type Detectors = Vec<(FindingKind, Box<dyn Detector>)>;
 
 pub trait Detector: Send {
-    /// Events come in time order, as far as the lateness allows.
+    /// Examines an event. Events come in time order, unless they arrived later than `lateness`
+    /// allows.
     fn on_event(
         &mut self,
         event: &Event,
@@ -99,35 +101,37 @@ pub trait Detector: Send {
         context: &mut Context<'_>,
     ) -> Use;
 
-    /// An event with these keys will come soon.
+    /// Prefetches the memory that an upcoming event with these keys will need.
     fn prefetch(&self, _keys: &Keys) {}
 
-    /// Time has passed and the tap has no lag: whatever is overdue is really missing.
+    /// Runs the timeouts. It is called only when the tap has no lag, so whatever is overdue is
+    /// really missing.
     fn on_tick(&mut self, _records: &mut Conversations, _context: &mut Context<'_>) {}
 
-    /// Unlike events, receipts come as they arrive, so one may precede its event.
+    /// Receipts bypass the sequencer, so a receipt may come before its event.
     fn on_receipt(&mut self, _receipt: &Receipt) {}
 
-    /// The command behind this interceptor has ended, so none of its calls is awaited any more.
+    /// The command behind this interceptor has ended, so stop waiting for its calls.
     fn on_exit(&mut self, _interceptor: &str) {}
 
-    /// The tap missed events, so an absence proves nothing about the time before now.
+    /// The tap missed some events, so stop waiting for anything that may have been among them.
     fn on_gap(&mut self, _records: &mut Conversations) {}
 
-    /// What may be a violation, though it cannot be proven if the input ends here.
+    /// A blind spot for possible violations that cannot be proven if the input ends here.
     fn doubt(&mut self) -> Option<BlindSpot> {
         None
     }
 
-    /// What it would need in order to work on events like those seen so far.
+    /// Describes the fields that the detector needs, if the events seen so far lack them.
     fn lacks(&self, seen: &Coverage) -> Option<&'static str>;
 
-    /// How many things it has had to forget to stay within its budget, records aside.
+    /// How many entries it has evicted to stay within its budget, not counting conversation
+    /// records.
     fn evicted(&self) -> u64 {
         0
     }
 
-    /// How often it may have needed one of those things.
+    /// How often it may have needed an evicted entry.
     fn missed(&self) -> u64 {
         0
     }
@@ -139,7 +143,7 @@ pub trait Detector: Send {
     }
 }
 
-/// A finding that the passing of time raised, about the first of `evidence`.
+/// Builds a finding that a timeout raised. The finding is about the first event in `evidence`.
 pub fn overdue(
     kind: FindingKind,
     since: Timestamp,
@@ -151,7 +155,8 @@ pub fn overdue(
     Finding { agents, evidence, onset: Some(since), ..Finding::new(kind, &event, summary) }
 }
 
-/// What `table` covers, unless that is everything. `seen` gives the time of an entry.
+/// How far back `table` reaches, or `None` if it has evicted nothing. `seen` returns the time of an
+/// entry.
 fn window_of<V>(
     table: &Table<V>,
     now: Option<Timestamp>,
@@ -162,7 +167,7 @@ fn window_of<V>(
     Some(Window { keys: table.len() as u64, seconds })
 }
 
-/// `a`, `a and b`, `a, b and c`.
+/// Joins names for a sentence: `a`, `a and b`, `a, b and c`.
 pub fn listed(names: &[Text]) -> String {
     match names {
         [most @ .., last] if !most.is_empty() => format!("{} and {last}", most.join(", ")),

@@ -1,7 +1,8 @@
-//! `seq` or causality runs backwards within one partition.
+//! Detects events that are out of order within one partition: `seq` goes backwards, or an event
+//! comes before its parent.
 //!
-//! Events come here sorted by time, so their order on the bus is read from `arrival`. A file
-//! that names no partitions may have mixed any number of them, so there the order of time stands.
+//! The detector gets events sorted by time, so it reads their order on the bus from `arrival`. A
+//! file that names no partitions may mix several of them, so there the time order is used instead.
 
 use super::Detector;
 use crate::model::{Event, Finding, FindingKind, Text, Timestamp};
@@ -16,16 +17,17 @@ use crate::observe::rules::{Rules, rule};
 use crate::observe::table::{Table, heap_of, joined};
 
 rule! {
-    /// Whether an event before its parent counts.
+    /// Whether to report an event that comes before its parent.
     causality: bool = true,
 }
 
-/// One sender's events of one conversation in one partition, and the highest of them.
+/// The `seq` numbers of one sender in one conversation and partition. `name`, `arrival` and `ts`
+/// are those of the event with the highest number.
 struct Stream {
     name: Name,
     highest: u64,
     lowest: u64,
-    /// Bit `n` stands for `highest - n`.
+    /// Bit `n` is set if `highest - n` has been seen.
     seen: u64,
     arrival: u64,
     ts: Option<Timestamp>,
@@ -37,7 +39,8 @@ impl Stream {
         Self { name, highest: seq, lowest: seq, seen: 1, arrival, ts }
     }
 
-    /// Returns the name and `seq` of the event with which this one has changed places.
+    /// Records `event`. If it is out of order, returns the name and `seq` of the event that it
+    /// swapped places with.
     fn follow(&mut self, event: &Event, name: &Name, seq: u64) -> Option<(Name, u64)> {
         let by_arrival = !event.message.position.partition.is_empty();
         let distance = u32::try_from(seq.abs_diff(self.highest)).unwrap_or(u32::MAX);
@@ -59,7 +62,7 @@ impl Stream {
             let is_late = if by_arrival { event.arrival > self.arrival } else { !sent_earlier };
             return is_late.then(|| (self.name.clone(), self.highest));
         }
-        // A number used before, or one far back: the sender has started again.
+        // The number was used before, or is far behind, so the sender has restarted its counter.
         if !sent_earlier {
             *self = Self::new(event, name, seq);
         }
@@ -114,7 +117,7 @@ impl OutOfOrder {
     ) -> Option<(Text, String)> {
         let (seq, keys, name) = (event.seq?, &digest.keys, &digest.name);
         let streams = &mut records.entry(keys.conversation?).out_of_order.streams;
-        // Where a file names no partitions, each recipient may well have had its own.
+        // If a file names no partitions, assume that each recipient had its own.
         let to = keys.to.filter(|_| event.message.position.partition.is_empty());
         let key = joined([keys.partition, keys.agent, to.unwrap_or(0)]);
         let stream = streams.entry(key, || Stream::new(event, name, seq), &mut self.dropped);

@@ -1,4 +1,5 @@
-//! Retries, then 429s, then starved neighbours.
+//! Detects a cascade in which one agent's retries use up a shared rate limit, so that other agents
+//! get 429s.
 
 use std::collections::VecDeque;
 
@@ -19,17 +20,17 @@ const MAX_SIGNS: usize = 256;
 const MAX_AGENTS_NAMED: usize = 12;
 
 rule! {
-    /// By the origin.
+    /// How many retries by one agent it takes to report a cascade.
     retries: AtLeast<1> = AtLeast(3),
-    /// 429s, among all agents.
+    /// How many 429s it takes, across all agents.
     rejections: AtLeast<1> = AtLeast(4),
     window: Span = Span::seconds(60),
 }
 
-/// Where an agent stands with its calls in one conversation.
+/// The state of an agent's latest call in one conversation.
 #[derive(Clone, Copy, PartialEq)]
 enum Attempt {
-    /// The content of a call that has had no answer yet.
+    /// The call has had no answer yet. Holds the hash of its content.
     Open(u64),
     Failed,
 }
@@ -48,6 +49,7 @@ impl conversations::Part for Part {
     }
 }
 
+/// An event that is a retry, a 429, or both.
 struct Sign {
     at: Timestamp,
     agent: Text,
@@ -78,7 +80,8 @@ impl RateLimitCascade {
         Self { rules, attempts, dropped: 0, signs: VecDeque::new(), cascade: None }
     }
 
-    /// Returns the attempt that `this` follows. A success is no attempt.
+    /// Stores `this` as the agent's latest attempt, and returns the previous one. `None` is a
+    /// success, which clears it.
     fn replace_attempt(
         &mut self,
         agent: u64,
@@ -115,7 +118,7 @@ impl RateLimitCascade {
         let open = event.kind.is_call().then_some(Attempt::Open(context.link.content));
         let this = open.or(failure.map(|_| Attempt::Failed));
         let is_retry = match (self.replace_attempt(key, record, this), this) {
-            // Where calls are not published, one failure after another shows the retry.
+            // If calls are not published, two failures in a row still show that there was a retry.
             (Some(Attempt::Failed), Some(_)) => true,
             (before, Some(Attempt::Open(_))) => before == this && !event.payload.is_empty(),
             _ => false,
@@ -134,7 +137,7 @@ impl RateLimitCascade {
         )
     }
 
-    /// The agent that retried most; of equals, the one that began.
+    /// The agent that retried most, and its count. In a tie, the one that retried first.
     fn origin(&self) -> Option<(&Text, u64)> {
         let mut retries: Vec<(&Text, u64)> = Vec::new();
         for sign in self.signs.iter().filter(|sign| sign.is_retry) {

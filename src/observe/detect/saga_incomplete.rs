@@ -1,4 +1,4 @@
-//! A failed saga is left uncompensated.
+//! Detects a failed saga whose earlier steps are not undone.
 //!
 //! A saga is a conversation, and its steps are effects such as `charge:order-17`.
 
@@ -33,7 +33,7 @@ rule! {
         COMPENSATIONS.into_iter().map(|(step, undo)| (step.into(), undo.into())).collect(),
     /// A `type` or `state` that says that the saga has failed.
     failed: Globs = vec!["*failed", "*aborted", "*declined", "compensating"].into(),
-    /// One that says that it came to a good end after all.
+    /// A `type` or `state` that says that the saga succeeded after all.
     completed: Globs = vec!["completed", "succeeded", "saga?completed", "order?completed"].into(),
 }
 
@@ -53,13 +53,13 @@ struct Failure {
 
 #[derive(Default)]
 struct Saga {
-    /// The steps that stand.
+    /// The steps that have not been undone.
     steps: Vec<Step>,
-    /// It has had a step, whether or not that still stands.
+    /// The saga has had a step, even if that has since been undone.
     has_begun: bool,
     failure: Option<Failure>,
     listing: Listing,
-    /// How many gaps the tap had had when it began.
+    /// The number of gaps in the tap when the saga began. After another gap, the saga is forgotten.
     gaps: u64,
 }
 
@@ -85,11 +85,11 @@ impl conversations::Part for Part {
     }
 }
 
-/// What an event's type and state say of its saga.
+/// What an event's type and state say about its saga.
 #[derive(Clone, Copy)]
 struct Saying {
     failed: bool,
-    /// It is the event itself that failed.
+    /// The event's type, and not only its state, says that it failed.
     failed_by_type: bool,
     completed: bool,
 }
@@ -110,7 +110,7 @@ impl Saying {
 
 pub struct SagaIncomplete {
     rules: Rules<Rule>,
-    /// By sender, type and state, since patterns are slow to match.
+    /// A cache by sender, type and state, because patterns are slow to match.
     sayings: Table<Saying>,
     failures: Agenda,
     gaps: u64,
@@ -121,12 +121,13 @@ fn split(effect: &str) -> (&str, &str) {
 }
 
 impl Saga {
-    /// Returns whether `effect` undid a step. `undo` is what would undo it in turn.
+    /// Applies `effect`, and returns whether it undid a step. Otherwise it is added as a new step
+    /// if `undo`, the verb that would undo it, is given.
     fn apply(&mut self, event: &Event, effect: &Text, undo: Option<&Text>) -> bool {
         self.has_begun |= undo.is_some();
         let ((verb, subject), steps) = (split(effect), &mut self.steps);
         let exact = |step: &Step| step.undo == verb && split(&step.effect).1 == subject;
-        // A refund often has a number of its own.
+        // A refund often has its own id, so fall back to any step that this verb undoes.
         let any = || steps.iter().position(|step| step.undo == verb);
         if let Some(index) = steps.iter().position(exact).or_else(any) {
             steps.remove(index);
@@ -189,7 +190,7 @@ impl Detector for SagaIncomplete {
         let Saying { failed, failed_by_type, completed } =
             self.sayings.update(key, || Saying::of(event, rule), |it| *it);
         let failed = failed || link.is_dead_letter;
-        // A compensation may carry the state of the saga that it winds up.
+        // A compensation may carry the saga's failed state, and still counts as done.
         let is_undo = |effect: &&Text| rule.compensations.values().any(|v| v == split(effect).0);
         let effect = event.effect.as_ref().filter(|_| !event.kind.is_failure());
         let effect = effect.filter(|effect| !failed || (is_undo(effect) && !failed_by_type));

@@ -1,4 +1,4 @@
-//! Work waits on a silent agent.
+//! Detects an agent that has gone silent while work waits for it.
 
 use std::time::Duration;
 
@@ -20,10 +20,10 @@ use crate::observe::rules::{AtLeast, Rules, Span, rule};
 use crate::observe::table::{Table, key_of};
 
 const NAMES_KEPT: usize = 8;
-/// One call alone may simply be slow, so it gets this many timeouts.
+/// A single open call may just be slow, so it is reported only after this many timeouts.
 const LONE_CALL_PATIENCE: u32 = 4;
 
-/// It keeps nothing in a conversation's record.
+/// This detector keeps nothing in a conversation's record.
 pub type Part = ();
 
 rule! {
@@ -31,14 +31,14 @@ rule! {
     min_waiting: AtLeast<1> = AtLeast(3),
 }
 
-/// What has come for an agent since it last finished anything.
+/// The work that has piled up for an agent since it last finished anything.
 struct Backlog {
     agent: Text,
     conversation: Option<Name>,
     since: Timestamp,
     messages: u64,
     calls: u64,
-    /// When there first was enough waiting to count.
+    /// When the amount of waiting work first reached `min_waiting`.
     piled_up: Option<Timestamp>,
     names: SmallVec<[Name; 1]>,
     episode: Option<Episode>,
@@ -48,7 +48,7 @@ struct Backlog {
 impl Backlog {
     fn is_overdue(&self, now: Timestamp, timeout: Duration) -> bool {
         let waited = now.since(self.since);
-        // The latest of them must have had a fair chance too.
+        // The event that completed the pile must itself have waited for half the timeout.
         (waited >= timeout && self.piled_up.is_some_and(|at| now.since(at) >= timeout / 2))
             || (self.calls > 0 && waited >= timeout.saturating_mul(LONE_CALL_PATIENCE))
     }
@@ -110,10 +110,10 @@ impl Detector for Stall {
         if link.is_copy {
             return Use::Ignored;
         }
-        // Only an interceptor is sure to report how each call ends.
+        // Track only calls that an interceptor reports, because only it reliably reports their end.
         let opens_call = event.from_interceptor && event.kind.is_call();
         let ends_a_wait = !opens_call && self.backlogs.remove(keys.agent).is_some();
-        // An agent that works shows that its process is alive, whichever agent in it had to wait.
+        // Activity from any agent in a process shows that the process is alive.
         if event.from_interceptor && !opens_call {
             self.backlogs.remove(key_of(&[process_of(&event.agent)]));
         }

@@ -1,4 +1,4 @@
-//! Follows each call of a tool to its outcome, and tells when two events are of one execution.
+//! Matches each tool call with its outcome, and recognises events that describe the same execution.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::observe::memory::{Memory, Share};
 use crate::observe::rules::Globs;
 use crate::observe::table::{Table, heap_of, joined, key_of};
 
-/// A model's request that has waited this much longer than another is taken to be abandoned.
+/// A model's tool request is considered abandoned if an equal request is this much newer.
 const REQUEST_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Where a call was seen. One execution may be seen in all three places.
@@ -34,36 +34,37 @@ impl View {
 /// A call of a tool that has effects.
 #[derive(Clone)]
 pub struct Done {
-    /// The keys of its conversation and of its arguments.
+    /// The key of its conversation.
     conversation: u64,
     arguments: u64,
-    /// The key of its arguments without their free text, which a model rewords when it tries again.
+    /// The key of its arguments without free text, which a model rewords when it retries.
     gist: u64,
     pub view: View,
     pub name: Text,
     pub tool: Text,
-    /// Its events have an `effect` as well, by which it has been reported as a repeat.
+    /// Its events also have an `effect`, and the repeat has already been reported for that.
     pub is_reported: bool,
 }
 
 impl Done {
-    /// The same for calls of one tool with equal arguments.
+    /// A key shared by calls of the same tool with equal arguments.
     fn likeness(&self) -> u64 {
         joined([key_of(&[&self.tool]), self.arguments])
     }
 
-    /// The same for such calls within one conversation.
+    /// A key shared by calls of the same tool with equal arguments in the same conversation.
     pub fn key(&self) -> u64 {
         joined([self.conversation, self.likeness()])
     }
 }
 
 pub enum Outcome {
-    /// The event is not of a tool that has effects.
+    /// The event does not concern a tool that has effects.
     Unrelated,
-    /// It is, but does not show whether the effect happened, or with which arguments.
+    /// The event concerns such a tool, but does not show whether the effect happened, or with which
+    /// arguments.
     Unknown,
-    /// The call failed, or its execution is counted where it was seen itself.
+    /// The call failed, or its execution is counted through another event.
     NothingNew,
     Done(Done),
 }
@@ -78,28 +79,33 @@ struct OpenCall {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
     Counted,
-    /// A model asked for it, and an interceptor then saw it run.
+    /// A model requested this call and an interceptor then saw it run. The intercepted call is
+    /// counted instead.
     SeenRunning,
-    /// Several conversations had asked for the same, so their own results have to count.
+    /// An intercepted call that several conversations had requested. It cannot be assigned to one,
+    /// so the results in those conversations are counted instead.
     Unplaced,
 }
 
 pub struct Calls {
-    /// By the key of the call's name.
+    /// The calls that await their outcome, by the key of their event's name.
     open: Table<OpenCall>,
     unanswered: Unanswered,
-    /// The names of the models' open requests, by their likeness, oldest first.
+    /// The names of the models' open tool requests, oldest first, by `Done::likeness`.
     requests: Table<Vec<u64>>,
-    /// The arguments of their requests for other tools. A framework may put a prefix before an MCP
-    /// tool's name, and then only the result shows the name that the tool has on the wire.
+    /// The arguments of the models' requests for tools that do not match `--effect`. A framework
+    /// may add a prefix to an MCP tool's name, and then only the result shows the real name.
     other_requests: Table<Option<u64>>,
-    /// By tool and gist, the key of a call that happened although its caller was told otherwise.
+    /// Calls that took effect although the caller got an error. Maps the tool and `gist` to the
+    /// call's key.
     denied: Table<u64>,
-    /// Such calls in an unknown conversation, and later calls that were much like one.
+    /// Counts possible repeats: such calls whose conversation is unknown, and later calls that
+    /// differed from one only in free text or conversation.
     doubtful: u64,
 }
 
-/// Failing a conversation, its chain of parents; failing that, all that its agent does.
+/// The key that groups a call with others: its conversation, else its chain of parents, else its
+/// agent.
 fn conversation_of(keys: &Keys, context: &Context<'_>) -> u64 {
     keys.conversation.or(keys.parent.and(context.link.thread)).unwrap_or(keys.agent)
 }
@@ -117,12 +123,13 @@ impl Calls {
         }
     }
 
-    /// The calls that it forgot before their outcome came.
+    /// How many calls were evicted before their outcome came.
     pub fn evicted(&self) -> u64 {
         self.open.evicted()
     }
 
-    /// How many calls would be repeats if their outcome, or their conversation, were known.
+    /// How many calls may be repeats, but cannot be judged because their outcome or conversation is
+    /// unknown.
     pub fn possible_repeats(&mut self, has_happened: impl Fn(u64) -> bool) -> u64 {
         let (mut count, mut keys) = (self.doubtful, HashSet::default());
         self.open.retain(|OpenCall { done, role, .. }| {
@@ -134,7 +141,8 @@ impl Calls {
         count
     }
 
-    /// `tools` are those that have effects. `is_reported` is as in [`Done`].
+    /// Processes one event. `tools` matches the tools that have effects. For `is_reported`, see
+    /// [`Done`].
     pub fn follow(
         &mut self,
         event: &Event,
@@ -185,7 +193,8 @@ impl Calls {
         let call = answered
             .flatten()
             .or_else(|| new_call(conversation, asked_otherwise?, View::Requested));
-        // A span holds a call and its result in one. A tool's client and its server may each make one.
+        // One event, such as a span, can hold both a call and its result. A tool's client and
+        // server may each emit a span, so skip the nested one.
         let whole = || {
             let is_nested = context.link.is_span
                 && context.link.parent.is_some_and(|it| it.kind == EventKind::ToolResult);
@@ -211,7 +220,8 @@ impl Calls {
         {
             return Outcome::NothingNew;
         }
-        // A retry on the wire goes by the name that the tool has there.
+        // Use the tool's name as it is on the wire, because a retry on the wire will have that
+        // name.
         if let Some(tool) = event.tool.as_ref().filter(|_| event.from_interceptor) {
             done.tool.clone_from(tool);
         }
@@ -236,8 +246,9 @@ impl Calls {
         self.open.insert(name, call);
     }
 
-    /// If a model has just asked for this very call, then this is that call being run. It belongs
-    /// to the model's conversation, and it knows better than the next prompt how the call ended.
+    /// If a model has just requested the same call, treats the intercepted `call` as its execution.
+    /// The call then joins the model's conversation and is counted in place of the request, because
+    /// the interceptor knows the outcome better than the next prompt does.
     fn place_with_request(&mut self, call: &mut OpenCall) {
         let names = self.requests.get(call.done.likeness()).into_iter().flatten();
         let mut requests: Vec<_> =
@@ -257,7 +268,7 @@ impl Calls {
         }
     }
 
-    /// Takes the call that `event` is the outcome of, if that is of a tool that has effects.
+    /// Removes and returns the open call that `event` is the outcome of, if its tool has effects.
     fn answered(
         &mut self,
         event: &Event,

@@ -1,5 +1,6 @@
-//! One side effect twice: an `effect` that events with different ids report, or equal calls of a
-//! tool that the user has said has effects.
+//! Detects a side effect that happens twice: either events with different ids report the same
+//! `effect`, or a tool that the user has marked as having effects is called twice with the same
+//! arguments.
 
 mod calls;
 mod payload;
@@ -19,7 +20,7 @@ use crate::observe::memory::{Memory, Share};
 use crate::observe::rules::{Globs, Rules, rule};
 use crate::observe::table::{Table, heap_of};
 
-/// It keeps nothing in a conversation's record.
+/// This detector keeps nothing in a conversation's record.
 pub type Part = ();
 
 rule! {
@@ -38,8 +39,8 @@ impl Rule {
 /// The names of the events that reported one effect.
 #[derive(Default)]
 struct Reports {
-    /// One occurrence may be reported in each of these lists, so the longest counts. For an
-    /// `effect` they hold calls and outcomes, and for a tool there is one for each [`View`].
+    /// One occurrence may appear in several of these lists, so the longest list gives the count. An
+    /// `effect` uses one list for calls and one for outcomes. A tool uses one for each [`View`].
     lists: [Box<[Text]>; View::COUNT],
     repeats: u32,
     seen: Timestamp,
@@ -54,7 +55,7 @@ impl Reports {
         self.lists.iter().flatten().map(|name| size_of::<Text>() + heap_of(name)).sum()
     }
 
-    /// Whether this report is of one more occurrence than were known, and not the first.
+    /// Adds a report to a list. Returns whether it reveals a repeat that was not known before.
     fn add(&mut self, list: usize, name: &Text) -> bool {
         let names = &mut self.lists[list];
         if names.contains(name) {
@@ -69,7 +70,7 @@ impl Reports {
         is_repeat
     }
 
-    /// Raises or extends the finding. `say` is given how often it happened, such as `twice`.
+    /// Raises or extends the finding. `say` builds the summary from a count such as `twice`.
     fn tell(
         &mut self,
         list: usize,
@@ -99,7 +100,7 @@ impl Reports {
 pub struct DuplicateEffect {
     rules: Rules<Rule>,
     effects: Table<Reports>,
-    /// Present if any tool is said to have effects.
+    /// `Some` if the user has marked any tool as having effects.
     calls: Option<Calls>,
     has_seen_tool: bool,
 }
@@ -115,7 +116,8 @@ impl DuplicateEffect {
         }
     }
 
-    /// Whether it is a repeat, if the event has an `effect` that may happen only once.
+    /// Returns whether the event repeats an effect. `None` if it has no `effect`, or one that may
+    /// be repeated.
     fn on_effect(&mut self, event: &Event, keys: &Keys, context: &mut Context<'_>) -> Option<bool> {
         let (effect, key) = event.effect.as_ref().filter(|it| !it.is_empty()).zip(keys.effect)?;
         if self.rules.of(&event.agent).repeatable.matches(effect) {
@@ -124,7 +126,7 @@ impl DuplicateEffect {
         Some(self.effects.update(key.get(), Reports::default, |reports| {
             reports.seen = context.at();
             if event.kind.is_failure() && !payload::took_effect(event) {
-                // It did not happen, so it may be tried again.
+                // The effect did not happen, so a retry is not a repeat.
                 reports.lists[CALLS] = Box::default();
                 return false;
             }
@@ -142,7 +144,8 @@ impl DuplicateEffect {
     fn on_done(&mut self, done: &Done, event: &Event, context: &mut Context<'_>) {
         self.effects.update(done.key(), Reports::default, |reports| {
             reports.seen = context.at();
-            // What runs after a model's request has had its result is another execution.
+            // If a call that the model requested has already finished, an intercepted call after it
+            // is a second execution. Put it in the same list so that it counts.
             let follows_request = !reports.lists[View::Requested as usize].is_empty();
             let list = match done.view {
                 View::Intercepted if follows_request => View::Requested,

@@ -1,10 +1,12 @@
-//! What the payload of a tool's event says of its call, in whichever shape a framework logs it.
+//! Extracts a tool call's arguments, result and id from a payload, in the shapes that different
+//! frameworks use.
 
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::model::{Event, reports_failure};
 
+/// This list and those below hold member names in lower case and without separators.
 const ARGUMENTS: [&str; 9] = [
     "arguments",
     "args",
@@ -27,7 +29,7 @@ const RESULTS: [&str; 8] = [
     "genaitoolcallresult",
 ];
 const CALL_IDS: [&str; 3] = ["toolcallid", "callid", "tooluseid"];
-/// Members that may hold the record of the call.
+/// Members that may wrap the object that describes the call.
 const WRAPPERS: [&str; 6] =
     ["function", "functioncall", "toolcall", "toolcalls", "tooluse", "content"];
 const MAX_WRAPPERS: usize = 3;
@@ -49,7 +51,7 @@ fn is_named(key: &str, name: &str) -> bool {
     letters.map(|letter| letter.to_ascii_lowercase()).eq(name.bytes())
 }
 
-/// Whether an error says that its call did happen, as one under `lost-ack` does.
+/// Whether an error says that its call took effect anyway, as errors from the `lost-ack` fault do.
 pub fn took_effect(event: &Event) -> bool {
     Payload::of(event).took_effect()
 }
@@ -59,7 +61,7 @@ impl<'e> Payload<'e> {
         Self { event, value: serde_json::from_slice(&event.payload).ok() }
     }
 
-    /// The payload, and then what it wraps.
+    /// The payload, followed by each object that is nested in it under one of the `WRAPPERS`.
     fn layers(&self) -> impl Iterator<Item = &Value> {
         let first = self.value.as_ref().filter(|_| !self.event.from_interceptor);
         let layers = std::iter::successors(first, |layer| match member(layer, &WRAPPERS)? {
@@ -69,7 +71,8 @@ impl<'e> Payload<'e> {
         layers.take(1 + MAX_WRAPPERS)
     }
 
-    /// The event has no field for a payload, so this is what was left beside its envelope.
+    /// Whether the payload was assembled from the fields outside the envelope, because the message
+    /// has no payload field. Such a payload is not a slice of the message's body.
     fn is_remainder(&self) -> bool {
         !self.event.message.body().as_ptr_range().contains(&self.event.payload.as_ptr())
     }
@@ -83,7 +86,7 @@ impl<'e> Payload<'e> {
         self.value.as_ref().is_some_and(|value| value["took_effect"] == false)
     }
 
-    /// Ties a call to its result where no `parent_id` does.
+    /// The key of the call's id, which links a call to its result when there is no `parent_id`.
     pub fn call_id(&self) -> Option<u64> {
         let id = self.layers().find_map(|layer| {
             let is_record = member(layer, &ARGUMENTS).or(member(layer, &WRAPPERS)).is_some();
@@ -92,12 +95,14 @@ impl<'e> Payload<'e> {
         id.map(key_of_value)
     }
 
-    /// The key of the arguments, where a record of the call holds them under a name.
+    /// The key of the arguments, if the payload holds them in a member such as `arguments` or
+    /// `input`.
     pub fn named_arguments(&self, tool: &str) -> Option<u64> {
         let arguments = self.layers().find_map(|layer| {
             let arguments =
                 member(layer, &ARGUMENTS).filter(|it| it.is_object() || it.is_string())?;
-            // A tool may well have an argument that is called `input`, beside others.
+            // A tool may have an argument of its own called `input`, so look for another sign that
+            // this object describes the call.
             let is_record = self.is_remainder()
                 || member(layer, &CALL_IDS).or(member(layer, &RESULTS)).is_some()
                 || layer.as_object()?.values().any(|it| it == tool);
@@ -106,7 +111,7 @@ impl<'e> Payload<'e> {
         arguments.map(key_of_value)
     }
 
-    /// The key of the arguments of a call, unless its event leaves them out.
+    /// The key of a call's arguments, or `None` if the event omits them.
     pub fn arguments(&self, tool: &str) -> Option<u64> {
         self.named_arguments(tool).or_else(|| {
             let mut value = self.value.clone()?;
@@ -121,7 +126,8 @@ impl<'e> Payload<'e> {
         })
     }
 
-    /// The same for arguments that an interceptor has published and that differ only in their prose.
+    /// The key of the arguments, ignoring strings that contain a space. `None` unless an
+    /// interceptor published the event.
     pub fn arguments_without_prose(&self) -> Option<u64> {
         let mut value = self.value.clone().filter(|_| self.event.from_interceptor)?;
         remove_prose(&mut value);
@@ -141,14 +147,14 @@ impl<'e> Payload<'e> {
             || answers.any(|answer| reports_failure(&answer.to_string()))
     }
 
-    /// An interceptor publishes an answer that is not JSON under this name.
+    /// An interceptor publishes an answer that is not JSON in the member `text`.
     fn published_text(&self) -> Option<&Value> {
         self.value.as_ref().filter(|_| self.event.from_interceptor)?.get("text")
     }
 }
 
-/// Equal for equal values, whatever their spacing, the order of their members or the way in which a
-/// number is written. JSON inside a string, as models write arguments, counts as that JSON.
+/// Hashes a JSON value, ignoring spacing, member order and number format. A string that holds a
+/// JSON object, which is how models write arguments, is hashed as that object.
 fn key_of_value(value: &Value) -> u64 {
     let inner = value.as_str().and_then(|text| serde_json::from_str::<Value>(text).ok());
     let mut value = inner.filter(Value::is_object).unwrap_or_else(|| value.clone());
@@ -166,7 +172,7 @@ fn remove_prose(value: &mut Value) {
 }
 
 fn normalise(value: &mut Value) {
-    /// Up to here a float holds every whole number.
+    /// Up to this value, an `f64` represents every integer exactly.
     const EXACT: f64 = (1_u64 << 53) as f64;
     match value {
         Value::Object(members) => {

@@ -1,11 +1,12 @@
-//! The calls of any tool that agents have published themselves, whose results may name no parent.
+//! Tracks the open tool calls that agents published themselves, to match them with results that
+//! name no parent.
 
 use super::payload::Payload;
 use crate::model::{Event, EventKind};
 use crate::observe::digest::Keys;
 use crate::observe::table::{Table, key_of};
 
-/// How many unanswered calls are searched for the one that an event belongs to.
+/// The most open calls that one list keeps. Older ones are dropped.
 const MAX_LISTED: usize = 128;
 
 struct Call {
@@ -15,7 +16,8 @@ struct Call {
     id: Option<u64>,
     /// Another call has been answered since it was made.
     is_passed_over: bool,
-    /// A call has been made since then, too, so it will probably never be answered.
+    /// It was passed over and a new call has been made since, so it will probably never be
+    /// answered.
     is_stale: bool,
 }
 
@@ -49,8 +51,9 @@ impl Unanswered {
         });
     }
 
-    /// The key of the name of the call that `event` answers: by its parent or its call id; failing
-    /// those, the oldest that it could be the answer to.
+    /// Removes the call that `event` answers, and returns the key of its name. It matches by parent
+    /// or call id if it can, and otherwise takes the oldest call that fits, preferring one that is
+    /// not stale.
     pub fn take(
         &mut self,
         event: &Event,

@@ -1,4 +1,5 @@
-//! Takes each event into its thread, and raises or extends the finding.
+//! The loop detector's entry point: adds each event to its thread, and raises or extends the
+//! finding.
 
 use std::sync::Arc;
 
@@ -44,7 +45,7 @@ impl Loop {
     }
 }
 
-/// An event on its way into its thread.
+/// Everything that is needed to add one event to its thread.
 struct Judging<'a> {
     event: &'a Event,
     digest: &'a Digest,
@@ -54,7 +55,8 @@ struct Judging<'a> {
 }
 
 impl Judging<'_> {
-    /// `turn` was made from `payload`. An event that includes its call is two turns.
+    /// Judges one turn, which was made from `payload`. An event that holds both a call and its
+    /// result is judged as two turns.
     #[inline]
     fn take(&mut self, mut turn: Entry, payload: &[u8], context: &mut Context<'_>) {
         let Self { event, digest, rule, .. } = *self;
@@ -62,7 +64,7 @@ impl Judging<'_> {
         if let Some(kept) = &kept {
             turn = thread::entry_as(event, turn.kind, kept);
         }
-        // The tokens of two such turns count once.
+        // If the event was split into two turns, charge its tokens to only one of them.
         let is_charged = turn.kind == event.kind;
         let occasion = Occasion {
             payload: kept.as_ref().map_or(payload, String::as_bytes),
@@ -143,7 +145,7 @@ impl Detector for Loop {
         } else {
             judging.take(turn, &event.payload, context);
         }
-        // Messages that cannot be told apart by their senders make no rounds.
+        // Rounds cannot be found among messages that have no payload or no sender.
         let shows_rounds =
             !event.payload.is_empty() && (event.has_sender() || event.kind != EventKind::Message);
         Use::checked_if(follows && (shows_rounds || rule.max_rounds.is_some()))

@@ -1,20 +1,23 @@
-//! Tells from how a value behaves, whatever its name, whether its change can be progress.
+//! Decides whether a changed value is progress, from how the value behaves and not from its name.
+//!
+//! A change that is not progress, such as a retry counter going up, is called *drift*.
 
 use std::ops::BitOr;
 
 use super::value::{Sort, Value};
 use super::window::Entry;
 
-/// Steps after which a number that still rises is no longer taken for a score on its way to a pass.
+/// A number that is still rising after this many steps is not treated as a score that is improving.
 const MOST_STEPS: usize = 8;
 /// Scores and percentages go up to this.
 const FULL_MARKS: f32 = 100.0;
-/// A larger number that falls is more likely a budget than a count of what is left to fix.
+/// A falling number above this is more likely a budget than a count of errors left to fix.
 const MOST_FAULTS: f32 = 1000.0;
-/// How far a measure of time may be off the events' own times.
+/// A number counts as elapsed time if its step is within 10% of the time between the events.
 const CLOCK_TOLERANCE: f32 = 0.1;
 
-/// The ways in which a turn differs from the one before, none of which is progress in itself.
+/// Flags for the ways in which a turn differs from the previous one. None of them is progress by
+/// itself.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
 pub struct Drift(u8);
 
@@ -22,14 +25,14 @@ impl Drift {
     pub const NONE: Self = Self(0);
     /// Something changed.
     const ANY: Self = Self(1);
-    /// It may name a new item or measure work done, so only the answer can tell.
+    /// The change may identify a new item or measure work done, so only the answer can decide.
     pub const MAY_BE_WORK: Self = Self(2);
-    /// A number went up and down, which in a request may still be a new item each time.
+    /// A number went both up and down. In a request, it may still be a new item each time.
     pub const JUMPS: Self = Self(4);
-    /// A few rounds of this prove little.
+    /// Real work can look like this, so more rounds are needed to report a loop.
     pub const DOUBTFUL: Self = Self(8);
     pub const IN_PROSE: Self = Self(16);
-    /// A fixed text has new words in one place.
+    /// The text is a fixed template with new words in one place.
     pub const FILLED_IN: Self = Self(32);
 
     const COUNTS_ROUNDS: Self = Self(Self::ANY.0 | Self::MAY_BE_WORK.0);
@@ -39,8 +42,9 @@ impl Drift {
         self.0 & any_of.0 != 0
     }
 
-    /// Compares the values of `new` with those of the `earlier` turns of its voice, latest first:
-    /// either those in its prose, or those in its fields. Nothing if one of them is progress.
+    /// Compares the values of `new` with those of the `earlier` turns of its voice, which come
+    /// latest first. `in_prose` selects the values in free text or those in fields. Returns `None`
+    /// if any change is progress.
     pub fn of<'a>(
         new: &Entry,
         earlier: &(impl Iterator<Item = &'a Entry> + Clone),
@@ -59,7 +63,8 @@ impl Drift {
                 same_place.filter(|it| it.sort() == value.sort()).map(|it| (it, old))
             });
             let one = Self::of_value(value, new, history)?;
-            // Several numbers that jump together are a record, and not a stray measurement.
+            // Several numbers that jump together are probably a data record, not a noisy
+            // measurement.
             let is_record = one.has(Self::JUMPS) && all.has(Self::JUMPS);
             all = all | one | if is_record { Self::MAY_BE_WORK } else { Self::NONE };
         }
@@ -70,6 +75,7 @@ impl Drift {
         })
     }
 
+    /// Classifies the change in one value. Returns `None` if it is progress.
     fn of_value<'a>(
         value: Value,
         new: &Entry,
@@ -82,7 +88,8 @@ impl Drift {
         let step = size - before;
         let steady = steady_steps(size, history.filter_map(|(value, _)| value.size()));
         if value.sort() == Sort::Duration && !new.kind.is_call() {
-            // Time that keeps getting shorter is an estimate running out, or code getting faster.
+            // A duration that keeps falling is progress: an estimate running down, or code getting
+            // faster.
             return (step > 0.0 || steady.is_none_or(|steps| steps < 2)).then_some(Self::ANY);
         }
         let Some(steps) = steady else { return Some(Self::ANY | Self::JUMPS | Self::DOUBTFUL) };
@@ -90,7 +97,7 @@ impl Drift {
         if value.sort() == Sort::Percentage || (!is_whole && size <= 1.0) {
             None
         } else if step < 0.0 {
-            // A request that counts down by one may as well be spending its rounds.
+            // A request that counts down by one may just be counting its remaining attempts.
             let is_request = new.kind.is_call() || new.debut == 1;
             let counts_down = is_request && is_whole && step > -2.0 && !value.in_prose();
             (size > MOST_FAULTS || counts_down).then_some(Self::UNEXPLAINED)
@@ -114,7 +121,8 @@ impl BitOr for Drift {
     }
 }
 
-/// How many steps a number has taken to reach `size`, if all the latest went the same way.
+/// How many times the number changed on its way to `size`, over the last `MOST_STEPS` turns. `None`
+/// if it went both up and down.
 fn steady_steps(mut size: f32, earlier: impl Iterator<Item = f32>) -> Option<usize> {
     let (mut rises, mut falls) = (0, 0);
     for before in earlier.take(MOST_STEPS) {

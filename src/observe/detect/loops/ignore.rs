@@ -4,7 +4,8 @@ use serde_json::Value;
 
 use crate::observe::rules::Globs;
 
-/// Nothing if no field is to be ignored, or the payload is not JSON.
+/// Returns the payload without the ignored fields. `None` if `fields` is empty or the payload is
+/// not JSON.
 pub fn without_fields(payload: &[u8], fields: &Globs) -> Option<String> {
     if fields.is_empty() {
         return None;
@@ -14,7 +15,7 @@ pub fn without_fields(payload: &[u8], fields: &Globs) -> Option<String> {
     Some(value.to_string())
 }
 
-/// A field goes by its name or its path, in which an array's items have no step of their own.
+/// A field matches by its name or by its dotted path. Paths have no array indices.
 fn remove(value: &mut Value, path: &str, fields: &Globs) {
     match value {
         Value::Object(members) => members.retain(|name, member| {

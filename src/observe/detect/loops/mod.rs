@@ -1,8 +1,9 @@
-//! Tells whether a conversation is going round without progress.
+//! Detects a conversation that repeats itself without making progress.
 //!
-//! A *round* runs from something an agent said to the next time it says much the same. The round
-//! is *fruitless* when nothing in it was news: no value moved and few words were new. Enough
-//! fruitless rounds in a row are a loop.
+//! A *turn* is one event of the conversation. Its *voice* is its sender, recipient, kind and tool
+//! together. A *round* runs from one turn to the next turn of the same voice that says much the
+//! same. A round is *fruitless* if nothing in it was new: no value changed in a way that shows
+//! progress, and few words were new. Enough fruitless rounds in a row are a loop.
 
 mod detector;
 mod drift;
@@ -41,12 +42,12 @@ pub struct Turn<'a> {
     pub payload: &'a str,
 }
 
-/// What is known of a turn only when the observer takes it.
+/// The facts about a turn that are added on the observer's thread, after the turn was sketched.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Occasion<'a> {
-    /// As in its [`Turn`].
+    /// The same payload as in its [`Turn`].
     pub payload: &'a [u8],
-    /// Its time, which may wrap; zero if it has none.
+    /// Its time in milliseconds, which may wrap. Zero if it has no time.
     pub millis: u32,
     pub tokens: u64,
     /// It answers the same event as the turn before it did.
@@ -63,10 +64,11 @@ impl<'a> Occasion<'a> {
     }
 }
 
-/// How readily a loop is called.
+/// The thresholds for reporting a loop.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tuning {
-    /// Rounds that make a loop, counting the one that the others repeat. Less than 2 acts as 2.
+    /// How many rounds make a loop, including the first, which the others repeat. Values below 2
+    /// act as 2.
     pub rounds: u32,
     /// The share of a turn's words (0 to 1) that may be new in a fruitless round. Higher catches
     /// looser rewording, and raises more false alarms.
@@ -82,18 +84,18 @@ impl Default for Tuning {
     }
 }
 
-/// What a turn says about its conversation.
+/// The state of a conversation after a turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Moving,
-    /// An episode begins.
+    /// A loop has just been detected.
     Stuck {
-        /// How many of the latest pushed turns, this one included, the fruitless stretch spans.
+        /// How many of the latest turns the loop covers, including this one.
         turns: usize,
         rounds: u32,
-        /// The rounds were the same but for ids, times, counters, case and punctuation.
+        /// The rounds were identical except for ids, times, counters, case and punctuation.
         verbatim: bool,
     },
-    /// The episode already reported goes on.
+    /// The loop that was already reported continues.
     StillStuck,
 }

@@ -7,15 +7,16 @@ use crate::model::Memo;
 pub enum Field {
     /// Free text, which can be reworded. Also whatever stands outside any key.
     Text,
-    /// When it was sent, or a nonce: never evidence of progress.
+    /// A timestamp or a nonce, which is never evidence of progress.
     Noise,
-    /// An id of the request itself, unless the payload has nothing else.
+    /// The id of the request itself. It is ignored unless the payload has nothing else.
     Trace,
-    /// The id of a message or a result, which in a call's arguments says what to work on.
+    /// The id of a message or a result. It is ignored too, except in a call's arguments, where it
+    /// says what to work on.
     Stamp,
     /// A bare `id`, which may name the message or its subject.
     Id,
-    /// Looks random but stands for content, so a change is real.
+    /// A hash or a cursor. It looks random but identifies content, so a change is real.
     Digest,
     Data,
 }
@@ -48,6 +49,7 @@ fn by_last_words(key: &[u8]) -> Field {
         b"hash" | b"fingerprint" | b"digest" | b"sha" | b"sha256" | b"checksum" | b"commit"
         | b"cursor" | b"token" | b"next" => Field::Digest,
         b"ts" | b"timestamp" | b"now" | b"nonce" | b"traceparent" => Field::Noise,
+        // Keys such as `created_at`, `updatedAt` and `sent_at`.
         b"at" if rest.ends_with(b"ed") || rest.ends_with(b"sent") => Field::Noise,
         b"id" | b"uuid" | b"key" => match before().bytes() {
             b"request" | b"req" | b"trace" | b"span" | b"correlation" | b"call"
@@ -61,10 +63,12 @@ fn by_last_words(key: &[u8]) -> Field {
 
 /// Classifies a token by its shape alone.
 pub fn figure(token: &[u8]) -> Figure {
-    // Too short, or a plain word.
+    // Too short to be a time or an id, or a plain word.
     if token.len() < 7 || !token.iter().any(u8::is_ascii_digit) {
         return Figure::Value;
     }
+    // Look for `:MM:` in a time of day, an ISO 8601 date, a Unix time from 2017 to 2033 (in
+    // seconds, milliseconds, microseconds or nanoseconds), and the dashes of a UUID.
     let clock = token.windows(5).any(|w| matches!(w, [b':', b'0'..=b'5', b'0'..=b'9', b':', _]));
     let dated = matches!(token, [_, _, _, _, b'-', _, _, b'-', _, _, b'T', ..]);
     let digits = token.iter().take_while(|b| b.is_ascii_digit()).count();
@@ -104,7 +108,8 @@ fn split_last_word(key: &[u8]) -> (&[u8], &[u8]) {
     (&[], key)
 }
 
-/// A short word in lower case, on the stack. A longer one is on no list, and comes out empty.
+/// A short word in lower case, on the stack. A longer word becomes empty, since no keyword is that
+/// long.
 struct Lower([u8; 12], usize);
 
 impl Lower {

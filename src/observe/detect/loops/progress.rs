@@ -1,4 +1,4 @@
-//! The state of one conversation: counts fruitless rounds, and keeps an episode to one alarm.
+//! The loop state of one conversation. It counts fruitless rounds, and reports each loop only once.
 
 use super::round::Round;
 use super::window::{Aside, Change, Entry, MAX_TURNS, Window};
@@ -6,16 +6,17 @@ use super::words::{WordSet, share};
 use super::{Occasion, Step, Tuning, small_talk};
 use crate::model::EventKind;
 
-/// Turns of news that end an episode. One alone is usually a detour within the same loop.
+/// How many turns with new content end a loop. A single one is usually a detour within the same
+/// loop.
 const NEWS_TO_END: u8 = 2;
-/// Rounds that may yet be work take this many times as long to be a loop.
+/// Rounds that may be real work need this many times as many repeats to count as a loop.
 const BENEFIT_OF_THE_DOUBT: u32 = 2;
 
 /// Follows one conversation. Push its turns in order.
 #[derive(Clone, Default)]
 pub struct Progress {
     window: Window,
-    /// Wraps; only differences are used.
+    /// The number of turns so far. It wraps, which is harmless because only differences are used.
     pushed: u16,
     /// The latest rounds are slow, cheap polls of a job that is still running.
     is_waiting: bool,
@@ -24,9 +25,9 @@ pub struct Progress {
 
 #[derive(Clone, Copy)]
 struct Episode {
-    /// Whether it is the model calls that go round.
+    /// Whether the loop consists of model calls only.
     llm: bool,
-    /// Turns since the last fruitless round, and how many of them were news.
+    /// Turns since the last fruitless round. `news` is how many of them had new content.
     idle: u8,
     news: u8,
 }
@@ -43,7 +44,7 @@ impl Progress {
         if entry.kind == EventKind::ToolCall {
             self.window.mark_thoughts(&entry);
         } else if occasion.is_prompt && follows_call() {
-            // Without a role for tools, what a tool says is put into the user's mouth.
+            // A transcript that has no tool role gives a tool's result the user's role.
             entry.kind = EventKind::ToolResult;
         }
         (entry.ordinal, entry.since, entry.change) = (self.pushed, self.pushed, entry.as_first());
@@ -74,9 +75,11 @@ impl Progress {
         let Some(round) = Round::fruitless(&self.window, (entry, occasion), &words, tuning) else {
             return;
         };
-        // What the agent or its model says of the job does not overrule the job's own answer.
+        // While waiting for a job, only the job's own answer can end the wait, and not what the
+        // agent or its model says about it.
         let has_last_word = !self.is_waiting || entry.kind != EventKind::Message;
-        // A call that comes early may yet get the answer that ends the wait.
+        // An early poll does not end the wait by itself, because its answer may show that the job
+        // is done.
         self.is_waiting = (round.is_patient() || entry.kind == EventKind::ToolCall)
             && round
                 .is_worth_a_wait()
@@ -91,7 +94,7 @@ impl Progress {
         );
     }
 
-    /// Every two turns of small talk are a fruitless round, whoever speaks.
+    /// Counts every two turns of small talk as one fruitless round, whoever speaks.
     fn count_small_talk(&self, entry: &mut Entry) {
         let Some((first, turns)) = small_talk::stretch(&self.window, entry) else { return };
         let rounds = u16::try_from(turns.div_ceil(2)).unwrap_or(u16::MAX);
@@ -101,7 +104,8 @@ impl Progress {
         }
     }
 
-    /// Something happened that the conversation does not show, so its rounds begin again.
+    /// Resets the count of rounds, because something happened that this thread does not show. It
+    /// has no effect during a reported loop.
     pub fn interrupt(&mut self) {
         if self.episode.is_none() {
             self.window = Window::default();
@@ -123,7 +127,7 @@ impl Progress {
     }
 
     fn begin(&mut self, entry: &Entry, tuning: &Tuning) -> Step {
-        // A call opens its round, and the answer to it may yet be news.
+        // Do not count the round that a call opens, because its answer may still be new.
         let rounds = u32::from(entry.rounds) - u32::from(entry.kind.is_call());
         let factor = if entry.doubtful { BENEFIT_OF_THE_DOUBT } else { 1 };
         if rounds < tuning.rounds.max(2).saturating_mul(factor) || self.is_waiting {
@@ -145,7 +149,7 @@ impl Progress {
         let over = episode.news >= NEWS_TO_END || usize::from(episode.idle) >= MAX_TURNS;
         self.episode = (!over).then_some(episode);
         if over {
-            // The next episode must earn all of its own rounds.
+            // Clear the history, so that the next loop is counted from zero.
             self.window = Window::default();
         }
         self.ongoing()

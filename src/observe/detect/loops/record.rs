@@ -12,24 +12,26 @@ use crate::observe::detect::listed;
 use crate::observe::name::Name;
 use crate::observe::prefetch::prefetch;
 
-/// Turns that can be named and priced once they turn out to have been a loop.
+/// How many recent turns are kept, so that a finding can cite them and add up their cost.
 const MAX_TRAIL: usize = 64;
-/// A speaker with names of the usual length.
+/// The estimated size of a `Speaker` whose names have a typical length.
 const SPEAKER_BYTES: usize = 128;
-/// Clients retry a busy server a few times as a matter of course.
+/// After a transient error, this many times as many rounds are allowed, because it is normal for
+/// clients to retry a busy server.
 const RETRY_ALLOWANCE: u32 = 2;
-/// An agent that is allowed more rounds extends that to those who speak within this many turns.
+/// If an agent is allowed more rounds, so is every agent that speaks within this many turns of it.
 const ALLOWANCE_TURNS: u8 = 12;
-/// Voices of one conversation whose turns are counted for `max_rounds`.
+/// The most voices in one conversation whose turns are counted for `max_rounds`.
 const MAX_VOICES: usize = 256;
 
-/// Many turns share one, which keeps a conversation's record small.
+/// Who made a turn. It is shared between turns to keep a conversation's record small.
 pub struct Speaker {
     pub agent: Text,
     pub tool: Option<Text>,
     pub kind: EventKind,
 }
 
+/// What a finding needs to know about one recent turn.
 pub struct Mark {
     pub name: Name,
     pub speaker: Arc<Speaker>,
@@ -47,10 +49,10 @@ struct Tally {
 pub struct Part {
     progress: Progress,
     pub(super) ties: Ties,
-    /// The turns of each voice, if there is a `max_rounds`.
+    /// The number of turns of each voice. Kept only if `max_rounds` is set.
     tally: Option<Box<Tally>>,
     trail: VecDeque<Mark>,
-    /// How many of the trail's speakers were new, and so may be its own.
+    /// How many speakers this thread allocated. They are counted towards its memory.
     pub(super) own_speakers: u8,
     /// The last call failed in a way that is worth retrying.
     retrying: bool,
@@ -83,12 +85,13 @@ impl Part {
         self.episode.is_some()
     }
 
-    /// Nothing if the rounds have passed `max_rounds`, which no later step makes good.
+    /// The current loop's episode, if it can still be withdrawn. `None` once `max_rounds` is
+    /// exceeded, because no later step excuses that.
     pub fn episode(&self) -> Option<Episode> {
         self.episode.filter(|_| !self.is_over_the_cap())
     }
 
-    /// Leaves the episode's finding alone from now on.
+    /// Stops extending the current loop's finding.
     pub fn forget_episode(&mut self) {
         self.episode = None;
     }
@@ -97,7 +100,8 @@ impl Part {
         self.tally.as_ref().is_some_and(|tally| tally.is_exceeded)
     }
 
-    /// Counts a turn of `voice`, and returns its number if it is the first past `most`.
+    /// Counts a turn of `voice`. Returns the voice's count the first time that any voice exceeds
+    /// `most`.
     pub(super) fn count(&mut self, voice: u32, most: u64) -> Option<u32> {
         let tally = self.tally.get_or_insert_default();
         if tally.turns.len() < MAX_VOICES && tally.turns.iter().all(|it| it.0 != voice) {
@@ -155,7 +159,8 @@ impl Part {
         self.trail.iter().skip(self.trail.len().saturating_sub(turns))
     }
 
-    /// How many turns there are from the last speaker's turn before, both included.
+    /// The length in turns of the latest round: from the last speaker's previous turn to its
+    /// latest, inclusive.
     pub(super) fn latest_round(&self) -> usize {
         let mut speakers = self.trail.iter().rev().map(|mark| &mark.speaker);
         let last = speakers.next();
@@ -165,7 +170,7 @@ impl Part {
 
     pub(super) fn raise(&mut self, finding: Finding, context: &mut Context<'_>) {
         self.episode = Some(context.raise(finding));
-        // The next episode begins after this one, so it cannot cite these turns.
+        // A later loop cannot cite these turns, so free them.
         self.trail = VecDeque::new();
     }
 
@@ -177,7 +182,7 @@ impl Part {
                 tools.push(tool.clone());
             }
         }
-        // Whoever acts is named before whoever only returns results.
+        // List the agents that act before those that only return results.
         let outcomes =
             |wanted| self.stretch(turns).filter(move |m| m.speaker.kind.is_result() == wanted);
         for agent in outcomes(false).chain(outcomes(true)).map(|mark| &mark.speaker.agent) {

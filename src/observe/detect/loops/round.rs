@@ -9,23 +9,26 @@ use super::words::{WordSet, share};
 use super::{Occasion, Tuning};
 use crate::model::EventKind;
 
-/// How many of a voice's latest turns are tried for a reworded match.
+/// How many of a voice's latest turns are searched for a reworded match.
 const REWORDED_REACH: usize = 4;
-/// Turns that a short round is compared with.
+/// A round is compared with at least this many earlier turns.
 const MIN_LOOKBACK: usize = 4;
-/// Tokens from which a turn is more than an acknowledgement.
+/// A turn with at least this many words and values is more than an acknowledgement.
 const SUBSTANTIAL: u16 = 5;
-/// New words that an agent may spend on asking what an empty message meant.
+/// A reply that asks what an empty message meant may have this many new words without being
+/// progress.
 const SMALL_TALK: usize = 30;
-/// Tokens up to which an answer may be a verdict, such as a label or a mark.
+/// An answer with at most this many words and values may be a verdict, such as a label or a score.
 const LONGEST_VERDICT: u16 = 16;
 /// Words that two attempts need in common to be the same action.
 const WORDS_OF_AN_ACTION: usize = 3;
-/// A poll is patient if it pauses this long, and spends no faster than this.
+/// Polling is patient if a round takes at least this long, and spends at most
+/// `CHEAP_TOKENS_PER_SECOND`.
 const SECONDS_OF_A_PAUSE: f32 = 10.0;
 const CHEAP_TOKENS_PER_SECOND: f32 = 10_000.0 / 60.0;
 
-/// The turns after `window.turns[start]`, up to and including `end`, which repeats it.
+/// One round: the turns after `window.turns[start]`, up to and including `end`, which repeats that
+/// turn.
 pub struct Round<'a> {
     window: &'a Window,
     start: usize,
@@ -34,7 +37,8 @@ pub struct Round<'a> {
 }
 
 impl<'a> Round<'a> {
-    /// The shortest fruitless round that `end`, whose words are in `set`, closes.
+    /// Finds the shortest round that ends with `end`, and returns it if it is fruitless. `set`
+    /// holds the words of `end`.
     pub fn fruitless(
         window: &'a Window,
         (end, occasion): (&'a Entry, &'a Occasion<'a>),
@@ -74,12 +78,12 @@ impl<'a> Round<'a> {
         self.turns().all(|turn| turn.change == Change::Same)
     }
 
-    /// Whether work can look like this for some rounds, as a run of bad items or a vote does.
+    /// Whether real work can look like this for a few rounds, as a run of bad items or a vote does.
     pub fn is_doubtful(&self) -> bool {
         let is_a_sample =
             self.end.kind == EventKind::LlmResult || self.is_redone() || self.is_said_again();
         let drifts = |turn: &Entry| turn.drift.has(Drift::DOUBTFUL) || self.puts_a_new_case(turn);
-        // New words between equal calls may be the work itself, unless the calls fail.
+        // New text between identical calls may be the work itself, unless the calls fail.
         let mut turns = self.window.turns.range(self.start + 1..);
         let may_be_writing = turns.any(|it| it.is(Aside::Thought) && it.change != Change::Same)
             && self.end.kind != EventKind::Message
@@ -87,7 +91,8 @@ impl<'a> Round<'a> {
         is_a_sample || may_be_writing || (self.turns().any(drifts) && !self.has_the_same_error())
     }
 
-    /// Whether it was slow and cheap. Where there are no times, a pause stands for that.
+    /// Whether the round was slow and cheap. If there are no times, a call that sleeps or waits
+    /// counts as that.
     pub fn is_patient(&self) -> bool {
         if self.end.millis == 0 {
             return self.turns().any(|turn| turn.is(Aside::Pause));
@@ -98,9 +103,9 @@ impl<'a> Round<'a> {
         seconds >= SECONDS_OF_A_PAUSE && tokens.sum::<f32>() <= seconds * CHEAP_TOKENS_PER_SECOND
     }
 
-    /// Whether it ends in an answer that is worth asking for again later: a job's state while it
-    /// runs, or a reading that changes. Nothing if it does not end in an answer, or only in the
-    /// acknowledgement of a pause.
+    /// Whether the round ends in an answer that is worth polling for again: the state of a running
+    /// job, or a reading that changes. `None` if it does not end in an answer, or only in the
+    /// acknowledgement of a sleep.
     pub fn is_worth_a_wait(&self) -> Option<bool> {
         let ends_a_pause = self.window.turns.back().is_some_and(|turn| turn.is(Aside::Pause))
             && self.end.sketch.length < SUBSTANTIAL;
@@ -121,8 +126,9 @@ impl<'a> Round<'a> {
         self.between().chain([self.end])
     }
 
-    /// Whether `turn` applies a fixed prompt to new content. Verdicts recur by nature, where a long
-    /// answer that recurs shows that the content made no difference.
+    /// Whether `turn` applies a fixed prompt to new content and gets a short verdict. Short
+    /// verdicts naturally repeat, while a long answer that repeats shows that the content made no
+    /// difference.
     fn puts_a_new_case(&self, turn: &Entry) -> bool {
         let is_verdict = |it: &Entry| it.sketch.length <= LONGEST_VERDICT && self.is_answer(it);
         turn.drift.has(Drift::FILLED_IN) && !self.is_answer(turn) && self.turns().any(is_verdict)
@@ -152,7 +158,7 @@ impl<'a> Round<'a> {
         error != 0 && error == self.first().sketch.error && self.end.kind == EventKind::Message
     }
 
-    /// Whether the sender paid to answer one event again.
+    /// Whether the sender spent tokens to answer the same event again.
     fn is_redone(&self) -> bool {
         let end = self.end;
         end.kind == EventKind::Message
@@ -161,8 +167,9 @@ impl<'a> Round<'a> {
             && self.between().next().is_none()
     }
 
-    /// Whether the sender paid to say the very same words again, with nothing else going on. Its
-    /// context only grows, where verdicts on a batch cost now more and now less.
+    /// Whether the sender spent tokens to repeat the same words, with nothing in between. The token
+    /// count must not fall: a looping agent's context only grows, while verdicts on a batch vary in
+    /// cost.
     fn is_said_again(&self) -> bool {
         let (end, first) = (self.end, self.first());
         self.occasion.is_unprompted
@@ -175,8 +182,8 @@ impl<'a> Round<'a> {
             && !self.was_talking()
     }
 
-    /// Whether the values that changed, if any did, are only counters, measurements and chance.
-    /// The same values can number the items of a batch, so it is the answer that tells.
+    /// Whether the values that changed, if any, are only counters, measurements and random values.
+    /// Such values can also number the items of a batch, so the tone of the answer decides.
     fn drifts_idly(&self) -> bool {
         let may_be_work = |turn: &&Entry| {
             turn.drift.has(Drift::MAY_BE_WORK)
@@ -187,7 +194,8 @@ impl<'a> Round<'a> {
         if suspects.peek().is_none() {
             return true;
         }
-        // A field beside a sentence describes it, where among bare fields it is the subject.
+        // A changing field next to a sentence is only metadata. In a payload of fields alone, it is
+        // the content.
         let is_aside = |turn: &Entry| {
             turn.sketch.is_sentence() && !turn.drift.has(Drift::IN_PROSE | Drift::FILLED_IN)
         };
@@ -198,7 +206,8 @@ impl<'a> Round<'a> {
         }
     }
 
-    /// Whether one action failed exactly as before, whatever its agent said or thought about it.
+    /// Whether the same action failed exactly as before, whatever the agent said or thought in
+    /// between.
     fn fails_the_same_way(&self) -> bool {
         let (end, first) = (self.end, self.first());
         let is_action = |turn: &&Entry| end.kind == EventKind::Message || turn.kind.is_call();
@@ -221,18 +230,18 @@ impl<'a> Round<'a> {
             && self.answer() == Some(Tone::Refusing)
     }
 
-    /// Whether a routine step, such as a look-up or a hand-off, was taken again for a new turn of a
-    /// chat that shows only in the model calls. The sign is a new answer on which nobody acted,
-    /// and then a new prompt.
+    /// Whether a routine step, such as a look-up or a hand-off, was repeated for a new user request
+    /// that is visible only in the model calls. The sign of that is a new model answer that nobody
+    /// acted on, followed by a new prompt.
     fn serves_a_new_request(&self) -> bool {
-        // Beside a tool call, a message that is new only passes that answer on.
+        // In a round with a tool call, a new message only relays the model's answer, so skip it.
         let uses_a_tool = self.turns().any(|turn| turn.kind == EventKind::ToolCall);
         let turns = self.window.turns.range(self.start.saturating_sub(1)..).filter(|turn| {
             !uses_a_tool || turn.kind != EventKind::Message || turn.change == Change::Same
         });
         let is_new = |turn: &Entry, kind| turn.kind == kind && turn.change != Change::Same;
         let mut pairs = turns.clone().zip(turns.skip(1));
-        // A fixed message that follows a tool's result is the hand-off itself, and no answer.
+        // A fixed message right after a tool's result is the hand-off itself, not an answer.
         let all = self.window.turns.range(self.start..).chain([self.end]);
         let mut senders = all.clone().zip(all.skip(1)).filter_map(|(before, turn)| {
             let hands_off = before.kind == EventKind::ToolResult && turn.change == Change::Same;
@@ -243,11 +252,11 @@ impl<'a> Round<'a> {
             && self.answer() != Some(Tone::Refusing)
     }
 
-    /// Whether this is an exchange, and not one sender's stream.
+    /// Whether this is a back-and-forth exchange, as opposed to a stream from one sender.
     fn goes_round(&self) -> bool {
         let end = self.end;
-        // Without a word there is nothing to tell a loop from work, and a bare "ok" does not show
-        // whether unseen arguments were the same.
+        // A loop cannot be told from work without some content. If a call's arguments are not
+        // visible, a bare "ok" does not show that they were the same, so more content is required.
         let unseen_call = self.turns().any(|turn| turn.kind.is_call() && !turn.has_payload);
         let enough = if unseen_call { SUBSTANTIAL } else { u16::from(!end.sketch.is_chat()) };
         if self.turns().all(|turn| turn.sketch.length < enough) {
@@ -257,7 +266,7 @@ impl<'a> Round<'a> {
             return end.kind == EventKind::ToolCall && end.change == Change::Same;
         }
         if end.kind.is_result() || end.kind.is_failure() {
-            // Equal results side by side answer parallel calls.
+            // Identical results with no call between them are answers to parallel calls.
             return self.between().any(|turn| {
                 turn.kind.is_call() || (turn.kind == EventKind::Message && turn.agent != end.agent)
             });
@@ -272,7 +281,8 @@ impl<'a> Round<'a> {
     /// Whether the first turn led, through any number of agents, back to its sender.
     fn answered(&self) -> bool {
         let first = self.first();
-        // A bit for each agent reached; an absent recipient may be anyone.
+        // One bit for each agent reached, chosen by the top 7 bits of its hash. A turn with no
+        // recipient (0) may have reached anyone.
         let bit = |agent: u32| if agent == 0 { u128::MAX } else { 1 << (agent >> 25) };
         let mut reached = bit(first.to);
         self.between().any(|turn| {
@@ -284,8 +294,8 @@ impl<'a> Round<'a> {
         })
     }
 
-    /// Whether the sender took part in a chat before it began to repeat itself, which a source of
-    /// heartbeats or records does not. In a group chat nobody is addressed in person.
+    /// Whether the sender took part in a chat before it began to repeat itself, unlike a source of
+    /// heartbeats or records. This covers group chats, whose messages name no recipient.
     fn was_talking(&self) -> bool {
         let (end, turns) = (self.end, &self.window.turns);
         let chats =
@@ -303,12 +313,12 @@ impl<'a> Round<'a> {
             return true;
         }
         let end = self.end;
-        // A first answer is news, even in the words of the question.
+        // A first answer is new, even if it only uses the words of the question.
         if self.between().map(|turn| turn.change).eq([Change::First]) {
             return false;
         }
-        // Only the round before counts as known: against everything ever said, a long conversation
-        // would run out of new words while still making progress.
+        // Only the words of the previous round count as known. Compared with everything ever said,
+        // a long conversation would run out of new words while still making progress.
         let lookback = (self.between().count() + 1).max(MIN_LOOKBACK);
         let before = self.window.turns.range(..=self.start).rev();
         let mut known = WordSet::new();
@@ -332,8 +342,9 @@ impl<'a> Round<'a> {
     }
 }
 
-/// An agent's model calls are its private thinking: they neither make nor break the rounds of what
-/// it says and does. Nor do its thoughts, for the rounds of its tools.
+/// Whether `turn` is relevant to the round that ends with `end`. Model calls are an agent's private
+/// reasoning, so they are relevant only to rounds of model calls. Likewise, thoughts are relevant
+/// only to rounds of messages.
 fn bears_on(turn: &Entry, end: &Entry) -> bool {
     (end.kind.is_llm() || !turn.kind.is_llm())
         && (end.kind == EventKind::Message || !turn.is(Aside::Thought))

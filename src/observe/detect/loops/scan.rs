@@ -1,12 +1,13 @@
-//! Finds the edges of words and short strings in raw text of any script.
+//! A tokenizer that finds words and short strings in raw text, in any writing system.
 
 use super::words::mix;
 
 /// Longest string that can be a key or a single value.
 const SHORT: usize = 128;
 
-/// Reads the ASCII token at `start`: its end, a hash that ignores case, and whether it has digits.
-/// A token with digits runs on through joining marks, so that a date or a UUID stays whole.
+/// Reads the ASCII token at `start`. Returns its end, a case-insensitive hash, and whether it has
+/// digits. A token with digits continues through `-`, `:`, `.`, `_` and `+`, so that a date or a
+/// UUID stays whole.
 #[inline]
 pub fn token(bytes: &[u8], start: usize) -> (usize, u64, bool) {
     let (mut count, letters) = leading_letters(bytes, start);
@@ -16,6 +17,7 @@ pub fn token(bytes: &[u8], start: usize) -> (usize, u64, bool) {
         (count, end, hash) = (more.0, end + more.0, mix(hash, more.1));
     }
     let digits = match bytes.get(end) {
+        // A UUID whose first group happens to have only letters.
         Some(b'-') => {
             end - start == 8 && [13, 18].iter().all(|i| bytes.get(start + i) == Some(&b'-'))
         }
@@ -36,14 +38,17 @@ fn end_of_figure(bytes: &[u8], start: usize, mut end: usize) -> usize {
     }
 }
 
-/// How many of the eight bytes from `at` are ASCII letters in a row, and those letters in lower case.
-/// All eight are tested at once: a loop over bytes mispredicts the end of every word.
+/// Counts the consecutive ASCII letters at `at`, up to eight, and returns them packed in lower
+/// case. All eight bytes are tested at once, because a loop would mispredict a branch at the end of
+/// every word.
 #[inline]
 fn leading_letters(bytes: &[u8], at: usize) -> (usize, u64) {
     const EACH: u64 = u64::MAX / 0xff;
     let rest = bytes.get(at..).unwrap_or_default();
     let chunk = rest.first_chunk().copied().unwrap_or_else(|| padded(rest));
     let raw = u64::from_le_bytes(chunk);
+    // In each byte: convert to lower case, then add offsets that set the top bit if it is at least
+    // `a`, or past `z`. `others` has the top bit set for every byte that is not a letter.
     let lower = (raw | (EACH * 0x20)) & (EACH * 0x7f);
     let from_a = lower + EACH * u64::from(0x80 - b'a');
     let past_z = lower + EACH * u64::from(0x7f - b'z');
@@ -57,12 +62,12 @@ fn padded(rest: &[u8]) -> [u8; 8] {
     std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0))
 }
 
-/// Reads the non-ASCII word or the escape at `start`, and returns its end. Scripts written without
-/// spaces give overlapping pairs of characters, which stand in well for their words.
+/// Reads the non-ASCII word or the escape at `start`, and returns its end. For scripts written
+/// without spaces, it emits overlapping pairs of characters, which approximate words well.
 pub fn foreign(text: &str, start: usize, mut emit: impl FnMut(u64)) -> usize {
     match text.as_bytes().get(start..) {
         Some([b'\\', b'n' | b'r' | b't' | b'\\', ..]) => return start + 2,
-        // An escaped quote may open a string of nested JSON: leave the quote itself.
+        // An escaped quote may open a string in nested JSON, so skip only the backslash.
         Some([b'\\', b'"', ..]) => return start + 1,
         _ => {}
     }
@@ -96,7 +101,7 @@ pub fn foreign(text: &str, start: usize, mut emit: impl FnMut(u64)) -> usize {
 /// The contents and the end of the string that opens at `quote`, if it is short.
 pub fn short_string(bytes: &[u8], quote: usize) -> Option<(&[u8], usize)> {
     let rest = bytes.get(quote + 1..)?;
-    // What follows a closing quote, or opens nested JSON.
+    // These bytes mean that the quote closes a string, or opens nested JSON.
     if matches!(rest.first()?, b',' | b':' | b'}' | b']' | b'{' | b'[' | b' ') {
         return None;
     }
@@ -108,10 +113,11 @@ pub fn short_string(bytes: &[u8], quote: usize) -> Option<(&[u8], usize)> {
     Some((inner, quote + length + 2))
 }
 
-/// A hash of the error message that the colon at `at` opens, as in `KeyError: 'sku'`, if it opens
-/// one. Its numbers are left out.
+/// If the colon at `at` follows an error's name, as in `KeyError: 'sku'`, returns a hash of the
+/// name and the message. Digits are ignored.
 pub fn error_line(bytes: &[u8], at: usize) -> Option<u64> {
     let (before, after) = bytes.split_at(at);
+    // "Error" and "Exception" are matched without their first letter, which may be in either case.
     if !before.ends_with(b"rror") && !before.ends_with(b"xception") {
         return None;
     }
@@ -125,8 +131,8 @@ pub fn error_line(bytes: &[u8], at: usize) -> Option<u64> {
     Some(name.chain(letters).copied().map(u64::from).fold(0, mix))
 }
 
-/// Whether a string is a name or a code rather than a phrase. Arguments are seldom phrases, so
-/// they are given more room.
+/// Whether a string is a name or a code, as opposed to a phrase. Call arguments are rarely phrases,
+/// so the limits for them are looser.
 pub fn is_label(string: &[u8], argument: bool) -> bool {
     let (most_spaces, most_foreign) = if argument { (3, 8) } else { (0, 4) };
     let spaces = string.split(|&byte| byte == b' ').count() - 1;
@@ -136,7 +142,7 @@ pub fn is_label(string: &[u8], argument: bool) -> bool {
     !string.is_empty() && !is_sentence && spaces <= most_spaces && foreign <= most_foreign
 }
 
-/// The character at `at` and its width in bytes, with a `\u` escape undone.
+/// The character at `at` and its width in bytes. A `\u` escape is decoded.
 fn character(text: &str, at: usize) -> Option<(char, usize)> {
     match text.as_bytes().get(at..)? {
         [b'\\', b'u', ..] => {
@@ -147,7 +153,8 @@ fn character(text: &str, at: usize) -> Option<(char, usize)> {
     }
 }
 
-/// Thai, Lao, Tibetan, Burmese, Khmer, kana, Han, and Hangul with its glued-on particles.
+/// Whether words in this character's script cannot be split at spaces: Thai, Lao, Tibetan, Burmese,
+/// Khmer, kana, Han, and Hangul, which attaches particles to its words.
 fn is_unspaced(character: char) -> bool {
     matches!(
         u32::from(character),

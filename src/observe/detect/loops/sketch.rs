@@ -11,9 +11,10 @@ use super::scan;
 use super::value::{Sort, Value};
 use super::words::{Word, WordSet, mix, short, word};
 
-/// Bytes read word by word.
+/// This many bytes of a payload are split into words.
 const READ: usize = 4096;
-/// Bytes looked at in all. Those past `READ` make one value, so any change in them is progress.
+/// The most bytes that are examined. Those past `READ` are hashed as one value, so any change in
+/// them counts as progress.
 const HASHED: usize = 256 * 1024;
 const MAX_WORDS: usize = 384;
 pub const MAX_VALUES: usize = 32;
@@ -32,19 +33,19 @@ pub enum Form {
 
 #[derive(Clone)]
 pub struct Sketch {
-    /// Its values, each in two halves, and then its words. Turns are the largest part of a
-    /// conversation's record, so the two share one allocation.
+    /// Its values, each split into two 16-bit halves, followed by its words. They share one
+    /// allocation because turns are the largest part of a conversation's record.
     parts: Box<[Word]>,
     value_count: u8,
-    /// Everything but noise.
+    /// A hash of the words and values, without noise such as ids and times.
     pub gist: u32,
-    /// The words, in order, without the values.
+    /// A hash of the words in order, without the values.
     pub template: u32,
-    /// The capitalised words inside sentences.
+    /// A hash of the capitalised words inside sentences.
     pub names: u16,
-    /// The error messages that it holds; zero if there are none.
+    /// A hash of the error messages in the payload. Zero if there are none.
     pub error: u16,
-    /// How many tokens there were, repeats included.
+    /// The number of words and values, including repeats.
     pub length: u16,
     pub form: Form,
     /// Carries a time or a machine-made id.
@@ -52,7 +53,8 @@ pub struct Sketch {
 }
 
 impl Sketch {
-    /// In a call's `arguments`, ids and times say what to work on, so they are not noise.
+    /// Sketches a payload. Set `arguments` for a call: there, ids and times say what to work on, so
+    /// they are not noise.
     pub fn new(payload: &str, arguments: bool) -> Self {
         let (head, tail) = payload.split_at(payload.floor_char_boundary(READ));
         let mut set = WordSet::new();
@@ -65,12 +67,12 @@ impl Sketch {
         reader.finish(head)
     }
 
-    /// Distinct words and values.
+    /// The hashes of its distinct words and values.
     pub fn words(&self) -> &[Word] {
         &self.parts[2 * usize::from(self.value_count)..]
     }
 
-    /// The first numbers, codes and short fields.
+    /// Its first `MAX_VALUES` numbers, codes and short fields.
     pub fn values(&self) -> impl ExactSizeIterator<Item = Value> {
         let (halves, _) = self.parts[..2 * usize::from(self.value_count)].as_chunks();
         halves.iter().copied().map(Value::from_halves)
@@ -80,7 +82,7 @@ impl Sketch {
         self.values().any(|it| it == value)
     }
 
-    /// Its values that stand in prose, or else those that have fields of their own.
+    /// The values inside free text if `prose` is true, otherwise those that are whole fields.
     pub fn values_in(&self, prose: bool) -> impl Iterator<Item = Value> {
         self.values().filter(move |value| value.in_prose() == prose)
     }
@@ -104,7 +106,7 @@ struct Reader<'a> {
     set: &'a mut WordSet,
     words: [Word; MAX_WORDS + 1],
     word_count: usize,
-    /// Each in its halves.
+    /// Each value is split into two 16-bit halves.
     values: [[Word; 2]; MAX_VALUES],
     value_count: usize,
     template: u64,
@@ -112,12 +114,12 @@ struct Reader<'a> {
     error: u64,
     all_values: u64,
     length: u16,
-    /// The latest key, and what it holds.
+    /// The hash of the latest JSON key. `field` is what that key says about its value.
     key: u64,
     field: Field,
     /// Where the value of that key begins, give or take a space.
     value_at: usize,
-    /// Ids held back until it is known whether the payload says anything else.
+    /// Hashes of ids, which `finish` adds as values only if the payload has little else.
     opaque: u64,
     bare_id: u64,
     chat: bool,
@@ -152,7 +154,7 @@ impl<'a> Reader<'a> {
 
     fn read(&mut self, text: &str) {
         let bytes = text.as_bytes();
-        // The word before this one, with "id" if that follows it.
+        // The range of the previous word, extended over a following "id", as in "request id".
         let mut previous = 0..0;
         let mut at = 0;
         while let Some(&byte) = bytes.get(at) {
@@ -191,14 +193,16 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Takes a key or a short field whole; leaves longer strings to be read as words.
+    /// Handles the quote at `at`, and returns where to continue. A key or a short field is consumed
+    /// whole, while a longer string is left to be read as words.
     #[inline(never)]
     fn quoted(&mut self, bytes: &[u8], at: usize) -> usize {
         let Some((inner, end)) = scan::short_string(bytes, at) else { return at + 1 };
         if inner.len() <= MAX_KEY && bytes.get(end) == Some(&b':') {
             self.key = xxh3_64(inner);
             self.field = noise::field(inner);
-            // A key inside a string is only quoted, as in a code sample.
+            // A key inside a string, as in a code sample, does not make the payload structured
+            // data.
             let is_quoted = bytes[..at].ends_with(b"\\");
             self.chat &= self.field == Field::Text || is_quoted;
             if self.arguments && self.field == Field::Id && !is_quoted && is_a_record(bytes) {
@@ -276,14 +280,16 @@ impl<'a> Reader<'a> {
     fn note(&mut self, hash: u64) {
         self.length = self.length.saturating_add(1);
         if self.word_count < MAX_WORDS {
-            // Always written, kept only if new: a branch here is mispredicted half the time.
+            // Always write the word, and keep it only if it is new. A branch here would be
+            // mispredicted half the time.
             self.words[self.word_count] = word(hash);
             self.word_count += usize::from(self.set.insert(word(hash)));
         }
     }
 
     fn finish(mut self, text: &str) -> Sketch {
-        // Beside a sentence an `id` labels the message; among bare fields it is the subject.
+        // Next to a sentence, an `id` only labels the message. In a payload of fields alone, it is
+        // the content.
         let sentence = usize::from(self.length) >= self.value_count + WORDS_OF_A_SENTENCE;
         if self.bare_id != 0 && !sentence {
             self.label(self.bare_id);
@@ -292,7 +298,8 @@ impl<'a> Reader<'a> {
             self.label(self.opaque);
         }
         let is_chat = self.chat && !matches!(text, "" | "{}" | "null");
-        // Beside an empty text there may be a role or a name, but a number would be data.
+        // A message with empty text is still blank if it has a role or a name, but not if it has a
+        // number.
         let is_blank = self.has_empty_text
             && usize::from(self.length) == self.value_count
             && self.values[..self.value_count]
@@ -320,8 +327,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Whether a call has its arguments in a string, as models write them. An `id` beside that string
-/// is the call's own.
+/// Whether a call has its arguments in a string, as models write them. An `id` next to that string
+/// is then the id of the call, not an argument.
 fn is_a_record(call: &[u8]) -> bool {
     let key = b"\"arguments\":";
     let value = memchr::memmem::find(call, key).map(|at| &call[at + key.len()..]);

@@ -1,6 +1,7 @@
-//! Finds talk that goes on after the work is over: thanks, goodbyes and empty messages.
+//! Detects talk that continues after the work is done: thanks, goodbyes and empty messages.
 //!
-//! Such turns have too few words in common to make rounds, and their speakers come in any order.
+//! The usual search for rounds misses these turns, because they share few words and their speakers
+//! come in any order.
 
 use std::sync::LazyLock;
 
@@ -11,11 +12,11 @@ use super::window::{Aside, Change, Entry, Window};
 use super::words::{WordSet, share};
 use crate::model::EventKind;
 
-/// The share of its words that may be new and have content, in a courtesy.
+/// A polite message is small talk if at most this share of its words is new and meaningful.
 const NEWS_IN_A_COURTESY: f32 = 0.2;
-/// The same, once the small talk has begun.
+/// The same limit once the small talk has begun.
 const NEWS_IN_SMALL_TALK: f32 = 0.34;
-/// A text with more distinct words is no small talk.
+/// A text with more distinct words than this is not small talk.
 const MOST_WORDS: usize = 100;
 
 const COURTESIES: &str = "thank thanks welcome goodbye bye farewell appreciate appreciated grateful \
@@ -24,7 +25,7 @@ const COURTESIES: &str = "thank thanks welcome goodbye bye farewell appreciate a
     agreed acknowledged confirmed noted understood complete finished done wraps \
     gracias merci danke obrigado grazie спасибо 谢谢 \
     感谢 再见 客气";
-/// The words that hold a sentence together, and those of which courtesies are made.
+/// Function words, and other words that are common in polite phrases.
 const FILLER: &str = "a about absolutely additional after again ahead all also always am amazing an \
     and another any anyone anything are as ask at available away awesome back be been best both \
     but by can certainly chat close collaborate collaborating collaboration come complete completed \
@@ -46,7 +47,7 @@ const FILLER: &str = "a about absolutely additional after again ahead all also a
     action closing right side successful such teamwork thrilled valuable warm";
 
 static COURTESY_WORDS: LazyLock<WordSet> = LazyLock::new(|| set_of(&[COURTESIES]));
-/// Words that are never news.
+/// Words that never count as new content.
 pub static EMPTY_WORDS: LazyLock<WordSet> = LazyLock::new(|| set_of(&[COURTESIES, FILLER]));
 
 fn set_of(lists: &[&str]) -> WordSet {
@@ -57,7 +58,8 @@ fn set_of(lists: &[&str]) -> WordSet {
     set
 }
 
-/// Whether `entry` is empty, or is a courtesy or an answer to an empty message and adds nothing.
+/// Whether `entry` is small talk: an empty message, or one that adds nothing new and is either a
+/// courtesy or a reply to an empty message.
 pub fn is_small_talk(window: &Window, entry: &Entry, occasion: &Occasion<'_>) -> bool {
     let new = &entry.sketch;
     if entry.kind != EventKind::Message || new.form == Form::Blank {
@@ -71,11 +73,11 @@ pub fn is_small_talk(window: &Window, entry: &Entry, occasion: &Occasion<'_>) ->
     {
         return false;
     }
-    // A polite form of words may be filled in with new work each time.
+    // A polite template may be filled in with new work each time, so it gets the stricter limit.
     let has_begun = last.is(Aside::SmallTalk) && !entry.drift.has(Drift::FILLED_IN);
     let allowed = if has_begun { NEWS_IN_SMALL_TALK } else { NEWS_IN_A_COURTESY };
     let is_known = |value| said().any(|turn| turn.sketch.has(value));
-    // A voice's first turn brings its fixed fields, such as its role.
+    // On a voice's first turn, even fixed fields such as its role are new, so ignore them.
     let has_new_field = entry.change != Change::First && !new.values_in(false).all(is_known);
     if has_new_field || !new.values_in(true).all(is_known) {
         return false;
@@ -85,13 +87,13 @@ pub fn is_small_talk(window: &Window, entry: &Entry, occasion: &Occasion<'_>) ->
         known.insert_all(turn.sketch.words());
     }
     let news = new.words().len() - known.count_known(new.words());
-    // One new word can be all that a polite question is about.
+    // A question is not small talk if it has any new word, which may be its whole point.
     let asks = || !answers_a_blank && occasion.text().contains(['?', '？']);
     news == 0 || (share(news, new.words().len()) <= allowed && !asks())
 }
 
-/// The unbroken small talk that `end` continues: its first turn, and how many turns it has.
-/// Nothing until it has come back to the same speaker, as a round of goodbyes does not.
+/// Returns the first turn and the length of the run of small talk that `end` continues. `None`
+/// until a speaker has spoken twice, so a single round of goodbyes does not count.
 pub fn stretch<'a>(window: &'a Window, end: &Entry) -> Option<(&'a Entry, usize)> {
     let said = window.turns.iter().rev().filter(|turn| !turn.kind.is_llm());
     let talk = said.take_while(|turn| turn.is(Aside::SmallTalk) || turn.repeats_a_message());

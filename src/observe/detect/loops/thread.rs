@@ -12,12 +12,13 @@ use crate::observe::digest::Keys;
 use crate::observe::links::{Link, Parent};
 use crate::observe::table::key_of;
 
-/// How a conversation's turns hang together by their parents.
+/// The parent links that join a conversation to another one.
 #[derive(Default)]
 pub struct Ties {
-    /// The conversation that this one continues, and whose record has its turns.
+    /// The conversation that this one continues. The turns of both are kept in that one's record.
     continues: Option<NonZeroU64>,
-    /// The lower half of the arrival of its latest message, and of that message's parent's key.
+    /// The low 32 bits of the latest message's arrival number. `latest_parent` has those of its
+    /// parent's key.
     latest_message: u32,
     latest_parent: u32,
 }
@@ -27,7 +28,8 @@ impl Ties {
         self.continues.is_some()
     }
 
-    /// Returns whether `event` is a message with the same parent as the message before it.
+    /// Records `event`. Returns whether it is a message with the same parent as the previous
+    /// message.
     pub fn note(&mut self, event: &Event, keys: &Keys) -> bool {
         if event.kind != EventKind::Message {
             return false;
@@ -38,7 +40,7 @@ impl Ties {
     }
 }
 
-/// Nothing for an event that cannot be part of any thread.
+/// Sketches an event as a turn. `None` if it cannot belong to any thread.
 pub fn turn_of(event: &Event, payload: &str) -> Option<Entry> {
     let is_linked = event.conversation.is_some() || event.parent_id.is_some();
     if is_linked
@@ -49,14 +51,14 @@ pub fn turn_of(event: &Event, payload: &str) -> Option<Entry> {
     {
         return Some(entry_as(event, event.kind, payload));
     }
-    // Bare records, unlike talk, say nothing of which run they are from.
+    // In a dump, assume that chat belongs to one run. Do not assume that of plain data records.
     let turn = is_from_a_dump(event).then(|| entry_as(event, event.kind, payload));
     turn.filter(|turn| turn.sketch.is_chat() || turn.sketch.is_sentence() || event.usage.is_some())
 }
 
 pub fn entry_as(event: &Event, kind: EventKind, payload: &str) -> Entry {
     let (to, tool) = (event.to.as_deref(), event.tool.as_deref());
-    // One name may stand on both sides of a transcript.
+    // A transcript may use one name for both sides, so give the user's side its own.
     let prompter = event.is_prompt.then(|| format!("user of {}", event.agent));
     let agent = prompter.as_deref().unwrap_or(&event.agent);
     Entry::new(&Turn { agent, to, kind, tool, payload })
@@ -71,26 +73,27 @@ pub struct Halves<'a> {
     pub result: &'a RawValue,
 }
 
-/// A file that names no partitions may well be of one run, which a bus seldom is.
+/// Whether the event is from a file that names no partitions. Such a dump often holds a single run,
+/// while a bus rarely does.
 pub fn is_from_a_dump(event: &Event) -> bool {
     event.message.position.partition.is_empty()
 }
 
 #[derive(Default)]
 pub struct Threads {
-    /// Until a conversation continues another, each event saves a look-up.
+    /// False until some conversation continues another. Until then, a look-up per event is skipped.
     has_joined_any: bool,
     /// The thread of a dump's latest tool call.
     latest_caller: Option<u64>,
-    /// That call was the latest turn, so a prompt is its result.
+    /// The latest turn was a tool call, so a message with the user's role is its result.
     is_call_open: bool,
 }
 
 impl Threads {
-    /// The record of the thread that `event` is a turn of.
+    /// Returns the loop state of the thread that `event` belongs to.
     ///
-    /// With no conversation, an agent's calls belong together. So does a chain of parents, and so do
-    /// the other messages of a dump.
+    /// Events with no conversation are grouped like this: each agent's calls are one thread, each
+    /// chain of parents is one, and all the remaining messages of a dump are one.
     pub fn part_of<'a>(
         &mut self,
         event: &Event,
@@ -107,7 +110,8 @@ impl Threads {
             let thread = key_of(&["calls", &event.agent]);
             if event.kind != EventKind::LlmCall && is_from_a_dump(event) {
                 self.latest_caller = Some(thread);
-                // The messages around a tool call cannot be judged without it.
+                // The dump's messages are in another thread than this call, and would look like a
+                // loop without it. Reset their count.
                 if let Some(record) = records.get(dump()) {
                     record.r#loop.interrupt();
                 }
@@ -116,7 +120,8 @@ impl Threads {
         } else if event.kind.is_result() || answers_call {
             let caller = event.answers.as_ref().filter(|_| answers_call).or(event.to.as_ref());
             let thread = key_of(&["calls", caller.unwrap_or(&event.agent)]);
-            // A transcript gives a tool's result to `tool` or `user`, who has called nothing.
+            // A transcript attributes a tool's result to `tool` or `user`, which made no call. Put
+            // it in the latest caller's thread.
             let is_stray =
                 caller.is_none() && event.kind == EventKind::ToolResult && !records.has(thread);
             self.latest_caller.filter(|_| is_stray).unwrap_or(thread)
@@ -128,8 +133,9 @@ impl Threads {
         Some(&mut records.entry(thread).r#loop)
     }
 
-    /// A conversation that opens with the answer to another's latest message continues that one, as
-    /// the hops of a ring do. The later branches of a fan-out stay apart.
+    /// Returns the thread for conversation `own`. A conversation that starts by answering another
+    /// one's latest message continues that thread, as in a ring where each hop has a new
+    /// conversation id. In a fan-out, only the first branch does.
     fn conversation_of(
         &mut self,
         own: u64,

@@ -1,16 +1,16 @@
-//! Reads whether an answer turns a request down, is still at work on it, or has done it.
+//! Classifies an answer as a refusal, as work in progress, or as done.
 //!
-//! A batch of numbered items and a retry with a counter look alike but for this. It is read only
-//! when a round is otherwise fruitless.
+//! A batch of numbered items and a retry with a counter differ only in this. The tone is computed
+//! only for a round that is otherwise fruitless.
 
 use std::sync::LazyLock;
 
 use foldhash::HashMap;
 
-/// An answer says how things stand near its start.
+/// Only this many bytes are read, because an answer gives its status near the start.
 const REACH: usize = 600;
 
-/// Where an answer has signs of several, the last of these wins.
+/// If an answer shows several tones, the later variant wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
 pub enum Tone {
     Neutral,
@@ -21,6 +21,7 @@ pub enum Tone {
 
 const DONE: &str = "ok okay done success successful successfully complete ready yes sent paid valid \
     thanks";
+/// Words are split at apostrophes, so `t` is the end of "can't", "didn't" and the like.
 const REFUSING: &str = "not cannot t unable error exception traceback fail fails failed failing \
     failure reject rejected refused denied declined blocked locked forbidden unauthorized invalid \
     incorrect wrong missing unclear insufficient incomplete unavailable busy timeout timed exceeded \
@@ -49,7 +50,7 @@ impl Tone {
         tone
     }
 
-    /// As in `"error": "…"` and `"approved": false`.
+    /// The tone of a JSON field, such as `"error": "…"` or `"approved": false`.
     fn of_field(key: &str, value: &str) -> Self {
         let is_set = value.starts_with(['"', '{']) && !value.starts_with("\"\"");
         match key {
@@ -71,11 +72,12 @@ impl Tone {
         for word in text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|it| !it.is_empty()) {
             tone = tone.max(match (previous, word) {
                 ("not" | "t", "done" | "ready" | "finished" | "complete") => Self::Working,
-                // It tells of work, but a refusal too may say what has been spent so far.
+                // "So far" reports work, but a refusal may also say what was spent so far. `Done`
+                // lets the refusal win.
                 ("so", "far") => Self::Done,
                 ("no", "such") => Self::Refusing,
                 ("no" | "0" | "without" | "nothing" | "not" | "t", _) => Self::Neutral,
-                // A past tense that opens an answer or follows these reports what was done.
+                // A past tense at the start or after one of these words reports something done.
                 ("" | "is" | "was" | "been" | "have" | "and", _) if word.ends_with("ed") => {
                     TONES.get(word).copied().unwrap_or(Self::Done)
                 }

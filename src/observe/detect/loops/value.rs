@@ -14,7 +14,8 @@ pub enum Sort {
     Duration,
 }
 
-/// The top of a hash or of a float, then a bit for prose, then three for the sort.
+/// The top 28 bits are from a hash or an `f32`. Then come one bit for `IN_PROSE` and three for the
+/// `Sort`.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Value(u32);
 
@@ -26,8 +27,8 @@ impl Value {
         Self::new(short(hash), sort, in_prose)
     }
 
-    /// Reads `token` as an amount, such as `12`, `0.4s`, `v3` or `3rd`. Its unit may be at the
-    /// start of what comes `after` it.
+    /// Parses `token` as an amount, such as `12`, `0.4s`, `v3` or `3rd`. The unit may also be the
+    /// first word of `after`.
     pub fn amount(token: &[u8], after: &[u8], in_prose: bool) -> Option<Self> {
         let token = token.strip_prefix(b"v").unwrap_or(token);
         let (mut amount, mut scale, mut read) = (0.0, None, 0);
@@ -73,12 +74,12 @@ impl Value {
         }
     }
 
-    /// It stands among words, and not in a field of its own.
+    /// Whether the value is inside free text, and not a field of its own.
     pub fn in_prose(self) -> bool {
         self.0 & IN_PROSE != 0
     }
 
-    /// Exact to six digits. A label or a code has none.
+    /// The numeric value, accurate to six digits. `None` for a label or a code.
     pub fn size(self) -> Option<f32> {
         (!matches!(self.sort(), Sort::Label | Sort::Code)).then(|| f32::from_bits(self.0 & !TAG))
     }

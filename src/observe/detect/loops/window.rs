@@ -16,18 +16,19 @@ use crate::observe::prefetch::prefetch;
 pub const MAX_TURNS: usize = 48;
 /// With the turns themselves, this keeps a conversation under 16 KB.
 const MAX_SKETCH_BYTES: usize = 12_200;
-/// Tokens from which a text has numbers in passing, as code and essays do.
+/// A text with more words and values than this has incidental numbers, as code and essays do.
 const LONG_TEXT: u16 = 40;
-/// The words that a fixed prompt has at least, and their share of all that two uses of it share.
+/// A text counts as a filled-in template if its unchanged start and end have at least `LEAST_FRAME`
+/// words, and make up `SHARE_OF_FRAME` of the words that it shares with the previous text.
 const LEAST_FRAME: usize = 3;
 const SHARE_OF_FRAME: f32 = 0.75;
-/// The bytes of a call's arguments within which its command begins.
+/// How many bytes of a call's arguments are searched for a `sleep` command.
 const START_OF_A_COMMAND: usize = 64;
 
-/// How a turn stands to the earlier ones of its voice.
+/// How a turn compares with the earlier turns of its voice.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Change {
-    /// Said before, noise and drift aside.
+    /// The same as an earlier turn, apart from noise and drift.
     Same,
     /// The voice's first message.
     First,
@@ -39,40 +40,43 @@ pub enum Change {
     Moved,
 }
 
-/// What a turn is, if it is no part of the work itself.
+/// The kinds of turn that are not part of the work itself.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Aside {
     SmallTalk,
-    /// What an agent says to nobody just before it calls a tool.
+    /// An unaddressed message that an agent sends just before it calls a tool.
     Thought,
-    /// A call that only lets time pass.
+    /// A tool call that only sleeps or waits.
     Pause,
 }
 
+/// A turn as the window stores it: its sketch, and how it compared with earlier turns.
 #[derive(Clone)]
 pub struct Entry {
     pub sketch: Sketch,
     pub agent: u32,
     /// Zero when unknown.
     pub to: u32,
-    /// Sender, recipient, kind and tool together. Only turns of one voice repeat each other, so
-    /// a relay or a fan-out is no repetition.
+    /// A hash of the sender, recipient, kind and tool. Only turns of the same voice can repeat each
+    /// other, so relaying or fanning out a message is not repetition.
     pub voice: u32,
     pub kind: EventKind,
     pub change: Change,
     pub drift: Drift,
     pub has_payload: bool,
     pub aside: Option<Aside>,
-    /// Its place in the conversation, from 1. It wraps, as `millis` does.
+    /// Its position in the conversation, from 1. It wraps, as `millis` does.
     pub ordinal: u16,
-    /// The place at which its voice first spoke. Of two voices, the later one answers.
+    /// The position of its voice's first turn. Of two voices, the one that started later is the one
+    /// that answers.
     pub debut: u8,
     /// Its time; zero if it has none.
     pub millis: u32,
-    /// The tokens that it cost, as far as they fit.
+    /// The tokens that it cost, capped at `u16::MAX`.
     pub tokens: u16,
-    /// The run of fruitless rounds that ends here: the ordinal of its first turn, its length,
-    /// whether all of it was verbatim, and whether work can look like it for a while.
+    /// This field and the next three describe the run of fruitless rounds that ends here: the
+    /// ordinal of its first turn, the number of rounds, whether all were verbatim, and whether real
+    /// work could look like it for a while.
     pub since: u16,
     pub rounds: u16,
     pub verbatim: bool,
@@ -105,7 +109,7 @@ impl Entry {
         }
     }
 
-    /// How it stands if its voice has said nothing before.
+    /// The `Change` that it gets if it is the first turn of its voice.
     pub fn as_first(&self) -> Change {
         if self.kind == EventKind::Message { Change::First } else { Change::Moved }
     }
@@ -124,7 +128,8 @@ impl Entry {
         if self.millis == 0 || earlier.millis == 0 { 0.0 } else { millis as f32 / 1000.0 }
     }
 
-    /// The share of words in common with the turn whose `count` words are in `set`.
+    /// The share of words in common with another turn (the Dice coefficient). `set` holds that
+    /// turn's `count` words.
     pub fn likeness(&self, set: &WordSet, count: usize) -> f32 {
         share(2 * set.count_known(self.sketch.words()), self.sketch.words().len() + count)
     }
@@ -150,15 +155,15 @@ impl Window {
             self.sketch_bytes -= oldest.sketch.bytes();
         }
         if self.turns.len() == self.turns.capacity() {
-            // Turns are the largest part of a record, so they grow in the smallest steps.
+            // Turns are the largest part of a record, so grow in small steps.
             let growth = (self.turns.len() / 2).max(2);
             self.turns.reserve_exact(growth.min(MAX_TURNS - self.turns.len()));
         }
         self.turns.push_back(entry);
     }
 
-    /// Marks as thoughts the latest messages of the agent that is about to make `call`. A message
-    /// that passes on a model's answer is what the agent has to say, and no thought.
+    /// Marks the latest unaddressed messages of the agent that makes `call` as thoughts. A message
+    /// that relays a model's answer is the agent's real output, and is not marked.
     pub fn mark_thoughts(&mut self, call: &Entry) {
         let is_own = |turn: &Entry| {
             turn.kind == EventKind::Message && turn.agent == call.agent && turn.to == 0
@@ -199,13 +204,13 @@ impl Window {
     }
 }
 
-/// For a turn whose words were said before. Nothing if its values are progress.
+/// Compares a turn with earlier ones that have the same words. `None` if its values show progress.
 fn with_other_values<'a>(
     entry: &Entry,
     earlier: &(impl Iterator<Item = &'a Entry> + Clone),
 ) -> Option<Drift> {
     let new = &entry.sketch;
-    // A request that is nothing but a number is about that number.
+    // If a request consists of a single number, a new number is a new request.
     if new.values().len() == MAX_VALUES || (new.length == 1 && !entry.kind.is_result()) {
         return None;
     }
@@ -214,7 +219,7 @@ fn with_other_values<'a>(
     (drift != Drift::NONE && !is_a_new_sample).then_some(drift)
 }
 
-/// For a turn whose words were not said before. Nothing if it is progress.
+/// Compares a turn whose wording is new with the earlier turns. `None` if it shows progress.
 fn with_other_words<'a>(
     entry: &Entry,
     turns: &(impl Iterator<Item = &'a Entry> + Clone),
@@ -222,12 +227,12 @@ fn with_other_words<'a>(
 ) -> Option<(Change, Drift)> {
     let (new, earlier) = (&entry.sketch, || turns.clone().map(|turn| &turn.sketch));
     let last = earlier().next()?;
-    // One error in the place of another is progress, however alike the tracebacks are.
+    // A different error is progress, however similar the tracebacks are.
     let fails_again = new.error != 0 && last.error != 0 && !entry.kind.is_call();
     if fails_again && earlier().all(|old| old.error != new.error) {
         return None;
     }
-    // Rewording adds and drops numbers freely; progress puts a new one in an old one's place.
+    // Rewording adds and drops numbers freely. Progress replaces an old number with a new one.
     let replaced = |in_prose| {
         let is_gone = |value: Value| value.sort() != Sort::Duration && !new.has(value);
         last.values_in(in_prose).any(is_gone)
@@ -235,16 +240,16 @@ fn with_other_words<'a>(
     };
     let kept = set.count_known(last.words());
     let no_new_word = kept == new.words().len();
-    // The same length with a word or two swapped: a form filled in anew.
+    // The same length with only a word or two swapped: a template that was filled in again.
     let refilled = last.length == new.length && kept + 2 >= new.words().len();
     let renamed = || refilled && earlier().all(|old| old.names != new.names);
-    // The same text with more struck out than ever: a list being worked off.
+    // The same text with fewer words than ever before: a to-do list that is getting shorter.
     let shrunk = || no_new_word && kept > 0 && earlier().all(|old| kept < old.words().len());
     match entry.kind {
         EventKind::Message if renamed() || shrunk() => return None,
         EventKind::Message => {}
         EventKind::ToolCall if !refilled => {}
-        // Tools do not rephrase: one new word in a result is news.
+        // Tools do not rephrase, so even one new word in a result is progress.
         EventKind::ToolResult | EventKind::Error if no_new_word && !shrunk() => {
             return Some((Change::Worded, Drift::NONE));
         }
@@ -256,7 +261,7 @@ fn with_other_words<'a>(
     }
     let mut drift = if replaced(false) { Drift::of(entry, turns, false)? } else { Drift::NONE };
     if replaced(true) {
-        // Where a call has arguments in fields, its prose is a remark on them.
+        // If a call has arguments in fields, its free text is only a comment on them.
         if entry.kind.is_call() && new.values_in(false).next().is_some() {
             return Some((Change::Tweaked, drift));
         }
@@ -268,8 +273,8 @@ fn with_other_words<'a>(
     Some((Change::Worded, drift))
 }
 
-/// Whether `new` begins and ends as the last of the `earlier` turns does, with new content
-/// between. Those two have `kept` words in common.
+/// Whether `new` has the same start and end as the latest of the `earlier` turns, with new content
+/// in between. `kept` is the number of words that the two share.
 fn is_filled_in<'a>(
     new: &Sketch,
     earlier: &(impl Iterator<Item = &'a Sketch> + Clone),
@@ -280,13 +285,14 @@ fn is_filled_in<'a>(
     let head = new.words().iter().zip(last.words()).take_while(same).count();
     let (rest, old_rest) = (&new.words()[head..], &last.words()[head..]);
     let tail = rest.iter().rev().zip(old_rest.iter().rev()).take_while(same).count();
-    // Short items share their words, where a long text that is reworded goes back to old ones.
+    // Short items often reuse words, so compare them with the previous turn only. A long text that
+    // is reworded returns to older words, so compare it with all turns.
     let reach = if new.length > LONG_TEXT { MAX_TURNS } else { 1 };
     let has_content = |word: &_| {
         !EMPTY_WORDS.contains(*word)
             && earlier.clone().take(reach).all(|old| !old.words().contains(word))
     };
-    // A very short text is a frame around its one new word.
+    // In a very short text, all the words but one are enough for a template.
     head + tail >= new.words().len().saturating_sub(1).clamp(1, LEAST_FRAME)
         && share(head + tail, kept) >= SHARE_OF_FRAME
         && rest.iter().any(has_content)

@@ -2,8 +2,8 @@
 
 const BITS: u32 = 14;
 
-/// A word's hash. It is short because words are only ever counted: a collision shifts a share a
-/// little, and decides nothing alone.
+/// A word's hash. It can be short because words are only counted: a collision changes a ratio
+/// slightly, but decides nothing by itself.
 pub type Word = u16;
 
 /// Folds `item` into a running hash, with a fixed seed so that results are reproducible.
@@ -17,12 +17,12 @@ pub fn word(hash: u64) -> Word {
     (hash >> (64 - BITS)) as Word
 }
 
-/// The better half of a hash.
+/// The high 32 bits of a hash, which are the better mixed.
 pub fn short(hash: u64) -> u32 {
     (hash >> 32) as u32
 }
 
-/// `part / whole`, and 0 of nothing.
+/// `part / whole`. A `whole` of 0 is treated as 1.
 pub fn share(part: usize, whole: usize) -> f32 {
     let float = |count| f32::from(u16::try_from(count).unwrap_or(u16::MAX));
     float(part) / float(whole.max(1))

@@ -8,19 +8,21 @@ use crate::observe::conversations::growth_of;
 use crate::observe::prefetch::prefetch;
 
 const MAX_SENDERS: usize = 32;
-/// A longer leap is another numbering, not a loss.
+/// A longer jump in `seq` is taken as a different numbering, not a loss.
 const MAX_GAP: u64 = 64;
 
 #[derive(Default)]
 pub struct Counters {
     senders: SmallVec<[(u64, u64); 2]>,
     latest: Option<u64>,
-    /// Until a number fails to rise, the senders may be sharing one counter.
+    /// True once a `seq` has failed to rise, which shows that each sender has its own counter.
+    /// Until then, the senders may share one.
     separate: bool,
 }
 
 impl Counters {
-    /// The numbers that `seq` skips, perhaps none; nothing if it does not continue a count.
+    /// Records `seq`, and returns the range of numbers that it skips, which may be empty. `None` if
+    /// it does not continue a sequence.
     pub fn advance(&mut self, sender: u64, seq: u64) -> Option<Range<u64>> {
         let latest = self.latest.replace(seq);
         self.separate |= latest.is_some_and(|latest| seq <= latest);

@@ -1,4 +1,4 @@
-//! What has been reported as lost, which is taken back if it turns up after all.
+//! Reports losses, and retracts them if the missing event turns up later.
 
 use std::time::Duration;
 
@@ -10,17 +10,17 @@ use crate::observe::detect::overdue;
 use crate::observe::name::Name;
 use crate::observe::table::Table;
 
-/// Those of one conversation.
+/// The losses reported in one conversation.
 #[derive(Default)]
 pub struct Losses {
     episode: Option<Episode>,
     reported: Vec<(Wait, Episode)>,
 }
 
-/// A wait that has run out.
+/// A wait that has timed out.
 pub struct Loss {
     pub limit: Duration,
-    /// If its recipient has fallen silent, a key for that silence.
+    /// If the recipient has gone silent, a key that identifies this period of silence.
     pub silence: Option<u64>,
 }
 
@@ -29,7 +29,8 @@ impl Losses {
         size_of::<Self>() + self.reported.capacity() * (size_of::<(Wait, Episode)>() + per_name)
     }
 
-    /// The loss joins the episode of its conversation, or else that of its recipient's silence.
+    /// Adds the loss to its conversation's finding, or else to the finding for its recipient's
+    /// silence. If there is neither, it raises a new one.
     pub fn report(
         &mut self,
         wait: &Wait,
@@ -65,6 +66,7 @@ impl Losses {
         }
     }
 
+    /// Retracts the losses that `event` shows to be false.
     pub fn reconsider(&mut self, event: &Event, context: &mut Context<'_>) {
         self.reported.retain_mut(|(wait, episode)| {
             if !wait.is_ended_by(event, &context.link, context.clock()) {

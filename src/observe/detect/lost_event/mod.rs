@@ -1,4 +1,5 @@
-//! An addressed event that nothing follows, a parent that never came, or a gap in `seq`.
+//! Detects lost events: an addressed event that gets no answer, a parent that never arrives, or a
+//! gap in `seq`.
 
 mod counters;
 mod losses;
@@ -22,7 +23,8 @@ use crate::observe::rules::{Rules, Span, rule};
 use crate::observe::table::{Table, key_of};
 
 const MAX_WAITS: usize = 64;
-/// A recipient gets this many times its slowest answer, if that is more than the timeout.
+/// A recipient is allowed this many times its slowest recent latency, if that is longer than the
+/// timeout.
 const SLOWNESS: u32 = 2;
 
 rule! {
@@ -32,11 +34,11 @@ rule! {
 #[derive(Default)]
 pub struct Part {
     waits: Vec<Wait>,
-    /// As the event that began these waits named it.
+    /// The conversation's name, from the event that started these waits.
     conversation: Option<Name>,
     listing: Listing,
     counters: Counters,
-    /// How many gaps the tap had had when the counters began.
+    /// The number of gaps in the tap when the counters began. Another gap resets them.
     gaps: u64,
     losses: Option<Box<Losses>>,
 }
@@ -63,23 +65,25 @@ impl conversations::Part for Part {
     }
 }
 
-/// How an agent's events have turned out so far.
+/// Statistics on one agent's events, used to tell a real loss from what is normal for that agent.
 #[derive(Clone, Copy, Default)]
 struct Habits {
     parents_seen: u64,
     parents_missed: u64,
     steps: u64,
     skips: u64,
-    /// When it last answered, and when the newest event that it has answered was sent.
+    /// When the agent last answered. `answered_up_to` is when the newest event that it has answered
+    /// was sent.
     answered_at: Timestamp,
     answered_up_to: Timestamp,
 }
 
 #[derive(Default)]
 struct Settled {
-    /// The event's own answer came before it.
+    /// The answer to this event arrived before the event itself.
     was_answered: bool,
-    /// When the newest of the events was sent that were addressed to its sender, and that it answers.
+    /// If this event answers any that were addressed to its sender, when the newest of them was
+    /// sent.
     answers: Option<Timestamp>,
 }
 
@@ -108,17 +112,17 @@ impl Part {
 pub struct LostEvent {
     rules: Rules<Rule>,
     agenda: Agenda,
-    /// How many conversations have begun to wait.
+    /// How many times a conversation has started waiting. It orders timeouts that expire together.
     opened: u64,
     habits: Table<Habits>,
-    /// With the time of the tick before each.
+    /// The events that have a receipt, each with the time of the last tick before the receipt.
     receipts: Table<Timestamp>,
-    /// The episodes of recipients that have fallen silent.
+    /// The episode for each recipient that has gone silent, so that its losses form one finding.
     silences: Table<Episode>,
     last_tick: Timestamp,
     gaps: u64,
     overflowed: u64,
-    /// Waits that were let go because their receipt may have been evicted.
+    /// How many waits were dropped without a finding because their receipt may have been evicted.
     unsure: u64,
 }
 
@@ -201,7 +205,8 @@ fn judge(
         return Verdict::Waiting;
     }
     let habits = habits.get(key_of(&[subject])).copied().unwrap_or_default();
-    // What is missing as a rule goes over a topic that is not being watched.
+    // If an agent's parents or `seq` numbers are usually missing, they are on a topic that is not
+    // being watched.
     let is_lost = match &wait.missing {
         Missing::Parent(_) => wait.counts && habits.parents_missed <= 2 + 4 * habits.parents_seen,
         Missing::Numbers { .. } => habits.skips <= 1 + habits.steps,
@@ -235,7 +240,7 @@ impl Detector for LostEvent {
             records.get(thread).map(|it| it.lost_event.settle(event, context)).unwrap_or_default()
         };
         let own = settle(thread);
-        // The answer may stand in another conversation, or in none.
+        // The event may answer one in another conversation, or one that has no conversation.
         let of_parent = link.parent.filter(|it| it.thread != thread).map(|it| settle(it.thread));
         let chain = keys.id.filter(|_| link.parent.is_some() && event.conversation.is_none());
         let of_chain = chain.map(settle).unwrap_or_default();

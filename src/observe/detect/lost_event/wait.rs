@@ -1,4 +1,4 @@
-//! Something that should appear, and what shows that it has.
+//! A wait for an expected event, and the test for whether a later event ends it.
 
 use crate::model::time::brief;
 use crate::model::{Event, Text, Timestamp};
@@ -12,7 +12,7 @@ pub enum Missing {
         route: u64,
     },
     Parent(Text),
-    /// Bit `n` stands for `seq` `first + n`.
+    /// Skipped `seq` numbers. Bit `n` is set while `first + n` is missing.
     Numbers {
         first: u64,
         bits: u64,
@@ -22,13 +22,13 @@ pub enum Missing {
 #[derive(Clone)]
 pub struct Wait {
     pub missing: Missing,
-    /// Of the event that showed it.
+    /// This field and the next three describe the event that started the wait.
     pub agent: Text,
     pub name: Name,
     pub tokens: u64,
     pub cost: f64,
     pub since: Timestamp,
-    /// Whether the absence would prove anything.
+    /// False for a parent that may have been sent while the tap was not watching, or been evicted.
     pub counts: bool,
 }
 
@@ -37,7 +37,8 @@ impl Wait {
         if let Missing::Answer { to, .. } = &self.missing { Some(to) } else { None }
     }
 
-    /// Takes note of a later event of the same conversation.
+    /// Updates the wait with a later event of the same conversation. Returns whether the wait is
+    /// over.
     pub fn is_ended_by(&mut self, event: &Event, link: &Link, now: Timestamp) -> bool {
         match &mut self.missing {
             Missing::Parent(id) => event.id.as_ref() == Some(id),
@@ -58,11 +59,12 @@ impl Wait {
                     return false;
                 }
                 if event.from_interceptor {
-                    // It is working on this conversation.
+                    // The recipient is making calls for this conversation, so restart the timeout.
                     self.since = now;
                     return false;
                 }
-                // An agent that gathers from several can name only one of them as the parent.
+                // An agent that gathers events from several senders can name only one as the
+                // parent, so an answer to another sender also counts.
                 event.parent_id.is_none() || event.answers.as_ref() != Some(&self.agent)
             }
         }

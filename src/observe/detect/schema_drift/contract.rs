@@ -10,7 +10,8 @@ use crate::model::text::shorten;
 
 const LOCATION: &str = "faultdeck:///schema.json";
 
-/// Written as JSON text, or as a file's name, which the config loader replaces with its text.
+/// A compiled schema. The config gives either JSON text or a file name. A file name deserializes to
+/// `None`, and the config loader replaces it with the file's text.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Contract(Option<Arc<(Schemas, SchemaIndex)>>);
@@ -38,7 +39,7 @@ impl Contract {
         let schema: Value =
             serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))?;
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
-        // With no schemes, a `$ref` reaches neither the disk nor the network.
+        // A loader with no URL schemes keeps a `$ref` from reading the disk or the network.
         compiler.use_loader(Box::new(SchemeUrlLoader::new()));
         let explain = |error| format!("it is not a self-contained JSON Schema: {error:#}");
         compiler.add_resource(LOCATION, schema).map_err(explain)?;

@@ -1,11 +1,12 @@
-//! What one field of a payload has been like, and whether a value departs from that.
+//! What has been learned about one payload field, and whether a new value deviates from it.
 
 use super::range::Range;
 use crate::model::Text;
 
-/// A lone absence counts after this many times `min_events` without one; a rare option is common.
+/// A single absence is drift only after the field was present in this many times `min_events`
+/// events, because fields that are rarely omitted are common.
 const CERTAINTY: f64 = 2.5;
-/// Otherwise it takes this many departures, within this many events of the first.
+/// Otherwise, drift takes `STRIKES` deviations before `PROBATION` normal events have passed.
 const STRIKES: u8 = 3;
 const PROBATION: u8 = 12;
 
@@ -33,7 +34,7 @@ impl Found {
     }
 }
 
-/// Departures that may yet prove to be ordinary.
+/// Counts deviations that may still turn out to be normal.
 #[derive(Default)]
 pub struct Doubt {
     strikes: u8,
@@ -41,7 +42,7 @@ pub struct Doubt {
 }
 
 impl Doubt {
-    /// Returns whether the departure is now established.
+    /// Records a deviation. Returns whether there are now enough to report drift.
     pub fn strike(&mut self) -> bool {
         self.strikes = self.strikes.saturating_add(1);
         self.strikes >= STRIKES
@@ -51,7 +52,8 @@ impl Doubt {
         self.strikes > 0
     }
 
-    /// Returns whether an earlier departure has just proved ordinary.
+    /// Records a normal value. Returns true if the earlier deviations have just expired, which
+    /// means that they were normal too.
     pub fn pass(&mut self) -> bool {
         if !(1..STRIKES).contains(&self.strikes) {
             return false;
@@ -67,7 +69,7 @@ pub struct Field {
     pub key: Text,
     pub parent: usize,
     pub children: Vec<usize>,
-    /// The visit of its parent in which it was last seen.
+    /// The value of `Shape::visits` when the field was last seen, used to find missing fields.
     pub visit: u64,
     pub optional: bool,
     count: u64,
@@ -86,7 +88,7 @@ impl Field {
         self.count == 0
     }
 
-    /// Learns from `found`, unless it is drift: then says how.
+    /// Returns a description of the drift if `found` is drift. Otherwise learns from it.
     pub fn check(&mut self, found: Found, min_events: u64) -> Option<String> {
         let (count, known) = (self.count, self.count >= min_events);
         let certain = count as f64 >= CERTAINTY * min_events as f64;

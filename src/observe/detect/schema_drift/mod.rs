@@ -1,4 +1,5 @@
-//! A field's type, presence or range leaves what its sender's event type had.
+//! Detects a payload field whose type, presence or range differs from earlier events of the same
+//! sender and type.
 
 mod contract;
 mod field;
@@ -22,17 +23,17 @@ use crate::observe::name::Name;
 use crate::observe::rules::{AtLeast, ByGlob, Globs, Rules, rule};
 use crate::observe::table::Table;
 
-/// An episode ends after this many sound events in a row.
+/// An episode ends after this many events in a row without drift.
 const CALM_EVENTS: u64 = 100;
 
-/// It keeps nothing in a conversation's record.
+/// This detector keeps nothing in a conversation's record.
 pub type Part = ();
 
 rule! {
     min_events: AtLeast<1> = AtLeast(20),
-    /// Paths, such as `payload.debug.*`, that may change as they please.
+    /// Paths, such as `payload.debug.*`, in which changes are not reported.
     ignore_fields: Globs = Globs::default(),
-    /// By tool, else by event type.
+    /// JSON Schemas to validate against, looked up by tool and then by event type.
     schemas: ByGlob<Contract> = ByGlob::default(),
 }
 
@@ -87,7 +88,7 @@ impl Detector for SchemaDrift {
             stream.events += 1;
             let drift = match contract {
                 Some(contract) => contract.violation(&event.payload),
-                // A model's answer has text or tool calls as it pleases.
+                // A model's answer may have text or tool calls, so any of its fields may be absent.
                 None => (digest.outline.as_ref())
                     .and_then(|outline| stream.shape.check(outline, rule, event.kind.is_llm())),
             };

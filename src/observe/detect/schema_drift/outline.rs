@@ -10,7 +10,7 @@ use crate::observe::prefetch::prefetch;
 
 const MAX_DEPTH: usize = 6;
 const MAX_ITEMS: usize = 4;
-/// Far more than a shape can learn. What follows them is taken for data.
+/// Values past this many are skipped. It is far more than a shape can learn.
 const MAX_VALUES: usize = 16_384;
 const MAX_KEY_BYTES: usize = 64;
 
@@ -18,13 +18,13 @@ pub struct Value {
     /// Empty for the payload itself, and for an item of an array.
     pub key: Text,
     pub found: Found,
-    /// How many of the values after it are inside it.
+    /// How many of the following values in the list are nested inside this one.
     pub inner: u32,
     /// It is an object, and some of its members are not listed.
     pub is_cut: bool,
 }
 
-/// The payload itself comes first, and each value is followed by those inside it.
+/// The values in depth-first order: the payload itself first, and each value before its contents.
 pub struct Outline(pub Vec<Value>);
 
 impl Outline {

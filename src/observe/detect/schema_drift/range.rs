@@ -1,13 +1,14 @@
-//! Where a number has stood, and whether it has changed its scale.
+//! The range that a numeric field has had, and whether its scale has changed.
 
 use super::field::Doubt;
 
-/// A change of unit takes a number this many times beyond its range, and this many from its mean.
+/// A number suggests a change of unit if it is outside the range by a factor of `BEYOND_RANGE`, and
+/// differs from the mean by a factor of `BEYOND_MEAN`.
 const BEYOND_RANGE: f64 = 4.0;
 const BEYOND_MEAN: f64 = 10.0;
 /// Whole numbers below this are counts, which vary by any factor.
 const SMALL_COUNT: f64 = 100.0;
-/// The mean follows about this many values.
+/// The mean is a moving average over about this many values.
 const MEMORY: f64 = 100.0;
 
 pub struct Range {
@@ -16,10 +17,11 @@ pub struct Range {
     mean: f64,
     weight: f64,
     fractional: bool,
-    /// Until then it may be a counter, which a restart sets back.
+    /// The number has gone down at least once. Until then it may be a counter, which a restart
+    /// resets.
     has_fallen: bool,
     outlier: Doubt,
-    /// The latest outlier, which is learnt if it proves ordinary.
+    /// The latest outlier, which is added to the range if it turns out to be normal.
     held: Option<f64>,
 }
 
@@ -37,7 +39,8 @@ impl Range {
         }
     }
 
-    /// Learns from `number`, unless the range is `known` and has been left: then says how.
+    /// Returns a description of the drift if the range is `known` and `number` is far outside it.
+    /// Otherwise learns from the number, unless it is a suspected outlier.
     pub fn check(&mut self, number: f64, known: bool) -> Option<String> {
         let Self { low, high, mean, .. } = *self;
         if known && !(low..=high).contains(&number) {
@@ -52,7 +55,8 @@ impl Range {
             let is_far =
                 number > high * BEYOND_RANGE || (number < low / BEYOND_RANGE && !is_counter);
             if is_far && low >= 0.0 && high > 0.0 && number > 0.0 && !is_count {
-                // One large order may pass by several times.
+                // One large order may appear in several events, so the same outlier twice in a row
+                // counts once.
                 let is_another = self.held.replace(number) != Some(number);
                 let counts = is_another || high <= low;
                 let rescaled = (number / mean).max(mean / number) >= BEYOND_MEAN;

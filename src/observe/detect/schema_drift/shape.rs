@@ -6,7 +6,7 @@ use super::outline::{Outline, Value};
 use crate::model::text::shorten;
 
 const MAX_FIELDS: usize = 256;
-/// An object with more keys is a map, whose further keys are data.
+/// An object with more keys than this is treated as a map, and its further keys are not tracked.
 const MAX_KEYS: usize = 48;
 const ITEM: &str = "[]";
 
@@ -27,7 +27,7 @@ impl Shape {
         self.fields.capacity() * (size_of::<Field>() + size_of::<usize>())
     }
 
-    /// Says how `payload` drifts, if it does. With `lenient`, any field may be absent.
+    /// Describes how `payload` drifts, if it does. With `lenient`, any field may be absent.
     pub fn check(&mut self, payload: &Outline, rule: &Rule, lenient: bool) -> Option<String> {
         let mut walk = Walk { shape: self, rule, lenient, drift: None };
         walk.value(0, &payload.0);
@@ -43,7 +43,8 @@ impl Shape {
         }
     }
 
-    /// `hint` is where the key stands if the sender keeps to one order.
+    /// Finds or adds the field `key` under `parent`. `hint` is the position to try first, which is
+    /// right if the sender always writes keys in the same order.
     fn child(&mut self, parent: usize, key: &str, hint: usize, optional: bool) -> Option<usize> {
         let children = &self.fields[parent].children;
         let mut candidates = children.get(hint).into_iter().chain(children);
@@ -78,7 +79,7 @@ impl Walk<'_> {
         }
     }
 
-    /// `values` is the value of `field`, and then those inside it.
+    /// Checks one value of `field`. `values` holds that value, followed by those nested in it.
     fn value(&mut self, field: usize, values: &[Value]) {
         let Some((value, inner)) = values.split_first() else { return };
         // A key that the first object lacked is optional.
@@ -111,7 +112,8 @@ impl Walk<'_> {
     }
 }
 
-/// Splits the values inside an array or an object into its children, each with its own.
+/// Splits the contents of an array or object into one slice per child, each with the child's nested
+/// values.
 fn each_child(mut values: &[Value]) -> impl Iterator<Item = &[Value]> {
     std::iter::from_fn(move || values.split_off(..=values.first()?.inner as usize))
 }

@@ -1,21 +1,23 @@
-//! Tells a context that grows by what was said from one that multiplies on every call.
+//! Distinguishes a context that grows normally from one that multiplies on every call.
 
-/// Each prompt is at least this many times the one before. A context that gains a like amount
-/// with each call falls below this after three.
+/// A call is a step of multiplying growth if its prompt is at least this many times the previous
+/// one. A context that grows by a fixed amount falls below this ratio after three calls.
 const MIN_RATIO: f32 = 1.4;
-/// The ratio is steady if it changes by less than this factor. Sizes that vary at random are not.
+/// Consecutive ratios must differ by less than this factor. That rules out sizes that vary at
+/// random.
 const STEADY: f32 = 1.5;
 const MIN_STEPS: u8 = 4;
 /// How many times its first size the prompt must have become.
 const MIN_RISE: f32 = 30.0;
 
-/// One agent's prompts in one conversation. There are very many, so the numbers are small.
+/// The growth of one agent's prompts in one conversation. There are very many of these, so the
+/// fields use small types.
 #[derive(Clone, Copy, Default)]
 pub struct Growth {
     /// The size of the last ordinary call.
     pub context: f32,
     prompt: f32,
-    /// The prompt before the present run of steps, and the ratio of the latest step.
+    /// The prompt size before the current run of steps. `ratio` is the growth in the latest step.
     start: f32,
     ratio: f32,
     steps: u8,
@@ -40,12 +42,13 @@ impl Growth {
         self.ratio = ratio;
     }
 
-    /// It may be running away, so its calls should not teach the baseline.
+    /// Whether the prompt may be running away, in which case its calls must not update the
+    /// baseline.
     pub fn is_multiplying(&self) -> bool {
         self.steps >= MIN_STEPS - 1
     }
 
-    /// If it has run away: the size of the prompt at the start, and the calls since.
+    /// If the prompt has run away, returns its size at the start and the number of calls since.
     pub fn runaway(&self) -> Option<(u64, u8)> {
         (self.steps >= MIN_STEPS && self.prompt >= MIN_RISE * self.start)
             .then_some((self.start as u64, self.steps))

@@ -1,4 +1,4 @@
-//! Spend far above an agent's own baseline, or over a budget.
+//! Detects token spend that is far above an agent's own baseline, or over a budget.
 
 mod growth;
 mod opening;
@@ -23,11 +23,11 @@ use crate::observe::name::Name;
 use crate::observe::rules::{AtLeast, Between, Rules, Span, rule};
 use crate::observe::table::Table;
 
-/// A context may grow this much from one call to the next and still be the same context.
+/// A call up to this many times the expected size counts as normal growth of the context.
 const GROWTH: f64 = 2.5;
 /// An episode ends after this many ordinary calls.
 const CALM_CALLS: u64 = 30;
-/// The board hears of a baseline when it has moved by one part in this many.
+/// The baseline on the board is updated only when it has changed by more than 1/20 (5%).
 const SHOWN_PRECISION: u64 = 20;
 
 rule! {
@@ -40,9 +40,11 @@ rule! {
     budget_per_conversation: Option<AtLeast<1>> = None,
 }
 
+/// The state for one agent.
 #[derive(Default)]
 struct Spender {
-    /// Those made under a fault or in a loop do not count until the baseline has been learnt.
+    /// The number of calls. While the baseline is being learned, calls under a fault, in a loop or
+    /// with a multiplying prompt are not counted.
     calls: u64,
     size: Size,
     rate: Rate,
@@ -50,7 +52,8 @@ struct Spender {
     episode: Option<Episode>,
     calm: u64,
     shown: Option<Baseline>,
-    /// With no conversations, an agent that works through one task at a time has one context.
+    /// Used for calls with no conversation, on the assumption that the agent works on one task at a
+    /// time.
     growth: Growth,
 }
 
@@ -64,7 +67,7 @@ struct Total {
 pub struct Part {
     /// How each agent's calls have grown.
     contexts: ByKey<Growth>,
-    /// Kept only under a budget.
+    /// The conversation's total spend. Kept only if `budget_per_conversation` is set.
     total: Option<Box<Total>>,
 }
 
@@ -89,8 +92,9 @@ struct Alarm {
 }
 
 impl Spender {
-    /// `growth` is that of the agent's calls in this conversation. A call that `is_disturbed` is
-    /// judged like any other, but the baseline learns nothing from it.
+    /// Records a call. `growth` tracks the agent's calls in this conversation. A call that
+    /// `is_disturbed` (under a fault or in a loop) is judged as usual, but does not update the
+    /// baseline.
     fn measure(
         &mut self,
         event: &Event,
@@ -119,18 +123,21 @@ impl Spender {
             && self.calls > rule.min_calls.0.saturating_add(WINDOW as u64)
             && self.size.reading().ratio < rule.factor.0.min(GROWTH)
         {
-            // One giant call must not blind it to the next.
+            // Cap the value, so that one huge call cannot raise the baseline enough to hide the
+            // next.
             self.size.learn(left.tokens.min(left.expected * rule.factor.0 * GROWTH));
         }
         if event.time.is_some() {
-            // A context that has grown is no faster spending.
+            // Scale by the expected size, so that a growing context does not count as a higher
+            // rate.
             let spend = tokens * self.size.mean / expected.max(1.0);
             let factor = (!learning).then_some(rule.factor.0);
             self.rate.add(at, spend, is_disturbed, rule.sustain.0, factor);
         }
     }
 
-    /// A prompt that multiplies on every call, to far more than the agent's other calls.
+    /// Detects a prompt that multiplies on every call, and has become far larger than the agent's
+    /// usual calls.
     fn runaway(&self, event: &Event, growth: &Growth, rule: &Rule) -> Option<Alarm> {
         let (start, calls) = growth.runaway()?;
         let prompt = event.usage?.input_tokens;
@@ -187,7 +194,7 @@ impl Spender {
         Some(Alarm { summary, excess: self.rate.excess })
     }
 
-    /// The part of the latest call that a spike in progress accounts for.
+    /// How many tokens of the latest call are due to the ongoing spike.
     fn latest_excess(&self, rule: &Rule) -> f64 {
         let Some(call) = self.size.latest.back() else { return 0.0 };
         let hot = self.rate.exceeded(rule.sustain.0);
@@ -221,7 +228,7 @@ impl Spender {
         self.episode = Some(context.raise(finding));
     }
 
-    /// The baseline, if the board should hear of it.
+    /// Returns the baseline if it has changed enough to update the board.
     fn news(&mut self, rule: &Rule) -> Option<Baseline> {
         let learnt = self.calls >= rule.min_calls.0;
         let baseline = Baseline {

@@ -1,5 +1,7 @@
-//! An agent's first calls. They give a rate long before the baseline does, and they often begin
-//! with a burst, such as a backlog, which says nothing of the usual rate.
+//! Estimates an agent's rate from its first calls, long before the baseline is ready.
+//!
+//! These calls often begin with a burst, such as a backlog, which says nothing about the usual rate
+//! and is left out.
 
 use std::time::Duration;
 
@@ -7,16 +9,16 @@ use crate::model::Timestamp;
 
 const LENGTH: Duration = Duration::from_secs(30);
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
-/// It takes this long, and this many calls after the first, to tell a rate.
+/// A rate needs at least this much time, and `LEAST_CALLS` calls after the first.
 const LEAST_TIME: Duration = Duration::from_secs(5);
 const LEAST_CALLS: u64 = 2;
-/// A burst has at least this many calls, and is this many times as fast as what follows it.
+/// A burst has at least this many calls, and is at least `BURST` times as fast as what follows it.
 const CALLS_OF_A_BURST: u64 = 5;
 const BURST: f64 = 3.0;
-/// A burst tails off, and lasts while it is still this many times as fast as the rest.
+/// A burst fades gradually. It lasts as long as the rate is this many times the later rate.
 const TAIL: f64 = 1.25;
 
-/// What had been spent by some time.
+/// The cumulative spend at one time.
 #[derive(Clone, Copy, Default)]
 struct Sample {
     at: Timestamp,
@@ -34,7 +36,7 @@ impl Sample {
 /// A burst that has ended, and what has been spent since.
 pub struct Burst {
     pub ended: Timestamp,
-    /// Its own tokens a minute, and those of the whole opening.
+    /// Tokens a minute during the burst. `overall_rate` covers the whole opening.
     pub rate: f64,
     pub overall_rate: f64,
     pub calls_since: u64,
@@ -44,7 +46,8 @@ pub struct Burst {
 #[derive(Default)]
 pub struct Opening {
     ends: Option<Timestamp>,
-    /// From the end of the burst, if there was one. Empty once the opening is over.
+    /// Samples since the start, or since the end of the burst if there was one. Empty once the
+    /// opening is over.
     samples: Vec<Sample>,
     total: Sample,
     /// Tokens a minute, without the burst.
@@ -52,8 +55,9 @@ pub struct Opening {
 }
 
 impl Opening {
-    /// Returns the burst, if this call shows that there was one. A call that `is_disturbed` ends the
-    /// opening. Its time still tells how slow the agent was until then, but its size may be the fault's.
+    /// Records a call, and returns the burst if this call shows that there was one. A call that
+    /// `is_disturbed` ends the opening. Its time is still used, but its size is replaced with the
+    /// average, because a fault may have changed it.
     #[inline]
     pub fn add(&mut self, at: Timestamp, tokens: f64, is_disturbed: bool) -> Option<Burst> {
         if at >= *self.ends.get_or_insert(at + LENGTH) {
@@ -94,8 +98,8 @@ impl Opening {
         Some(Burst { ended: end.at, rate, overall_rate, calls_since, tokens_since })
     }
 
-    /// The sample, other than the latest, at which the spend was furthest ahead of an even pace.
-    /// That is where it slowed to less than this pace.
+    /// The sample, other than the latest, at which the spend was furthest ahead of a constant
+    /// `pace`. That is the point where spending slowed to below this pace.
     fn furthest_ahead_of(&self, pace: f64) -> Option<(usize, Sample)> {
         let lead = |it: &Sample| it.tokens + pace * self.total.at.since(it.at).as_secs_f64() / 60.0;
         let earlier = self.samples.iter().copied().enumerate();

@@ -5,20 +5,22 @@ use std::time::Duration;
 use super::opening::{Burst, Opening};
 use crate::model::Timestamp;
 
-/// A burst touches at most two stretches, so three in a row are no burst.
+/// How many stretches in a row must be over the threshold. A short burst overlaps at most two.
 const STRETCHES: u32 = 3;
 const CALLS_PER_STRETCH: u64 = 10;
-/// The baseline follows about this many stretches.
+/// The baseline is a moving average over about this many stretches.
 const MEMORY: u64 = 60;
-/// Once it is in use, the baseline moves as if it rested on at least this many.
+/// Once the baseline is in use, this many stretches are added to its weight so that it moves
+/// slowly.
 const INERTIA: u64 = 10;
-/// An agent that has lately been this many times slower than usual works in bursts. A rise is
-/// then measured against its busiest stretch, and must last this many times as long.
+/// An agent that was recently this many times slower than usual works in bursts. A rise is then
+/// measured against its busiest stretch, and must last `PATIENCE_WITH_BURSTS` times as long.
 const LULL: f64 = 4.0;
 const PATIENCE_WITH_BURSTS: u32 = 8;
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(3600);
 
-/// Measures in stretches that are long in both time and calls, so idle time teaches it little.
+/// Measures the rate in *stretches*, each with a minimum duration and a minimum number of calls. A
+/// long idle period is only one stretch, so it has little effect on the baseline.
 #[derive(Default)]
 pub struct Rate {
     opening: Opening,
@@ -26,7 +28,8 @@ pub struct Rate {
     previous: Timestamp,
     calls: u64,
     tokens: f64,
-    /// Some of the present stretch was under a fault or in a loop, so it is not learnt from.
+    /// Part of the current stretch was under a fault or in a loop, so it does not update the
+    /// baseline.
     is_disturbed: bool,
     learnt: u64,
     /// Stretches until the last lull is forgotten.
@@ -35,7 +38,8 @@ pub struct Rate {
     /// Tokens a minute.
     usual: Option<f64>,
     pub latest: f64,
-    /// Stretches in a row that were over the threshold, how long they took, and their excess.
+    /// How many stretches in a row were over the threshold. `hot_for` is their duration, and
+    /// `excess` is their tokens above the usual rate.
     pub hot: u32,
     pub hot_for: Duration,
     pub excess: f64,
@@ -53,7 +57,8 @@ impl Rate {
         self.usual.or(self.opening.rate)
     }
 
-    /// With no `factor`, it is still learning.
+    /// Records a call. `factor` is the threshold as a multiple of the usual rate, or `None` while
+    /// the baseline is being learned.
     pub fn add(
         &mut self,
         at: Timestamp,
@@ -62,7 +67,8 @@ impl Rate {
         sustain: Duration,
         factor: Option<f64>,
     ) {
-        // After a long silence it may be another deployment, with another load.
+        // Start over after a long silence, since this may be a new deployment with a different
+        // load.
         if at.since(std::mem::replace(&mut self.previous, at)) > FORGOTTEN_AFTER {
             *self = Self { previous: at, ..Self::default() };
         }
@@ -101,7 +107,7 @@ impl Rate {
         self.usual = Some(usual + (self.latest - usual) / behind.min(MEMORY) as f64);
     }
 
-    /// Forgets what it has learnt from a burst, except that another may come.
+    /// Discards what was learned during the opening burst, but remembers that the agent has bursts.
     fn start_after(&mut self, burst: &Burst) {
         (self.began, self.calls, self.tokens) =
             (Some(burst.ended), burst.calls_since, burst.tokens_since);

@@ -6,15 +6,16 @@ use crate::observe::name::Name;
 
 /// Calls that are judged together.
 pub const WINDOW: usize = 8;
-/// The baseline follows about this many calls.
+/// The baseline is a moving average over about this many calls.
 const MEMORY: u64 = 200;
-/// For an agent whose calls vary a lot, a spike must also be this many standard errors out.
+/// A spike must also be this many standard errors above the baseline. That matters for an agent
+/// whose calls vary a lot.
 const STANDARD_ERRORS: f64 = 5.0;
 
 pub struct Call {
     pub name: Name,
     pub tokens: f64,
-    /// The baseline, or its conversation's context if that has grown beyond.
+    /// The baseline, or the size of its conversation's context if that is larger.
     pub expected: f64,
     pub cost: f64,
     /// The baseline may learn from it.
@@ -32,7 +33,7 @@ pub struct Size {
 pub struct Reading {
     pub tokens: f64,
     pub ratio: f64,
-    /// Beyond what the spread of sizes explains.
+    /// The excess is more than the normal variation in size can explain.
     pub significant: bool,
 }
 
@@ -44,19 +45,21 @@ impl Size {
         self.variance = (1.0 - weight) * (self.variance + weight * distance * distance);
     }
 
-    /// Whether one call is `factor` times the baseline, and beyond what the spread explains.
+    /// Whether one call is at least `factor` times the baseline, and beyond the normal variation.
     pub fn is_far_above(&self, tokens: f64, factor: f64) -> bool {
         tokens >= factor * self.mean && tokens - self.mean > STANDARD_ERRORS * self.variance.sqrt()
     }
 
-    /// Returns the call that leaves the window. Only then is it known to have begun no spike.
+    /// Adds a call, and returns the one that leaves the window. The baseline learns from a call
+    /// only then, when it is known not to be the start of a spike.
     pub fn push(&mut self, call: Call) -> Option<Call> {
         let left = if self.latest.len() == WINDOW { self.latest.pop_front() } else { None };
         self.latest.push_back(call);
         left
     }
 
-    /// The window's average without its largest call: one alone is nothing sustained.
+    /// The window's average without its largest call, since a single large call is not a sustained
+    /// spike.
     pub fn reading(&self) -> Reading {
         let (mut tokens, mut expected, mut largest) = (0.0, 0.0, 0.0_f64);
         for call in &self.latest {

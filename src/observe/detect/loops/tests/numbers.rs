@@ -1,4 +1,4 @@
-//! Numbers that change are progress or not by how they and the answers behave, never by name.
+//! Whether a changing number is progress depends on how it and the answers behave, not on its name.
 
 use super::{Script, chance, uuid};
 

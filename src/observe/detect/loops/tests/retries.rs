@@ -1,4 +1,4 @@
-//! Doing a thing again: in vain, for a new reason, or while waiting.
+//! Retries: useless ones, ones with a new reason, and polling.
 
 use super::{Script, ToolCall, ToolResult, chance, uuid};
 
