@@ -1,4 +1,4 @@
-//! What the end of a command proves, and what an agent's silence after a hit leaves unproven.
+//! Checks how commands exited, and finds agents that went silent after a hit and so may have died.
 
 use foldhash::{HashMap, HashSet};
 
@@ -12,20 +12,20 @@ use crate::model::{
 };
 use crate::observe::exits::Exits;
 
-/// A clean exit of any further sidecar's command proves nothing.
+/// The most clean exits that are remembered. Further ones do not prove that an agent survived.
 const MAX_SURVIVORS: usize = 10_000;
 
 pub struct Commands {
-    /// The source of the events of the command that the experiment is around.
+    /// The `source_key` of the command that the experiment runs, if it runs one.
     own: Option<u32>,
     pub exits: Exits,
-    /// The first that failed after one of the experiment's faults had hit it.
+    /// The first command that failed after one of the experiment's faults hit it.
     crashed: Option<CommandExit>,
-    /// The sources of those that succeeded after such a hit.
+    /// The sources of the commands that succeeded after such a hit.
     survivors: HashSet<u32>,
 }
 
-/// A call that a fault hit, and after which its agent did not go on.
+/// A call that a fault hit, after which its agent did not continue.
 pub struct LastWord {
     agent: Text,
     call: Text,
@@ -48,7 +48,8 @@ impl Commands {
     }
 
     /// The subjects for which `event` counts as examined because its command is watched from start
-    /// to end. A conversation of one turn is then known to be no loop, and a refused call to be free.
+    /// to end. For such a command, a single turn is known not to be a loop, and a failed call is
+    /// known to have cost nothing.
     pub fn vouches_for(&self, event: &Event) -> Subjects {
         match event.kind {
             _ if self.own.is_none() || source_of(event) != self.own => Subjects::NONE,
@@ -68,8 +69,9 @@ impl Commands {
         }
     }
 
-    /// An agent that is known only by its calls gives no sign when it dies. So a hit is its last
-    /// word if no call follows, or if none follows in a conversation that owes a tool's result.
+    /// Finds a hit after which the agent may have died. An agent that is seen only through its
+    /// calls gives no sign when it dies. So a hit is suspect if the agent makes no further call, or
+    /// none in a conversation where a tool's result is due.
     pub fn last_word(&self, trace: &Trace, site: &Site<'_>) -> Option<LastWord> {
         let only_costs =
             matches!(site.kind, FaultKind::Latency | FaultKind::SlowStream | FaultKind::TokenBloat);
@@ -95,7 +97,8 @@ impl Commands {
 }
 
 impl Evidence<'_> {
-    /// For the experiment's own command, or else for one elsewhere that its faults have brought down.
+    /// The exit-code check for the experiment's own command. If it has none, the check is for
+    /// another command that crashed after one of its faults hit it.
     pub fn command_check(&self) -> Option<Check> {
         let trial = self.trial;
         let mut check = if trial.plan.command.is_some() {
@@ -111,7 +114,8 @@ impl Evidence<'_> {
         Some(check)
     }
 
-    /// With a probe, the user has said what shows that the agents are well.
+    /// Describes each agent that may have died. There are none if the experiment has a probe, which
+    /// is the user's own health check, or if a crash is already reported.
     pub fn unproven_survivals(&self) -> impl Iterator<Item = String> {
         let trial = self.trial;
         let is_open = trial.plan.probes.is_empty() && trial.commands.crashed.is_none();

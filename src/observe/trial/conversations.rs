@@ -1,4 +1,4 @@
-//! Which conversations came to a good end, and how long they took.
+//! Tracks which conversations completed, and how long they took.
 
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ const MAX_TOPICS: usize = 10_000;
 
 #[derive(Clone, Copy, Default)]
 enum LastTurn {
-    /// So far only an interceptor's calls have shown it.
+    /// So far the conversation has been seen only in calls.
     #[default]
     None,
     Ends,
@@ -36,10 +36,11 @@ struct Conversation {
     is_named: bool,
     started: Timestamp,
     touched: Timestamp,
-    /// Of its last turn; with `completed_by`, of the event that completed it.
+    /// The time of its last turn or, with `completed_by`, of the event that completed it.
     ended: Option<Timestamp>,
     last: LastTurn,
-    /// It is more than a lone announcement.
+    /// Some event has a recipient or a known parent, so this is more than a lone announcement. With
+    /// `completed_by`, any event on the bus that names the conversation is enough.
     is_exchange: bool,
     has_calls: bool,
     /// The topic of its latest event whose body was unreadable.
@@ -69,8 +70,8 @@ pub struct Unfinished {
 
 #[derive(Default)]
 pub struct Outcomes {
-    /// The lengths and threads of those complete before the faults, and of those completed since.
-    /// The shortest comes first.
+    /// The duration and thread of each completed conversation, shortest first. The first list has
+    /// those completed before the faults began, and the second has the rest.
     pub complete: [Vec<(Duration, u64)>; 2],
     /// Oldest first.
     pub unfinished: Vec<Unfinished>,
@@ -80,10 +81,11 @@ pub struct Conversations {
     completed_by: Option<Globs>,
     by_thread: HashMap<u64, Conversation>,
     limit: usize,
-    /// For each topic with readable events: whether the type or state of one was an ending.
+    /// For each topic with readable events: whether any had a type or state that matches
+    /// `completed_by`.
     endings_in_bodies: HashMap<u64, bool>,
     ends_by_topic: bool,
-    /// Interceptors know conversations by the same names as the agents' own events.
+    /// Interceptors and the agents' own events use the same conversation names.
     pub calls_are_linked: bool,
     pub overflowed: bool,
 }
@@ -168,7 +170,7 @@ impl Conversations {
                 _ if link.is_dead_letter => LastTurn::DeadLetter,
                 _ if event.kind.is_failure() => LastTurn::Fails,
                 (_, Some(route)) => LastTurn::Asks { route },
-                // A call of its own is not the agent's answer.
+                // The agent's own model or tool call is not its answer.
                 (last, None) if event.kind.is_call() || event.kind.is_result() => last,
                 (_, None) => LastTurn::Ends,
             };
@@ -179,7 +181,8 @@ impl Conversations {
         self.calls_are_linked |= conversation.has_calls && conversation.is_exchange;
     }
 
-    /// Whether an unreadable body on this topic could hold a type or state that ends a conversation.
+    /// Whether an unreadable body on this topic could hold a type or state that ends a
+    /// conversation.
     fn may_hide_ending(&self, topic: u64) -> bool {
         self.completed_by.is_some()
             && self.endings_in_bodies.get(&topic).copied().unwrap_or(!self.ends_by_topic)
@@ -199,7 +202,8 @@ impl Conversations {
             if by_workflow && stages.threads.contains(&thread) {
                 continue;
             }
-            // Its first message may be what was lost.
+            // A conversation with only calls still counts, because its first message may be what
+            // was lost.
             let only_calls = matches!(conversation.last, LastTurn::None) && conversation.has_calls;
             if !(conversation.is_exchange || (only_calls && self.calls_are_linked)) {
                 continue;
@@ -229,7 +233,8 @@ impl Conversations {
             }
         }
         outcomes.complete.iter_mut().for_each(|lengths| lengths.sort_unstable());
-        // What had long been lying still when the faults began is not their doing.
+        // Drop conversations that had long been idle when the faults began. The faults did not stop
+        // them.
         let longest = outcomes.complete[0].last().map_or(Duration::ZERO, |(length, _)| *length);
         let patience = LEAST_PATIENCE.max(longest);
         outcomes.unfinished.retain(|it| Some(it.touched + patience) >= ledger.faults_began);

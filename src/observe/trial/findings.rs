@@ -1,4 +1,4 @@
-//! The readings of the limits on findings.
+//! Evaluates the expectations that limit the number of findings.
 
 use super::ledger::Fate;
 use super::readings::{Agents, Evidence, Reading};
@@ -10,7 +10,7 @@ use crate::observe::proof::{Excuses, Proof};
 use crate::observe::tally::Window;
 
 impl Evidence<'_> {
-    /// Counts the findings of one kind, or else their occurrences.
+    /// Counts the findings of one kind or, with `by_occurrence`, their occurrences.
     pub fn findings(
         &self,
         kind: FindingKind,
@@ -30,7 +30,7 @@ impl Evidence<'_> {
                 .filter(|it| (it.number >= self.trial.first_finding) == (window == Window::Test));
             of_window.filter(|finding| agents.include_any(&finding.agents))
         };
-        // A finding can come to name more agents than it was tallied under.
+        // A finding can gain agents after it was tallied, so also count those on the board.
         let mut count = tallied.max(kept().map(|finding| weight(finding)).sum());
 
         let excuses = Excuses::new(subject, &self.blind_spots);
@@ -96,8 +96,9 @@ impl Evidence<'_> {
         self.proof(Subject::Finding(kind), agents, window)
     }
 
-    /// No system can be checked for every kind. So this needs all of the data that any detector
-    /// would have read, and for each fault a detector that could have shown its harm.
+    /// Counts the findings of all kinds. No system can be checked for every kind, so a pass needs
+    /// only two things: no data that a detector would have read was lost, and each fault has a
+    /// detector that could have shown its harm.
     pub fn all_findings(&self, agents: &Agents, window: Window) -> Reading {
         let (mut count, mut proven, mut hidden_by) = (0.0, 0.0, Vec::new());
         let (mut proof, mut evidence) = (Proof::default(), Vec::new());
@@ -119,7 +120,8 @@ impl Evidence<'_> {
             );
         }
         if self.trial.is_closed() {
-            // Every event is examined for dead letters, so that check lacks only what all lack.
+            // The dead-letter check needs no particular field, so its proof fails only for reasons
+            // that apply to every kind.
             let subject = Subject::Finding(FindingKind::DeadLetter);
             let under_fault = self.knows_reach(window).then_some(proof.under_fault);
             proof = Proof::new(subject, proof.checked, under_fault, []);
@@ -140,7 +142,8 @@ impl Evidence<'_> {
         }
     }
 
-    /// For each fault whose harm no detector could have shown, what the first of them lacked.
+    /// One blind spot for each fault whose harm no detector could have shown. It says what the
+    /// first relevant detector lacked.
     fn unseen_harms(&self) -> Vec<BlindSpot> {
         if !self.knows_reach(Window::Test) {
             return Vec::new();
@@ -158,14 +161,15 @@ impl Evidence<'_> {
                 }
                 proof.blind_spots().first().cloned()
             };
-            // A tool inside the agent has already run when its result is made an error.
+            // A tool inside the agent has already run when the fault replaces its result with an
+            // error, so this acts like `lost-ack`.
             let hides_effect = fault == FaultKind::Error
                 && written.asks_for_tools()
                 && self.trial.plan.command.is_some()
                 && self.settings.duplicate_effect.all().any(|rule| rule.names_tools());
             let fault = if hides_effect { FaultKind::LostAck } else { fault };
             let harms = fault.harms();
-            // A command's exit code shows whether it coped, but not whether it acted twice.
+            // A command's exit code shows whether it coped, but not whether it repeated an effect.
             if self.trial.plan.command.is_some() && harms != [FindingKind::DuplicateEffect] {
                 return None;
             }

@@ -1,4 +1,4 @@
-//! From readings to the verdict and its reasons.
+//! Turns the readings of an experiment's expectations into checks, a verdict and its reasons.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,8 @@ use crate::observe::board::FaultRecord;
 use crate::observe::proof::explain;
 use crate::observe::tally::Window;
 
-/// The tap learns of an arm a little late, and so has its deadline a little late.
+/// The tap reads an arm command a little late, so its deadline is late too. A disarm this close to
+/// the deadline does not count as early.
 const DEADLINE_SLACK: Duration = Duration::from_secs(1);
 const MEND_STEADY_STATE: &str = "mend the system first, or loosen the limit";
 
@@ -118,7 +119,8 @@ impl Evidence<'_> {
         }
     }
 
-    /// Why no fault should be armed.
+    /// The reasons why the warm-up was not a healthy steady state. If there are any, no fault is
+    /// armed.
     pub fn unsteadiness(&self) -> Vec<String> {
         if self.trial.plan.warmup.is_zero() {
             return Vec::new();
@@ -168,7 +170,7 @@ impl Evidence<'_> {
         })
     }
 
-    /// Why this run is not the experiment that was asked for.
+    /// The reasons why the run did not test what was planned, such as a fault that had no hit.
     fn doubts(&self) -> Vec<String> {
         let (trial, mut doubts) = (self.trial, Vec::new());
         if self.events(Window::Test) == 0 {
@@ -218,6 +220,7 @@ impl Evidence<'_> {
     }
 }
 
+/// Whether the expectation also applies to the warm-up.
 fn holds_when_steady(expectation: &Expectation) -> bool {
     matches!(expectation.limit, Limit::AtMost(_))
         && matches!(

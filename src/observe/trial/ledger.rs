@@ -17,6 +17,7 @@ const MAX_OPEN_PER_THREAD: usize = 255;
 const MAX_NAMES: usize = 20_000;
 const MISSING_LISTED: usize = 20;
 
+/// Evidence that an event reached its recipient. If there are several, the later variant wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Sign {
     Receipt,
@@ -24,11 +25,12 @@ enum Sign {
     DeadLetter,
 }
 
+/// An addressed event that has no `Sign` yet.
 struct Delivery {
     missing: Missing,
     entry: Entry,
     thread: Option<u64>,
-    /// It is not a reply, which may be the last word.
+    /// It expects an answer. A reply does not, because it may end the conversation.
     asks: bool,
     arrival: u64,
     /// When it was sent, or its recipient last worked on its conversation.
@@ -40,7 +42,8 @@ struct Entry {
     to: u64,
     route: u64,
     sent: Timestamp,
-    /// Those sent in the cooldown only show how far a recipient has come.
+    /// False for events sent in the cooldown, which are used only to see how far a recipient has
+    /// got.
     counts: bool,
 }
 
@@ -61,7 +64,7 @@ pub enum Fate {
     Lost,
     /// It was overdue before the first fault.
     LostWhenSteady,
-    /// It looks lost, but its answer may be among what the tap could not see.
+    /// It looks lost, but its answer may be in a blind spot.
     Hidden,
     InFlight,
 }
@@ -71,9 +74,9 @@ pub enum Fate {
 pub enum Account {
     /// It was answered, received or dead-lettered.
     Signed,
-    /// It has no sign yet, and will count as lost or in flight without one.
+    /// It has no `Sign` yet, and will count as lost or in flight unless one comes.
     Owed,
-    /// Its recipient gives no sign, so it is taken as handled.
+    /// Its recipient never gives a `Sign` for such events, so it is assumed to be handled.
     Assumed,
     Unaddressed,
 }
@@ -88,13 +91,13 @@ pub struct Dropped {
 
 pub struct Balance<'a> {
     pub sums: Deliveries,
-    /// Every event that has no sign.
+    /// Every event that should have a `Sign` and has none.
     pub missing: Vec<(Cow<'a, Missing>, Fate)>,
     pub waiting_threads: HashSet<u64>,
 }
 
 impl Balance<'_> {
-    /// Adds the missing events to the sums, once all are listed.
+    /// Adds the missing events to the sums. Call it once `missing` is complete.
     pub fn close(&mut self) {
         let Self { sums, missing, .. } = self;
         missing.sort_by_key(|(_, fate)| *fate);
@@ -113,7 +116,8 @@ pub struct Ledger {
     open: HashMap<u64, Delivery>,
     most_open: usize,
     open_by_thread: HashMap<u64, Vec<u64>>,
-    /// A sign can come before its event, and has no entry until then.
+    /// The sign of each settled event. A sign can arrive before its event, and has no `Entry` until
+    /// then.
     signs: Table<(Sign, Option<Entry>)>,
     latest_by_thread: Table<u64>,
     recipients: HashMap<u64, Recipient>,
@@ -156,7 +160,8 @@ impl Ledger {
             if event.from_interceptor {
                 delivery.touched = at;
             } else if event.parent_id.is_none()
-                // An agent that gathers from several can name only one of them as the parent.
+                // An agent that gathers events from several senders can name only one as the
+                // parent.
                 || event.answers.as_ref().is_some_and(|from| *from != delivery.missing.from)
             {
                 answered.push(*key);
@@ -170,7 +175,8 @@ impl Ledger {
         let is_known = self.open.contains_key(&key)
             || self.signs.get(key).is_some_and(|(_, entry)| entry.is_some());
         if link.is_dead_letter {
-            // It is the event itself, forwarded; or names it; or follows it.
+            // Find the event that failed: the dead letter is that event forwarded, or names it as
+            // its parent, or follows it in the thread.
             let latest = link.thread.and_then(|thread| self.latest_by_thread.get(thread).copied());
             if let Some(dead) = is_known.then_some(key).or(parent).or(latest) {
                 self.settle(dead, Sign::DeadLetter, at);
@@ -208,7 +214,8 @@ impl Ledger {
         self.open.insert(key, Delivery { missing, entry, thread, asks, arrival, touched: at });
         if let Some(thread) = thread {
             let keys = self.open_by_thread.entry(thread).or_default();
-            // Beyond this, only a `parent_id` or a receipt settles the oldest.
+            // Older events drop off this list, and can then be settled only by a `parent_id` or a
+            // receipt.
             keys.drain(..keys.len().saturating_sub(MAX_OPEN_PER_THREAD));
             keys.push(key);
         }
@@ -263,7 +270,7 @@ impl Ledger {
         self.signs.get(key).is_some_and(|(sign, _)| *sign == Sign::Receipt)
     }
 
-    /// Whether the recipient of `event` gives a receipt for whatever reaches it.
+    /// Whether the recipient of `event` sends receipts for the events that reach it.
     pub fn expects_receipt_for(&self, event: &Event) -> bool {
         let recipient = event.to.as_ref().and_then(|to| self.recipients.get(&key_of(&[to])));
         recipient.is_some_and(|recipient| recipient.gives_receipts)
@@ -273,7 +280,7 @@ impl Ledger {
         self.overflowed + self.signs.evicted() + self.latest_by_thread.evicted()
     }
 
-    /// How many events it could not follow, or may have taken for new ones.
+    /// How many events it had no room to track, or may have mistaken for new after an eviction.
     pub fn missed(&self) -> u64 {
         self.overflowed + self.signs.missed()
     }
@@ -289,13 +296,15 @@ impl Ledger {
         match (self.open.get(&key), self.signs.get(key)) {
             (Some(delivery), _) if self.owes_a_sign(delivery, is_sink) => Account::Owed,
             (Some(_), _) => Account::Assumed,
-            // Anyone may have answered an event that was addressed to nobody.
+            // An answer alone does not show that the event was addressed: anyone may answer an
+            // unaddressed one.
             (None, None | Some((Sign::Answer, None))) => Account::Unaddressed,
             (None, Some(_)) => Account::Signed,
         }
     }
 
-    /// Nothing is lost unless the `cooldown` has run, which is given as its start and its end.
+    /// Sums up the deliveries. `cooldown` is the start and end of the cooldown if it ran in full.
+    /// Without that, no event counts as lost.
     pub fn balance<'a>(
         &'a self,
         cooldown: Option<(Timestamp, Timestamp)>,

@@ -15,7 +15,8 @@ use crate::observe::table::key_of;
 const MAX_AGENTS: usize = 2000;
 const MAX_OPEN_CALLS: usize = 100_000;
 const MAX_LATENCY: Duration = Duration::from_secs(24 * 3600);
-/// An answer is a symptom if it takes this much longer than twice the warm-up's slowest.
+/// An answer in the cooldown shows that the agent has not recovered if it takes longer than twice
+/// the warm-up's slowest plus this margin.
 const SLOWNESS_MARGIN: Duration = Duration::from_millis(250);
 
 /// The events with the largest values, largest first.
@@ -57,7 +58,7 @@ impl Default for Latencies {
 
 impl Latencies {
     fn add(&mut self, other: &Self) {
-        // It grows to fit.
+        // This cannot fail, because the histogram grows to fit.
         let _ = self.micros.add(&other.micros);
         self.slowest.add(&other.slowest);
     }
@@ -98,12 +99,14 @@ impl Meter {
 
 #[derive(Default)]
 pub struct AgentMeters {
-    /// The warm-up, and all that follows it.
+    /// The meter for the warm-up, and the one for everything after it.
     pub windows: [Meter; 2],
-    /// Its own events give token counts, so an interceptor need not.
+    /// The agent's own events have token counts, so it does not matter if an interceptor's lack
+    /// them.
     pub counts_own_tokens: bool,
     pub events_in_cooldown: u64,
-    /// The latest in the cooldown.
+    /// The latest event in the cooldown that was unusually slow, or failed although none did in the
+    /// warm-up.
     pub symptom: Option<(Timestamp, Example)>,
 }
 
@@ -116,7 +119,8 @@ pub struct Meters {
 }
 
 impl Meters {
-    /// `lacks_usage` says that the event gave no token counts, before any were set aside.
+    /// `lacks_usage` is whether the event had no token counts even before double counts were
+    /// removed.
     pub fn on_event(
         &mut self,
         event: &Event,
@@ -173,7 +177,8 @@ impl Meters {
         }
     }
 
-    /// Only an interceptor is sure to report how each call ends.
+    /// Tracks open calls. Only an interceptor's calls count, because only it reliably reports their
+    /// end.
     fn follow_call(&mut self, event: &Event, phase: Phase) {
         match (&event.id, &event.parent_id) {
             _ if !event.from_interceptor => {}

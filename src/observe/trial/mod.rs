@@ -1,4 +1,4 @@
-//! Follows an experiment's steps and the events between them, and says where it stands.
+//! Follows an experiment's steps and the events between them, and computes its checks and verdict.
 
 mod commands;
 mod conversations;
@@ -48,7 +48,7 @@ pub struct Trial {
     plan: Arc<Plan>,
     phases: Vec<(Phase, Timestamp)>,
     armed: Vec<Option<Text>>,
-    /// Before the faults, and after them.
+    /// Each probe's result before the faults, and after them.
     probed: Vec<[Option<ProbeResult>; 2]>,
     meters: Meters,
     ledger: Ledger,
@@ -56,14 +56,15 @@ pub struct Trial {
     stages: Stages,
     trace: Trace,
     commands: Commands,
-    /// Empty until it is closed.
+    /// What the faults touched. Empty until the trial is closed.
     reach: Reach,
     /// The number of the first finding that is raised after the warm-up.
     first_finding: u64,
+    /// The reasons why the system was already unhealthy in the warm-up.
     unsteady: Vec<String>,
     aborted: Option<String>,
     interrupted: Option<String>,
-    /// From then on, traffic is no part of the experiment.
+    /// When the experiment stopped taking traffic. Later events are ignored.
     closed: Option<Timestamp>,
     ran_in_full: bool,
     next_update: Timestamp,
@@ -97,7 +98,8 @@ impl Trial {
         self.closed.is_some()
     }
 
-    /// Adds to `look` what only an experiment examines. `at` is on the tap's clock, as the phases are.
+    /// Records an event, and adds to `look` the subjects that only an experiment examines. `at` is
+    /// on the tap's clock, like the start times of the phases.
     pub fn on_event(
         &mut self,
         event: &Event,
@@ -122,7 +124,7 @@ impl Trial {
         self.trace.on_event(event, link, *look, at, phase >= Phase::Faults);
     }
 
-    /// For an event that is a step of the workflow.
+    /// Records an event that is a step of the workflow.
     pub fn on_step(&mut self, event: &Event, thread: u64, progress: Progress<'_>, at: Timestamp) {
         self.stages.on_event(event, thread, progress, self.phase_at(at) < Phase::Cooldown);
     }
@@ -132,7 +134,8 @@ impl Trial {
         phase.map_or(Phase::Waiting, |(phase, _)| *phase)
     }
 
-    /// With `completed_by`, only the first and the last event of a conversation matter to it.
+    /// Whether `event` matters to the checks on conversations. With `completed_by`, only a
+    /// conversation's first and last events do.
     fn shapes_conversations(
         &self,
         event: &Event,
@@ -145,7 +148,8 @@ impl Trial {
             return link.thread.is_some()
                 && (!event.is_salvaged || read.contains(FindingKind::LostEvent));
         }
-        // At first, conversations that were already under way seem to begin anywhere.
+        // Ignore openings early in the warm-up: a conversation that was already under way seems to
+        // begin at whichever event is seen first.
         let is_settled = at >= self.phases[0].1 + self.plan.warmup / 2;
         if event.is_salvaged {
             event.conversation.is_some()
@@ -175,7 +179,7 @@ impl Trial {
         self.ledger.evicted() + self.trace.overflowed
     }
 
-    /// For each of the plan's faults.
+    /// The board's record of each of the plan's faults, or `None` for one that is not on the board.
     fn records<'a>(&self, board: &'a Board) -> Vec<Option<&'a FaultRecord>> {
         self.armed.iter().map(|id| board.faults.get(id.as_deref()?)).collect()
     }
@@ -202,8 +206,8 @@ impl Trial {
         }
     }
 
-    /// The time in which a blind spot can matter to `window`. It reaches back as far as a
-    /// conversation that was under way when the window began.
+    /// The period in which a blind spot can affect `window`. For the test window it starts earlier,
+    /// to cover conversations that were under way when the faults began.
     fn extent_of(&self, window: Window) -> (Timestamp, Timestamp) {
         let end = self.closed.unwrap_or(Timestamp::from_micros(i64::MAX));
         let faults = self.start_of(Phase::Faults).unwrap_or(end);
@@ -220,7 +224,7 @@ impl Trial {
         self.reach = Reach::of(&self.trace, &self.records(board), &self.commands, risk);
     }
 
-    /// What it has itself had to let go.
+    /// A blind spot for whatever the trial itself had no room to track.
     fn evictions(&self) -> Option<BlindSpot> {
         let of_ledger =
             Subjects::from(FindingKind::LostEvent) | Subject::Conversations | Subject::Recovery;
@@ -264,7 +268,8 @@ impl Observer {
         })
     }
 
-    /// An experiment's cooldown is over, so further traffic would only blur its report.
+    /// Whether an experiment has stopped taking traffic. Events after the cooldown would only
+    /// distort its report.
     pub(super) fn is_closed(&self) -> bool {
         self.trial.as_ref().is_some_and(Trial::is_closed)
     }
@@ -317,7 +322,8 @@ impl Observer {
         if phase >= Phase::Probes && !trial.is_closed() {
             self.close_trial(cooldown);
         }
-        // Interceptors may name their last hits after the cooldown, so this is done again at the end.
+        // Interceptors may report their last hits after the cooldown, so repeat this in every later
+        // phase.
         if let Some(trial) = &mut self.trial {
             trial.trace_faults(&self.board, &self.settings);
         }
@@ -329,7 +335,8 @@ impl Observer {
         }
     }
 
-    /// If the `cooldown` has run in full, what has been waiting since it began is overdue.
+    /// Stops taking traffic. `cooldown` is the start of the cooldown if it ran in full, and then
+    /// whatever has been waiting since that time is overdue.
     fn close_trial(&mut self, cooldown: Option<Timestamp>) {
         self.release_all();
         let now = self.board.now;
@@ -355,7 +362,7 @@ impl Observer {
         }
     }
 
-    /// Does nothing to an experiment that is done.
+    /// Marks the experiment as interrupted, unless it is already done.
     pub(super) fn cut_trial_short(&mut self) {
         self.handle_step(Step::Interrupted("the recording ends before the experiment does".into()));
         self.handle_step(Step::Enter(Phase::Done));

@@ -1,4 +1,5 @@
-//! How much of what each check examined was touched by the experiment's faults.
+//! Works out how much of the traffic that each check examined was touched by the experiment's
+//! faults.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,13 +14,15 @@ use super::trace::{Row, Trace};
 use crate::model::{BySubject, FaultKind, FindingKind, Point, Subject, Subjects, Text, Timestamp};
 use crate::observe::board::FaultRecord;
 
-/// These concern a conversation as a whole, so its events before a hit count too.
+/// These subjects concern a whole conversation, so its events from before a hit also count as
+/// touched.
 const OF_WHOLE_CONVERSATIONS: Subjects = Subjects::of(&[
     Subject::Finding(FindingKind::LostEvent),
     Subject::Finding(FindingKind::SagaIncomplete),
     Subject::Finding(FindingKind::DeadLetter),
 ]);
-/// These concern an agent's load, which a fault can change in conversations that it never hit.
+/// These subjects concern an agent's load, which a fault can change even in conversations that it
+/// never hit.
 pub const OF_LOAD: Subjects = Subjects::of(&[
     Subject::Finding(FindingKind::Stall),
     Subject::Finding(FindingKind::TokenSpike),
@@ -31,7 +34,7 @@ pub const OF_LOAD: Subjects = Subjects::of(&[
     Subject::Recovery,
 ]);
 
-/// Retries raise these in agents that come before the faulted one too.
+/// Retries affect these subjects in agents upstream of the faulted one too.
 const OF_LOAD_UPSTREAM: Subjects = Subjects::of(&[
     Subject::Finding(FindingKind::TokenSpike),
     Subject::Finding(FindingKind::RateLimitCascade),
@@ -43,18 +46,20 @@ const OF_LOAD_UPSTREAM: Subjects = Subjects::of(&[
 pub struct Reach {
     /// By agent: what was examined in the traffic that the faults touched.
     pub under_fault: BTreeMap<Text, BySubject>,
-    /// For each of the plan's faults: the subjects that were examined in the traffic that it touched.
+    /// For each of the plan's faults, the subjects that were examined in the traffic that it
+    /// touched.
     pub examined: Vec<Subjects>,
     pub threads: HashSet<u64>,
     pub topics: HashSet<Text>,
-    /// From its first event to its last, in the longest conversation.
+    /// The duration of the longest conversation.
     pub longest_conversation: Duration,
     pub risks: Risks,
-    /// Every hit named its message, and none can have harmed another conversation.
+    /// `threads` is known to be complete: every hit named its message, and none can have harmed
+    /// another conversation.
     pub is_exact: bool,
     /// The topics on which a fault may have published a message twice.
     pub copied_topics: HashSet<Text>,
-    /// The calls after which an agent may have died, each with the place of its fault in the plan.
+    /// The calls after which an agent may have died, each with the index of its fault in the plan.
     pub last_words: Vec<(usize, LastWord)>,
 }
 
@@ -122,7 +127,8 @@ impl Reach {
         let named = by_agent.into_iter().map(|(agent, counts)| (trace.name(agent).clone(), counts));
         reach.under_fault = named.collect();
         reach.topics = topics.into_iter().map(|topic| trace.name(topic).clone()).collect();
-        // A message that was never an event has no row, but a fault may have named its topic.
+        // A message that never became an event has no row, so also add the topics that faults
+        // select.
         let selected = records.iter().flatten().filter_map(|it| it.arm.fault.topic.as_deref());
         reach.topics.extend(selected.map(Text::from));
         reach.risks = risk.conclude(&reach.threads);
@@ -132,8 +138,8 @@ impl Reach {
     }
 }
 
-/// The subjects for which `row` counts as under a fault, given how far that reached the row, and
-/// how far it reached any row of the same sender.
+/// The subjects for which `row` counts as under a fault. `touch` is how the fault touched this row,
+/// and `of_sender` is the strongest touch on any row of the same sender.
 fn reached(row: &Row, touch: Touch, of_sender: Touch) -> Subjects {
     let subjects = match touch {
         Touch::Event => Subjects::ALL,
@@ -148,7 +154,8 @@ fn reached(row: &Row, touch: Touch, of_sender: Touch) -> Subjects {
     (subjects | of_load).only_if(row.in_test)
 }
 
-/// The length of the longest conversation, and whether anything ties two kinds of event together.
+/// The duration of the longest conversation, and whether any thread or message key links events of
+/// two different streams.
 fn conversations_in(trace: &Trace) -> (Duration, bool) {
     let mut first: HashMap<u64, (Timestamp, _)> = HashMap::default();
     let (mut longest, mut is_linked) = (Duration::ZERO, false);

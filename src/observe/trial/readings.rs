@@ -1,4 +1,4 @@
-//! What the events say about one expectation, and how far that can be trusted.
+//! Measures the value for one expectation, along with the proof of how far it can be trusted.
 
 use std::time::Duration;
 
@@ -18,24 +18,27 @@ use crate::observe::proof::{Excuses, Proof};
 use crate::observe::tally::{Tally, Window};
 use crate::observe::{Board, Settings};
 
-/// An agent is silent if the warm-up's pace would have given it this many events.
+/// An agent with no events in the cooldown counts as silent if, at its warm-up rate, it would have
+/// had this many.
 const EVENTS_THAT_PROVE_SILENCE: f64 = 10.0;
-/// These come some time after what they describe.
+/// These findings are raised by a timeout, well after the problem, so they are not used to time
+/// recovery.
 const RAISED_LATE: [FindingKind; 3] =
     [FindingKind::LostEvent, FindingKind::Stall, FindingKind::SagaIncomplete];
 
 #[derive(Default)]
 pub struct Reading {
     pub value: Option<f64>,
-    /// The value in words, where its number alone would say too little.
+    /// The value as text, where the number alone would say too little.
     pub text: Option<String>,
-    /// The best that the value could be, if what was hidden would make it better, and what hid it.
+    /// The best that the value could really be if the blind spots hid good events, and those blind
+    /// spots.
     pub at_best: Option<(f64, Vec<BlindSpot>)>,
     pub evidence: Vec<Example>,
     pub proof: Proof,
-    /// For a limit on all findings, the kind of which there are most.
+    /// For a limit on all findings, the most frequent kind.
     pub commonest: Option<FindingKind>,
-    /// The limit was already broken before the faults, in this way.
+    /// Describes how the limit was already broken before the faults, if it was.
     pub unsteady: Option<String>,
 }
 
@@ -44,7 +47,7 @@ pub struct Evidence<'a> {
     pub board: &'a Board,
     pub settings: &'a Settings,
     pub tally: &'a Tally,
-    /// Those of the whole run.
+    /// The blind spots of the whole run.
     pub blind_spots: Vec<BlindSpot>,
     pub balance: Balance<'a>,
     pub outcomes: Outcomes,
@@ -129,14 +132,15 @@ impl Evidence<'_> {
                 accounted_for.filter(|(name, _)| agents.include(name)).map(|it| it.1).sum::<u64>();
         }
         if checked == 0 && window == Window::Test && !self.trial.is_closed() {
-            // Its first event may be yet to come, so the warm-up says what is lacking.
+            // The first relevant event may still come, so use the warm-up to say what is missing.
             let mut proof = self.proof(subject, agents, Window::Warmup);
             proof.checked = 0;
             return proof;
         }
         let touched = reach.under_fault.iter().filter(|(name, _)| agents.include(name));
         let under_fault = match agents.0 {
-            // To name an agent is to ask how it fares while the faults are on, hit or not.
+            // An expectation that names an agent asks how it performs while faults are armed,
+            // whether or not they hit it.
             Some(_) if OF_LOAD.contains(subject) => checked,
             _ => touched.map(|(_, counts)| counts.of(subject)).sum(),
         };
@@ -144,7 +148,8 @@ impl Evidence<'_> {
         Proof::new(subject, checked, under_fault, self.blind_spots_in(agents, window))
     }
 
-    /// Faults that had no hit spoil the whole run, so no single check needs to say so.
+    /// Whether it is known what the faults touched. If they had no hit, the whole run is
+    /// inconclusive, so individual checks need not report that.
     pub fn knows_reach(&self, window: Window) -> bool {
         window == Window::Test && self.trial.is_closed() && self.trial.has_hit(self.board)
     }
@@ -197,7 +202,7 @@ impl Evidence<'_> {
         if let Some((usual, value)) = usual.zip(value) {
             let ratio = value / usual;
             after.text = Some(format!("{ratio:.2}x ({} against {})", show(value), show(usual)));
-            // A part of the warm-up is no base for a comparison.
+            // If the warm-up has blind spots, it is not a valid baseline.
             after.value = before.proof.blind_spots().is_empty().then_some(ratio);
             after.proof.limit(Subjects::ALL, before.proof.blind_spots().iter().cloned());
         } else if after.proof.blind_spots().is_empty() {
@@ -226,13 +231,14 @@ impl Evidence<'_> {
             subject.into(),
             self.beyond(percentile, micros.len(), unanswered as u64, subject, window),
         );
-        // The low end of its bucket, so that rounding never breaks a limit.
+        // Use the low end of the histogram's bucket, so that rounding never breaks a limit.
         let value = micros.lowest_equivalent(micros.value_at_percentile(f64::from(percentile)));
         let value = (!micros.is_empty()).then_some(value as f64 / 1000.0);
         Reading { value, proof, evidence: slowest.examples(), ..Reading::default() }
     }
 
-    /// A percentile says nothing if it would fall among those that have not ended.
+    /// Returns a blind spot if the percentile falls among the `open` items, whose duration is not
+    /// known yet.
     fn beyond(
         &self,
         percentile: u8,
@@ -262,7 +268,7 @@ impl Evidence<'_> {
         Reading { value, proof, evidence: dearest.examples(), ..Reading::default() }
     }
 
-    /// Why no conversation can be told to have ended.
+    /// The reason why it is impossible to tell when conversations end, if it is.
     fn unknown_ending(&self) -> Option<Cause> {
         let (seen, endings_are_named) =
             (&self.board.coverage, self.trial.conversations.endings_are_named());

@@ -1,6 +1,6 @@
-//! Finds repeated work that `duplicate_effect` cannot see, because its effect is new each time.
+//! Finds repeated work that `duplicate_effect` cannot see, because the `effect` differs each time.
 //!
-//! That happens when the effect is mapped to a receipt or a transfer number.
+//! That happens when `effect` is mapped to a receipt or transfer number.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use super::trace::{Name, Row, Trace};
 use crate::model::{BlindSpot, Cause};
 
-/// It takes this many conversations of the warm-up to say that a step is done only once.
+/// It takes this many conversations in the warm-up to conclude that a step happens only once.
 const CONVERSATIONS_TO_KNOW_A_STEP: usize = 3;
 
 #[derive(Default)]
@@ -19,7 +19,7 @@ struct Done {
     is_touched: bool,
 }
 
-/// `is_touched` says for each row whether a fault touched it.
+/// `is_touched` has one flag for each row: whether a fault touched it.
 pub fn unseen_repeats(trace: &Trace, is_touched: &[bool]) -> Vec<BlindSpot> {
     let ties: [fn(&Row) -> Option<u64>; 2] = [|row| row.thread, |row| row.key];
     let mut by_topic = BTreeMap::<Name, u64>::new();

@@ -1,4 +1,5 @@
-//! The work that the faults put at risk: what is proven lost, and where a loss would not show.
+//! Examines the work that the faults put at risk: what is proven lost, and where a loss would go
+//! unnoticed.
 
 use std::collections::BTreeMap;
 
@@ -15,16 +16,19 @@ use crate::observe::Settings;
 use crate::observe::conclusion::LEAST_PATIENCE;
 use crate::observe::look::OF_SINGLE_FIELDS;
 
-/// It takes this many events of the warm-up to say what their kind always has or does.
+/// It takes this many events in the warm-up to conclude what is normal for a stream.
 const EVENTS_TO_KNOW_A_STREAM: u64 = 3;
 
 #[derive(Default)]
 pub struct Risks {
-    /// The messages that `drop` took from their recipient, and that nobody made up for.
+    /// The messages that a `drop` fault kept from their recipient, and that were never resent or
+    /// otherwise handled.
     pub dropped: Vec<Dropped>,
-    /// With the agents whose expectations each concerns; with none, it concerns all.
+    /// Each blind spot comes with the agents whose expectations it affects. An empty list means
+    /// all.
     pub blind_spots: Vec<(BlindSpot, Vec<Text>)>,
-    /// By sender: messages at risk that no detector followed, but that were seen to be handled.
+    /// By sender, how many messages at risk were seen to be handled although no detector checked
+    /// them.
     pub accounted_for: BTreeMap<Text, u64>,
 }
 
@@ -42,7 +46,7 @@ pub struct Risk<'a> {
     conversations: &'a Conversations,
     settings: &'a Settings,
     cooldown: Timestamp,
-    /// For each row, the next one of its thread that is on the bus.
+    /// For each row, the next row of the same thread that is on the bus.
     next: Vec<Option<usize>>,
     habits: HashMap<Stream, Habit>,
     /// The rows whose fate is unknown, each with the faulted agent that consumed it, if any.
@@ -107,7 +111,8 @@ impl<'a> Risk<'a> {
         self.found.blind_spots.push((BlindSpot::new(cause, 1), vec![agent.clone()]));
     }
 
-    /// Returns the rows at risk whose fate is known.
+    /// Assesses one fault in one agent. Returns the rows that it put at risk and whose fate is
+    /// known.
     pub fn weigh(&mut self, site: &Site<'_>) -> Vec<usize> {
         if !site.kind.can_lose_work() {
             return Vec::new();
@@ -138,7 +143,8 @@ impl<'a> Risk<'a> {
         match self.account(row) {
             Account::Signed | Account::Owed => true,
             Account::Assumed if !is_input => after.any(|later| later.sort == Sort::DeadLetter),
-            // Without a warm-up, nothing would show whether the work was lost a step later.
+            // A later event counts only if there was a warm-up. Without one, nothing would show
+            // whether the work was lost a step later.
             Account::Assumed | Account::Unaddressed => after.any(|later| {
                 let goes_on =
                     later.stream() != row.stream() && (!is_input || site.may_have_sent(later));
@@ -147,7 +153,8 @@ impl<'a> Risk<'a> {
         }
     }
 
-    /// The rows that the fault could cause to be lost, and whether each went into the agent.
+    /// The rows that the fault could cause to be lost, each with whether it was an input of the
+    /// agent.
     fn at_risk(&mut self, site: &Site<'_>) -> Vec<(usize, bool)> {
         let rows = &self.trace.rows;
         let stops_publishing = matches!(site.kind, FaultKind::Drop | FaultKind::Error);
@@ -159,7 +166,7 @@ impl<'a> Risk<'a> {
         }
         let fails_inside =
             site.is_at(Point::Consume) || (site.is_at(Point::Publish) && stops_publishing);
-        // A crash takes with it whatever else the agent had in hand.
+        // A crash can also lose anything else that the agent was working on.
         if site.is_in_calls()
             || site.kind == FaultKind::Crash
             || (site.has_untraced_hits && fails_inside)
@@ -185,7 +192,8 @@ impl<'a> Risk<'a> {
         let struck: HashSet<usize> = strikes().map(|it| it.row).collect();
         let mut deliveries = HashMap::<(&Text, u64), u64>::default();
         strikes().for_each(|it| *deliveries.entry((it.name, rows[it.row].name)).or_default() += 1);
-        // In a thread of its own, only its key or its bytes can show that a message came again.
+        // If a message is alone in its thread, only its key or body can show that it was sent
+        // again.
         let likeness = |row: &Row| (row.stream(), row.to, row.key.unwrap_or(row.body));
         let delivered = rows.iter().enumerate().filter(|(index, _)| !struck.contains(index));
         let last_alike: HashMap<_, _> = delivered
@@ -224,6 +232,7 @@ impl<'a> Risk<'a> {
         lost.into_iter().map(|strike| strike.row).collect()
     }
 
+    /// Records a blind spot where a fault removed a field that a check needs from published events.
     fn find_stripped(&mut self, site: &Site<'_>) {
         if !(site.kind.changes_content() && site.is_at(Point::Publish)) {
             return;
@@ -244,6 +253,8 @@ impl<'a> Risk<'a> {
         }
     }
 
+    /// Records a blind spot if the agent starts conversations and the fault may have kept it from
+    /// doing so. Such a loss leaves no event.
     fn find_unseen_starts(&mut self, site: &Site<'_>) {
         let rows = &self.trace.rows;
         let stops_publishing = matches!(site.kind, FaultKind::Drop | FaultKind::Error);
@@ -272,7 +283,8 @@ impl<'a> Risk<'a> {
         }
     }
 
-    /// A conversation that stops where the warm-up's always went on may have been lost there.
+    /// Marks as possibly lost the conversations that stop at a point where those in the warm-up
+    /// always continued.
     fn find_dead_ends(&mut self, touched: &HashSet<u64>) {
         let mut passed = HashSet::default();
         for (index, row) in

@@ -1,4 +1,4 @@
-//! One fault in one agent: the events that it struck, and those that it touched through them.
+//! One fault in one agent: the events that it hit, and the later events that those hits touched.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -21,15 +21,15 @@ pub struct Strike<'a> {
     pub name: &'a Text,
     /// How many hits named it.
     pub hits: u64,
-    /// It was struck on its way into the agent, and so stands on the bus unchanged.
+    /// The message was hit as the agent consumed it, so the copy on the bus is unchanged.
     pub is_consumed: bool,
 }
 
-/// How far a fault reached a row.
+/// How a fault affected a row.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Touch {
     None,
-    /// It is in a conversation that the fault touched, but came before that.
+    /// The row is in a conversation that the fault touched, but is not downstream of the hit.
     Conversation,
     Event,
 }
@@ -42,21 +42,23 @@ pub struct Site<'a> {
     /// The topics that the fault selects; absent if it selects all.
     topics: Option<HashSet<Name>>,
     window: RangeInclusive<Timestamp>,
-    /// The names under which the agent sends, and under which it is addressed.
+    /// The names that the agent has as a sender. `recipients` has those under which it is
+    /// addressed.
     senders: HashSet<Name>,
     recipients: HashSet<Name>,
-    /// The topics that it reads, if its interceptor says.
+    /// The topics that the agent reads, if its interceptor reports them.
     reads: HashSet<Name>,
-    /// The streams that follow those topics in a conversation; absent if that cannot be told.
+    /// The streams that come right after those topics in a conversation. `None` if that is unknown.
     follows_reads: Option<HashSet<Stream>>,
     pub strikes: Vec<Strike<'a>>,
     /// Some hits had no name, or named nothing that the tap saw.
     pub has_untraced_hits: bool,
-    /// The topic and recipient of the messages that were struck on their way in.
+    /// The topic and recipient of each message that was hit as the agent consumed it.
     inlets: HashSet<(Name, Option<Name>)>,
 }
 
-/// Those of `names` that mean `agent`: its very name, or else one such as `payout-service` for `payout`.
+/// The items of `names` that refer to `agent`: the exact name if it is there, and otherwise similar
+/// names, such as `payout-service` for `payout`.
 fn aliases(trace: &Trace, agent: &str, names: impl Iterator<Item = Name>) -> HashSet<Name> {
     let mut names: HashSet<Name> = names.collect();
     if names.iter().any(|name| trace.name(*name) == agent) {
@@ -85,7 +87,7 @@ fn streams_after(trace: &Trace, topics: &HashSet<Name>) -> Option<HashSet<Stream
 }
 
 impl<'a> Site<'a> {
-    /// One for each agent in which the fault had a hit.
+    /// One site for each agent in which the fault had a hit.
     pub fn all(trace: &'a Trace, record: &'a FaultRecord) -> Vec<Self> {
         let Ok(kind) = record.arm.fault.kind.parse() else { return Vec::new() };
         let mut hits = std::collections::BTreeMap::<&Text, u64>::new();
@@ -133,7 +135,7 @@ impl<'a> Site<'a> {
         site
     }
 
-    /// Returns how many of the hits name a row.
+    /// Matches the names of the hits to rows. Returns how many hits were matched.
     fn find_strikes(&mut self, names: &'a [Text]) -> u64 {
         let mut named: HashMap<u64, (&Text, u64, bool)> = HashMap::default();
         for name in names {
@@ -160,21 +162,22 @@ impl<'a> Site<'a> {
         self.points.contains(&point)
     }
 
-    /// Whether it struck calls, or may have.
+    /// Whether the fault hit model or tool calls, or may have.
     pub fn is_in_calls(&self) -> bool {
         let struck_call = |strike: &Strike<'_>| !self.trace.rows[strike.row].is_on_bus();
         (self.is_at(Point::Llm) || self.is_at(Point::Tool))
             && (self.has_untraced_hits || self.strikes.iter().any(struck_call))
     }
 
-    /// Whether the agent sent `row`, or may have under a name that cannot be told.
+    /// Whether the agent sent `row`, or may have sent it under an unknown name.
     pub fn may_have_sent(&self, row: &Row) -> bool {
         if !row.is_on_bus() {
-            // The first agent of a process goes by the process's name until a second is met.
+            // The first agent in a process has the process's name until a second agent is seen.
             let sender = self.trace.name(row.agent);
             return sender == self.agent || process_of(sender) == self.agent;
         }
-        // An agent that only consumes may well publish nothing at all.
+        // An agent that is only known to consume may publish nothing, so do not attribute named
+        // senders' events to it.
         let may_be_unnamed = (row.is_anonymous() || self.points != [Point::Consume])
             && self.follows_reads.as_ref().is_none_or(|streams| streams.contains(&row.stream()));
         self.senders.contains(&row.agent) || (self.senders.is_empty() && may_be_unnamed)
@@ -193,7 +196,7 @@ impl<'a> Site<'a> {
         self.trace.rows.iter().enumerate().filter(|(_, row)| self.window.contains(&row.at))
     }
 
-    /// The messages that the agent was given while the fault was on, as far as that shows.
+    /// The messages that the agent is known to have received while the fault was armed.
     pub fn inputs(&self) -> impl Iterator<Item = usize> {
         let is_input = |row: &Row| {
             let selected = self.topics.as_ref().filter(|_| self.is_at(Point::Consume));
@@ -208,7 +211,8 @@ impl<'a> Site<'a> {
             .map(|(index, _)| index)
     }
 
-    /// What the agent sent while the fault was on. A fault that selects a topic narrows it to that.
+    /// What the agent sent while the fault was armed. If the fault selects topics to publish on,
+    /// only those count.
     pub fn outputs(&self) -> impl Iterator<Item = usize> {
         self.in_window().filter(|(_, row)| self.may_come_from_here(row)).map(|(index, _)| index)
     }
@@ -222,7 +226,8 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// For each row. `is_linked` says whether any events are tied together at all.
+    /// How the fault affected each row. `is_linked` is whether any events are linked to each other
+    /// at all.
     pub fn touches(&self, is_linked: bool) -> Vec<Touch> {
         let rows = &self.trace.rows;
         let mut seeds: Vec<_> = self.strikes.iter().map(|it| (it.row, it.is_consumed)).collect();
@@ -236,7 +241,8 @@ impl<'a> Site<'a> {
             seeds.extend(suspects(!only_consumes));
         }
         let mut touches = self.spread(&seeds);
-        // Nothing ties the hits to the agent's other events, so their time has to do.
+        // Nothing links the hits to the agent's events on the bus, so fall back to matching by
+        // time.
         if !rows.iter().zip(&touches).any(|(row, touch)| row.is_on_bus() && *touch == Touch::Event)
         {
             seeds.extend(suspects(!only_consumes || !self.senders.is_empty() || !is_linked));
@@ -250,8 +256,9 @@ impl<'a> Site<'a> {
         touches
     }
 
-    /// A conversation is touched from where the agent works on a seed, which is a row and
-    /// whether the agent consumed it.
+    /// Follows the fault's effect from the `seeds` through their conversations. A seed is a row and
+    /// whether the agent consumed it. Events count as touched from the point where the agent works
+    /// on a seed.
     fn spread(&self, seeds: &[(usize, bool)]) -> Vec<Touch> {
         let rows = &self.trace.rows;
         let ties_of = |wanted: fn(bool) -> bool| -> HashSet<u64> {
@@ -271,7 +278,8 @@ impl<'a> Site<'a> {
             {
                 return Touch::None;
             }
-            // What came before the agent's own word may be anyone's, unless it bears its name.
+            // An event before one that the agent sent may be from any agent, so count it only if it
+            // has this agent's name or is a call.
             let led_up_to_it = (self.is_known_sender_of(row) || !row.is_on_bus())
                 && row.ties().any(|tie| sent.contains(&tie));
             let works_on_it = row.at >= *self.window.start()

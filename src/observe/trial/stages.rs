@@ -1,4 +1,5 @@
-//! Accounts for the conversations whose events name no recipients, by where they stand in the workflow.
+//! Accounts for the conversations whose events name no recipients, using their position in the
+//! workflow.
 
 use std::borrow::Cow;
 
@@ -16,16 +17,18 @@ use crate::observe::{Board, Memory};
 const MAX_CONVERSATIONS: usize = 100_000;
 
 /// A conversation's course, the workflow's generation when it began, and whether its latest event
-/// is news. Absent once the conversation has named a recipient.
+/// is new (not a copy). `None` once the conversation has named a recipient.
 pub type Progress<'a> = Option<(&'a Course, u32, bool)>;
 
 struct Passage {
     course: Course,
     generation: u32,
-    /// Its latest event that was no copy, and whether that was sent before the cooldown.
+    /// The name of its latest event that was not a copy. `counts` is whether that was sent before
+    /// the cooldown.
     event: Text,
     counts: bool,
-    /// Its events from before the cooldown that another has followed, or a dead letter.
+    /// How many of its events from before the cooldown were followed by another event.
+    /// `dead_lettered` is how many of those were followed by a dead letter.
     followed: u32,
     dead_lettered: u32,
 }
@@ -79,7 +82,7 @@ impl Stages {
     }
 }
 
-/// Goes through the conversations one by one.
+/// The working state for checking each conversation against the workflow.
 struct Audit<'a> {
     workflow: &'a Workflow,
     conversations: &'a Conversations,
@@ -91,13 +94,14 @@ struct Audit<'a> {
     /// The steps at which conversations that no fault touched have ended.
     endings: HashSet<u16>,
     account: Account,
-    /// By step.
+    /// By step, how many conversations stopped at what may or may not be an ending.
     doubtful_endings: HashMap<u16, u64>,
     doubtful_repeats: HashMap<u16, u64>,
     cooldown_began: Option<Timestamp>,
-    /// The most rounds of a conversation that left its cycle while the faults were on.
+    /// The most rounds after which a conversation left its cycle while the faults were still armed.
     most_rounds_survived: u16,
-    /// The rounds of those that went round more than healthy ones, and had not left by then.
+    /// The round counts of conversations that cycled more than healthy ones do, and were still
+    /// cycling when the faults ended.
     unsettled_rounds: Vec<u16>,
 }
 
@@ -160,13 +164,15 @@ impl Trial {
 }
 
 impl Audit<'_> {
-    /// It had long been lying still when the faults began.
+    /// Whether the conversation had long been idle when the faults began.
     fn is_from_before(&self, course: &Course) -> bool {
         let slowest = self.workflow.map[course.latest].slowest;
         self.faults_began.is_some_and(|began| course.last + LEAST_PATIENCE.max(slowest * 2) < began)
     }
 
-    /// The findings are weighed against the unreadable messages, so here none is left out.
+    /// Whether a blind spot may hide the conversation's next event. Any unreadable message is
+    /// enough here, because the count of findings is weighed against the count of such messages
+    /// elsewhere.
     fn may_be_hidden(&self, course: &Course) -> bool {
         self.excuses.count > 0 || self.excuses.cover(course.last, Timestamp::from_micros(i64::MAX))
     }
@@ -216,7 +222,8 @@ impl Audit<'_> {
                 return self.account.outcomes.complete[window]
                     .push((course.last.since(course.began()), thread));
             }
-            // A filter that the warm-up happened not to show would look the same.
+            // This may not be a loss: a filter that never triggered in the warm-up would look the
+            // same.
             Position::Short(duty, step, _) => Some(step).filter(|step| {
                 !self.lost.contains(&passage.event)
                     && !map[*step].declares(duty)
@@ -241,7 +248,7 @@ impl Audit<'_> {
         });
     }
 
-    /// Notes what may have been a repeated effect, and could not be told.
+    /// Counts the repeated steps that may have been a duplicate effect, but could not be judged.
     fn add_repeats(&mut self, thread: u64, course: &Course, position: Position) {
         let map = &self.workflow.map;
         let harms = self.workflow.harms(course).unwrap_or_default();
@@ -254,7 +261,8 @@ impl Audit<'_> {
             let is_reported = step.is_once() && course.repeats(visit) > 0;
             let is_repeated = visit.count > 1
                 || (visit.has_twin && !self.reach.copied_topics.contains(&step.topic));
-            // Any stage may act before it reports, and a later one may hide that it did so twice.
+            // Any stage may act before it publishes, and a later stage may hide that it acted
+            // twice.
             let is_redone =
                 is_open && may_be_redone && visit.count > 1 && step.may_have_an_effect();
             if is_repeated
@@ -267,11 +275,12 @@ impl Audit<'_> {
         }
     }
 
-    /// A cycle that ends with the fault might have gone on for ever, unless another conversation
-    /// left it after as many rounds while the fault was still on.
+    /// Records a conversation that cycled more than healthy ones do. A cycle that ends only when
+    /// the fault ends might have gone on for ever, unless another conversation left it after as
+    /// many rounds while the fault was still armed.
     fn add_rounds(&mut self, course: &Course, position: Position) {
         let map = &self.workflow.map;
-        // Steps that are done again after the last one were redelivered, and are no cycle.
+        // Steps that repeat after the final step are redeliveries, not a cycle.
         let is_redelivered = map.has_finished(course) && !map[course.latest].is_final();
         let unusual = course.visits.iter().filter(|visit| {
             let step = &map[visit.step];
@@ -300,10 +309,11 @@ impl Audit<'_> {
             });
         }
         spots.sort_by(|a, b| a.topic.cmp(&b.topic));
-        // Where the way out of a cycle is a matter of chance, some take longer than others.
+        // If leaving a cycle is a matter of chance, some conversations take longer. So allow up to
+        // twice the rounds after which one was seen to leave.
         let unsettled =
             self.unsettled_rounds.iter().filter(|it| **it / 2 >= self.most_rounds_survived);
-        // A declared limit has been checked as it stands.
+        // A declared `max_rounds` has already been checked directly.
         if let count @ 1.. = unsettled.count() as u64
             && ran_in_full
             && map.declared.max_rounds.is_none()

@@ -42,7 +42,7 @@ fn judged(script: Script, verdict: Verdict, reason: &str) -> Standing {
     standing
 }
 
-/// Sent, handled, dead-lettered, in flight and lost.
+/// The ledger's counts: sent, handled, dead-lettered, in flight and lost.
 fn accounts(standing: &Standing) -> [u64; 5] {
     let it = &standing.ledger;
     [it.sent, it.handled, it.dead_lettered, it.in_flight, it.lost]
@@ -242,7 +242,7 @@ fn completed_by_names_the_ending_where_events_have_no_recipient() {
     let ended_by = |ending: &str| {
         let mut script = Script::new(Measure::Completed, AtLeast(0.9), |order| {
             order.events().for_each(|event| (event.to, event.parent_id) = (None, None));
-            // It declines as often without a fault, but that is no part of the count.
+            // Orders are declined just as often before the fault, but those must not be counted.
             if order.number % 5 == 0 && !(20..30).contains(&order.number) {
                 order.answers[0].1.type_name = Some("declined".into());
             }

@@ -1,6 +1,7 @@
-//! A small record of each event of an experiment, and the names of the faults' hits.
+//! A compact row for each event of an experiment, and the names of the events that faults hit. This
+//! is unrelated to OpenTelemetry traces.
 //!
-//! Interceptors name their hits some time after the events, so the two are matched at the end.
+//! Interceptors report their hits some time after the events, so the two are matched at the end.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -16,15 +17,15 @@ use crate::observe::table::key_of;
 const MAX_ROWS: usize = 400_000;
 const MAX_READERS: usize = 2000;
 const MAX_TOPICS_READ: usize = 200;
-/// The warm-up's latest events take up to one part in this many of the rows.
+/// Only the warm-up's latest events are kept, in at most 1/4 of the rows.
 const WARMUP_SHARE: usize = 4;
 
-/// An agent or a topic, as its place among [`Trace::names`].
+/// An agent or a topic, as an index into [`Trace::names`].
 pub type Name = u32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sort {
-    /// One agent's word to others.
+    /// A message from one agent to others.
     Turn,
     /// A turn that was seen before.
     Copy,
@@ -39,15 +40,16 @@ pub enum Sort {
 pub type Stream = (Name, Name, u32);
 
 pub struct Row {
-    /// The keys of the two ways in which an interceptor may name it.
+    /// The key of the event's name. An interceptor may report a hit by this, or by `place`, the key
+    /// of the message's position on the bus.
     pub name: u64,
     pub place: u64,
     pub thread: Option<u64>,
-    /// The hash of its message's key, which ties events together where threads do not.
+    /// The hash of its message's key, which links events that share no thread.
     pub key: Option<u64>,
     /// The hash of its message's body.
     pub body: u64,
-    /// The keys of what sort of thing its effect is, and of the effect itself.
+    /// The key of its effect's verb and tool, and the key of the whole effect.
     pub effect: Option<(u64, u64)>,
     pub agent: Name,
     pub topic: Name,
@@ -58,7 +60,7 @@ pub struct Row {
     pub sort: Sort,
     /// The [`source_key`] of the interceptor that published it, if one did.
     pub source: Option<u32>,
-    /// The agent itself made this call. A model's request for a tool is none.
+    /// The agent itself made this call. False for a model's request to call a tool.
     pub is_call_made: bool,
     pub opens: bool,
     pub in_test: bool,
@@ -77,7 +79,7 @@ impl Row {
         self.sort != Sort::InterceptedCall
     }
 
-    /// No field names its sender, so its topic stands for that.
+    /// Whether the event names no sender, in which case its topic is used as the sender.
     pub fn is_anonymous(&self) -> bool {
         self.agent == self.topic
     }
@@ -87,7 +89,8 @@ pub fn source_key(interceptor: &str) -> u32 {
     key_of(&[interceptor]) as u32
 }
 
-/// An interceptor's events have its own id and a number as theirs.
+/// The `source_key` of the interceptor that published `event`. Such an event's id is the
+/// interceptor's id, a dash and a number.
 pub fn source_of(event: &Event) -> Option<u32> {
     let id = event.id.as_ref().filter(|_| event.from_interceptor)?;
     Some(source_key(id.rsplit_once('-')?.0))
@@ -102,13 +105,13 @@ fn effect_of(event: &Event) -> Option<(u64, u64)> {
 pub struct Trace {
     pub rows: VecDeque<Row>,
     pub names: IndexSet<Text>,
-    /// By fault and agent.
+    /// The names of the events that were hit, by fault id and agent.
     pub hits: BTreeMap<(Text, Text), Vec<Text>>,
-    /// The topics that each agent has read, by its interceptors' word.
+    /// The topics that each agent has read, as its interceptors report.
     pub reads: BTreeMap<Text, BTreeSet<Text>>,
     named_hits: usize,
     limit: usize,
-    /// Events since the faults began that have no row.
+    /// How many events since the faults began have no row, because the limit was reached.
     pub overflowed: u64,
 }
 
@@ -185,7 +188,8 @@ impl Trace {
         self.rows.push_back(row);
     }
 
-    /// An agent's earlier events go with it when a sidecar finds a better name for it.
+    /// When a sidecar finds a better name for an agent, moves the agent's earlier calls to that
+    /// name.
     fn follow_renaming(&mut self, event: &Event) {
         let was = event.former_name().and_then(|was| self.names.get_index_of(&was));
         let Some(was) = was.filter(|_| !self.names.contains(&event.agent)) else { return };
@@ -202,7 +206,7 @@ impl Trace {
         }
     }
 
-    /// A hit that finds no room counts as one that its interceptor did not name.
+    /// Stores the names of the hits. Those over the limit are treated as hits without a name.
     pub fn on_hits(&mut self, status: &FaultStatus) {
         let named = status.samples.iter().take(self.limit - self.named_hits);
         if named.len() > 0 {

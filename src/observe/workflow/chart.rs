@@ -7,16 +7,16 @@ use super::gate::Stall;
 use super::step::{Step, StepId};
 use crate::observe::board::{Chart, Ending, Stage};
 
-/// The chart is drawn again when the events have grown by one part in this many.
+/// The chart is rebuilt when one of its counts has changed by more than 1/16.
 const GROWTH: u64 = 16;
 
-/// What the board's chart rests on.
+/// The counts from which the board's current chart was built.
 #[derive(Default)]
 pub struct Shown {
     events: u64,
     sample: u64,
     waiting: usize,
-    /// The stalled steps, with what is said of their lag.
+    /// The stalled steps, each with the description of its consumer lag.
     stalls: Vec<(StepId, Option<String>)>,
 }
 
@@ -31,7 +31,8 @@ fn ending_of(step: &Step) -> Ending {
 }
 
 impl Workflow {
-    /// Nothing if the last one is still near enough, unless it must be `exact`.
+    /// Builds a new chart. Returns `None` if little has changed since the last one, unless `exact`
+    /// is set.
     pub fn new_chart(&mut self, exact: bool) -> Option<Arc<Chart>> {
         let steps = &self.map.steps;
         let now = Shown {
@@ -62,7 +63,8 @@ impl Workflow {
         self.map.steps.iter().flat_map(|step| [&step.exit.stall, &step.entrance.stall]).flatten()
     }
 
-    /// The steps that have to do with others, by how many usually come before them.
+    /// The steps to show, which are failures and those related to another step. They are sorted by
+    /// how many steps usually come before them, with final steps and failures last.
     fn in_order(&self) -> Vec<StepId> {
         let map = &self.map;
         let is_shown = |id: &StepId| {

@@ -16,26 +16,27 @@ const BURST: Duration = Duration::from_millis(5);
 #[derive(Clone, Copy)]
 pub struct Visit {
     pub step: StepId,
-    /// Its events, less the copies.
+    /// The number of events at this step, not counting copies.
     pub count: u16,
     /// How often the conversation came to it again.
     returns: u16,
-    /// An event came twice that has no id or time to tell a copy from the same work done again.
+    /// An identical event came twice with no id or time, so it may be either a copy or repeated
+    /// work.
     pub has_twin: bool,
-    /// Stands for the content of its latest event.
+    /// A hash of the latest event's payload and its id or time, used to recognise a copy.
     mark: u32,
     pub first: Timestamp,
 }
 
 impl Visit {
-    /// Whether it was done three times or more. Unlike the rounds, that does not depend on the order
-    /// in which the tap got the events.
+    /// Whether the step happened three times or more. Unlike the number of rounds, this does not
+    /// depend on the order in which the tap read the events.
     pub fn recurs(&self) -> bool {
         self.count > 2
     }
 }
 
-/// One event, as far as a course needs it.
+/// The parts of an event that a course needs.
 #[derive(Clone, Copy)]
 pub struct Move {
     pub step: StepId,
@@ -54,13 +55,15 @@ pub struct Course {
     pub visits: SmallVec<[Visit; 6]>,
     pub latest: StepId,
     pub last: Timestamp,
-    /// How many pieces of work have begun under this name.
+    /// How many pieces of work have started in this conversation. Each new payload at the first
+    /// step starts one.
     pub laps: u16,
     opening_payload: u64,
-    /// How many events came side by side with another of their step.
+    /// How many events came in parallel with another of the same step, as the parts of a fan-out
+    /// do.
     pub width: u16,
     pub is_dead_lettered: bool,
-    /// It has an `effect`, which says better than its steps what was done twice.
+    /// Some event has an `effect`, which is better evidence of duplicates than counting steps.
     pub has_effect: bool,
     /// It has more steps than can be followed.
     pub is_overlong: bool,
@@ -71,8 +74,8 @@ impl Course {
         self.visits.iter().find(|visit| visit.step == step)
     }
 
-    /// The step that it reached last. A step that it only came back to does not count, so neither
-    /// does a log that every stage writes to, nor a late copy.
+    /// The newest step that the conversation has reached. Returning to a step does not count, so
+    /// writing to a log again or a late copy does not change this.
     pub fn furthest(&self) -> Option<&Visit> {
         self.visits.last()
     }
@@ -81,29 +84,30 @@ impl Course {
         self.visits.first().map_or(self.last, |visit| visit.first)
     }
 
-    /// How often it has come round to this step. The parts of a fan-out take turns too, so they
-    /// are left out.
+    /// How often the conversation has cycled back to this step. The interleaved parts of a fan-out
+    /// also look like returns, so they are subtracted.
     pub fn rounds(&self, visit: &Visit) -> u16 {
         visit.returns.saturating_sub(self.width)
     }
 
-    /// The steps that it has come round to more than once.
+    /// The steps that it has cycled back to more than once.
     pub fn cycling_visits(&self) -> impl Iterator<Item = &Visit> {
         self.visits.iter().filter(|visit| self.rounds(visit) > 1)
     }
 
-    /// How often it did this step beyond once for each piece of work.
+    /// How many extra times this step happened, beyond once for each piece of work.
     pub fn repeats(&self, visit: &Visit) -> u16 {
         visit.count.saturating_sub(self.laps.max(1))
     }
 
-    /// Whether `event` starts the work over with something new.
+    /// Whether `event` is at the conversation's first step with a different payload, and so starts
+    /// new work.
     pub fn is_reopened_by(&self, event: &Move) -> bool {
         self.visits.first().is_some_and(|first| first.step == event.step)
             && self.opening_payload != event.payload
     }
 
-    /// Returns whether the event is news, and no copy.
+    /// Adds an event. Returns whether it is new (not a copy).
     pub fn add(&mut self, event: Move, map: &Map) -> bool {
         let Move { step, at, mark, payload, .. } = event;
         let (previous, pause) = (self.latest, at.since(self.last));
@@ -111,7 +115,7 @@ impl Course {
             (self.latest, self.last) = (step, at);
         }
         let Some(place) = self.visits.iter().position(|visit| visit.step == step) else {
-            // A backlog is read one partition after another.
+            // Insert by time, because a backlog is read one partition after another.
             let place = self.visits.partition_point(|visit| visit.first <= at);
             if place == 0 {
                 (self.laps, self.opening_payload) = (1, payload);

@@ -1,4 +1,4 @@
-//! What users say of their workflow: the `[detect.workflow]` table.
+//! The workflow as the user declares it, in the `[detect.workflow]` table.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::observe::rules::{AtLeast, Globs};
 #[serde(from = "Vec<String>")]
 pub struct Names {
     whole: Globs,
-    /// The topics of those that have a type.
+    /// The topics of the names that have the form `topic:type`.
     topics: Globs,
 }
 
@@ -23,7 +23,7 @@ impl From<Vec<String>> for Names {
 }
 
 impl Names {
-    /// A step goes by its own name and by that of its topic.
+    /// Whether a step matches. `names` holds the step's own name and that of its topic.
     pub fn include(&self, names: [&str; 2]) -> bool {
         names.iter().any(|name| self.whole.matches(name))
     }
@@ -33,13 +33,13 @@ impl Names {
     }
 }
 
-/// Each name is a step's, or a pattern for several.
+/// The `[detect.workflow]` table. Each name in it is a step's name, or a pattern for several.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Declared {
     /// With `false`, only what is declared here is checked.
     pub learn: bool,
-    /// One of the steps on the right follows the step on the left, unless that is an ending too.
+    /// Maps a step to the steps of which one must follow it, unless it is also in `endings`.
     routes: BTreeMap<String, Names>,
     /// The steps at which a conversation may end.
     endings: Names,
@@ -56,7 +56,7 @@ impl Default for Declared {
     }
 }
 
-/// What is declared of one step.
+/// What the user has declared about one step.
 #[derive(Default)]
 pub struct Word {
     pub routes: Vec<Names>,
@@ -65,7 +65,8 @@ pub struct Word {
 }
 
 impl Declared {
-    /// `names` are those of the step and of its topic. An unreadable event may be of any type.
+    /// Collects what is declared about a step. `names` holds the names of the step and of its
+    /// topic. An unreadable event may be of any type on that topic.
     pub fn of(&self, names: [&str; 2], is_unreadable: bool) -> Word {
         let is_in = |list: &Names| list.include(names);
         let from_here = self.routes.iter().filter(|(from, _)| is_in(&vec![(*from).clone()].into()));

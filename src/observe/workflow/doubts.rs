@@ -1,16 +1,18 @@
-//! What was learned as a step's way, and may as well be a bug that is older than the watch.
+//! Finds behaviour that was learned as normal, but may be a bug that was there before the watch
+//! began.
 
 use super::Workflow;
 use super::step::{Duty, Step};
 use crate::model::{BlindSpot, Cause};
 
-/// Conversations end at it too often to be called lost, and users have not said that they may.
+/// Applies to a step where conversations end too often to be reported as lost, if the user has not
+/// declared whether they may end there.
 fn possible_losses(step: &Step) -> Option<(Cause, u32)> {
     let is_open = step.word.may_end.is_none() && !step.is_final() && !step.must_go_on();
     is_open.then_some((Cause::PossibleFilter, step.endings))
 }
 
-/// It is a last step that comes twice too often for that to be called a fault.
+/// Applies to a final step that repeats too often for that to be reported as a duplicate.
 fn possible_repeats(step: &Step) -> Option<(Cause, u32)> {
     let is_open = step.word.is_once.is_none() && !step.names_effects;
     let is_last = step.is_final() && step.has_predecessor();

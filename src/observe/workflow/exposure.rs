@@ -1,17 +1,19 @@
-//! When faults were on, so that nothing is learned from the conversations of those times.
+//! Tracks when faults were armed, so that nothing is learned from conversations in those periods.
 
 use std::time::Duration;
 
 use crate::model::{FaultKind, FindingKind, Subjects, Timestamp};
 use crate::observe::board::{FaultState, Faults};
 
-/// Retries and backlogs outlast their cause, and interceptors learn of its end a little late.
+/// Each period is extended by this much, because retries and backlogs outlast a fault, and
+/// interceptors learn of its end a little late.
 const AFTERMATH: Duration = Duration::from_secs(1);
 const MAX_STRETCHES: usize = 32;
 
 #[derive(Default)]
 pub struct Exposure {
-    /// The start and end of each, and what its hits could cause. The latest comes first.
+    /// For each fault, latest first: its start, its end, and the findings that its hits could
+    /// cause.
     stretches: Vec<(Timestamp, Timestamp, Subjects)>,
 }
 
@@ -33,7 +35,7 @@ impl Exposure {
         }
     }
 
-    /// What the faults that were on in this time could cause. Nothing if none was on.
+    /// The findings that the faults armed in this period could cause. `None` if no fault was armed.
     pub fn between(&self, since: Timestamp, until: Timestamp) -> Option<Subjects> {
         let on = self.stretches.iter().filter(|(start, end, _)| *start <= until && *end >= since);
         on.map(|(.., harms)| *harms).reduce(|all, harms| all | harms)

@@ -1,5 +1,7 @@
-//! A place where conversations wait for one agent. It tells a stall, which holds up all of them,
-//! from a loss, which later ones pass.
+//! A point in the workflow where conversations wait for one agent.
+//!
+//! It distinguishes a stall, where all conversations wait, from a loss, where later conversations
+//! overtake the lost one.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -8,7 +10,7 @@ use super::step::StepId;
 use crate::model::Timestamp;
 use crate::observe::context::Episode;
 
-/// An agent is taken to be working off a backlog for this long after it last showed that.
+/// An agent counts as catching up for this long after it handled a conversation that had stopped.
 const CATCHING_UP: Duration = Duration::from_secs(3);
 
 /// The finding that a gate has stalled.
@@ -16,7 +18,7 @@ pub struct Stall {
     pub episode: Episode,
     /// The step whose events wait unread.
     pub step: StepId,
-    /// How many conversations it tells of, and what it says of their consumer groups.
+    /// The number of waiting conversations and the consumer lag, as the finding last reported them.
     pub count: usize,
     pub lag: Option<String>,
 }
@@ -25,17 +27,18 @@ pub struct Stall {
 pub struct Gate {
     /// When a conversation last passed.
     pub passed_at: Timestamp,
-    /// When the oldest conversation to pass had come.
+    /// The earliest time at which any conversation that passed had reached the gate.
     passed_from: Option<Timestamp>,
-    /// When the newest conversation to pass had come.
+    /// The latest time at which any conversation that passed had reached the gate.
     passed_up_to: Timestamp,
-    /// When one last passed that had been waiting.
+    /// When a conversation that had stopped here last passed.
     catching_up_at: Timestamp,
-    /// The conversations that have stopped here and that no later one has passed, oldest first,
-    /// each with the time at which it came.
+    /// The threads that have stopped here and have not been overtaken, oldest first, each with the
+    /// time at which it reached the gate.
     pub waiting: VecDeque<(Timestamp, u64)>,
     pub stall: Option<Stall>,
-    /// Waits that began before this say nothing of how long the agent usually takes.
+    /// The last time the gate was stalled. Waits that began earlier are not used to learn the
+    /// agent's usual latency.
     pub stalled_until: Timestamp,
 }
 
@@ -49,7 +52,7 @@ impl Gate {
         }
     }
 
-    /// Whether this time is before that of every conversation that has passed.
+    /// Whether `came` is earlier than the arrival of every conversation that has passed.
     pub fn opened_after(&self, came: Timestamp) -> bool {
         self.passed_from.is_some_and(|from| came < from)
     }
@@ -58,12 +61,13 @@ impl Gate {
         self.passed_up_to >= came
     }
 
-    /// A backlog is worked off one partition after another, so the overtaken may still come.
+    /// Whether the agent is working through a backlog. It does that one partition at a time, so an
+    /// overtaken conversation may still pass.
     pub fn is_catching_up(&self, now: Timestamp) -> bool {
         now.since(self.catching_up_at) < CATCHING_UP
     }
 
-    /// Takes off the conversations that have gone on or been overtaken.
+    /// Moves the threads that have passed or been overtaken from `waiting` to `into`.
     pub fn release(&mut self, into: &mut Vec<u64>) {
         let up_to = self.passed_up_to;
         while let Some((_, thread)) = self.waiting.pop_front_if(|(came, _)| *came <= up_to) {

@@ -1,26 +1,31 @@
-//! Something that conversations always do, and whether the exceptions are faults or just its way.
+//! Tracks something that conversations normally do at a step, and decides whether the exceptions
+//! are failures or normal behaviour.
 //!
-//! A filter and a bug both stop conversations. A filter does so steadily from the start, whereas
-//! a bug is rare, or comes after a long stretch without it.
+//! A filter and a bug both stop conversations. A filter does so at a steady rate from the start,
+//! while a bug is rare, or appears after a long period without it. A run of exceptions, from the
+//! first to the latest, is called a *spell*.
 
-/// With fewer conversations than this, nothing is taken for a habit.
+/// The fewest conversations from which a habit is learned.
 pub const LEAST_SAMPLE: u64 = 8;
-/// It takes this many to trust a habit when no fault explains an exception to it.
+/// How many conversations it takes to report an exception when no fault explains it.
 pub const SOUND_SAMPLE: u64 = 60;
 /// Exceptions are rare if there is no more than one in this many conversations.
 const RARE: u64 = 40;
-/// After this many conversations without one, a spell of exceptions is over.
+/// A spell is over after this many conversations without an exception.
 const END_OF_SPELL: u64 = 120;
-/// This many exceptions that look steady are the step's way.
+/// This many exceptions at a steady rate disprove the habit: they are normal for the step.
 const STEADY: u64 = 10;
-/// How unlikely a steady rate must make the exceptions' bunching, as a natural logarithm: with a
-/// sound sample, and with any.
+/// Thresholds for how clustered the exceptions must be to count as failures, as a log-likelihood
+/// ratio against a steady rate. The first applies after a long run without exceptions, and the
+/// second in any case.
 const SURPRISE: [f64; 2] = [5.0, 8.0];
 
-/// It counts only conversations that were under no fault.
+/// Counts of conversations that kept to the habit or broke it. Only those under no fault are
+/// counted.
 #[derive(Clone, Copy, Default)]
 pub struct Habit {
-    /// The conversations before the spell's first exception, from that to its latest, and since.
+    /// The number of conversations before the spell. `within` counts those during it, and `since`
+    /// those after its latest exception.
     before: u64,
     within: u64,
     since: u64,
@@ -28,7 +33,7 @@ pub struct Habit {
     is_disproved: bool,
 }
 
-/// The logarithm of the likelihood of `some` in `all`, at their own rate.
+/// The log-likelihood of `some` exceptions in `all` conversations, at the rate `some / all`.
 fn likelihood(some: u64, all: u64) -> f64 {
     let term = |part: u64| part as f64 * (part.max(1) as f64 / all.max(1) as f64).ln();
     term(some) + term(all - some)
@@ -44,7 +49,8 @@ impl Habit {
         self.total() - self.exceptions
     }
 
-    /// Returns whether that ends a spell, whose findings then stand for good.
+    /// Counts a conversation that kept to the habit. Returns whether that ends a spell, whose
+    /// findings then become permanent.
     pub fn keep(&mut self) -> bool {
         *(if self.exceptions == 0 { &mut self.before } else { &mut self.since }) += 1;
         let has_faded = self.is_disproved && self.exceptions * RARE * 3 <= self.total();
@@ -55,6 +61,7 @@ impl Habit {
         is_over
     }
 
+    /// Counts a conversation that broke the habit.
     pub fn miss(&mut self) {
         self.within += std::mem::take(&mut self.since) + 1;
         self.exceptions += 1;
@@ -82,12 +89,13 @@ impl Habit {
         }
     }
 
-    /// Whether the exceptions of this spell are faults.
+    /// Whether the exceptions of this spell are failures, and not normal behaviour.
     pub fn is_violated(&self) -> bool {
         if self.exceptions == 0 || self.is_disproved || self.sample() < LEAST_SAMPLE {
             return false;
         }
-        // The spell starts and ends with an exception by its very choice, so it gets one more.
+        // By definition a spell starts and ends with an exception, which overstates its rate. Add
+        // one conversation to correct for that.
         let spell = (self.within + 1).min(self.total());
         let surprise =
             likelihood(self.exceptions, spell) - likelihood(self.exceptions, self.total());
@@ -110,7 +118,7 @@ impl Habit {
         self.is_disproved
     }
 
-    /// The chance of an exception, which a small sample does not take to be 0 or 1.
+    /// The estimated chance of an exception, smoothed so that a small sample never gives 0 or 1.
     pub fn chance_of_exception(&self) -> f64 {
         (self.exceptions + 1) as f64 / (self.total() + 2) as f64
     }

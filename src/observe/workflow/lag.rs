@@ -1,4 +1,4 @@
-//! What a stall says of the consumer groups that should be reading.
+//! Describes the lag of a stalled topic's consumer groups, for the stall's finding.
 
 use crate::model::text::grouped;
 use crate::model::{GroupLag, Timestamp, TopicLag};
@@ -11,13 +11,14 @@ impl Observer {
         for step in self.workflow.map.steps.iter_mut().filter(|step| step.topic == topic) {
             step.groups = Some(groups.clone());
         }
-        // The stalls at this topic are to tell of it at the next tick.
+        // Run the next check at once, so that stalls on this topic report the lag.
         self.next_check = Timestamp::default();
     }
 }
 
-/// Nothing says which group is the agent's. One that bears its name is likeliest, and then one
-/// whose lag is near the number that are `waiting`, which an abandoned group's is not.
+/// Describes the groups that most likely belong to `agent`, which cannot be known for sure. It
+/// prefers a group whose name contains the agent's, and then one whose lag is close to the number
+/// of `waiting` conversations. An abandoned group's lag would not be.
 pub fn describe(groups: &[GroupLag], agent: &str, waiting: usize) -> String {
     let agent = agent.to_lowercase();
     let is_named = |group: &GroupLag| group.name.to_lowercase().contains(&agent);

@@ -1,4 +1,4 @@
-//! Chooses, for each step, the value that stands for the conversation.
+//! Chooses, for each step, the field that identifies the conversation.
 
 use std::cmp::Reverse;
 
@@ -12,10 +12,11 @@ use crate::observe::digest::Keys;
 use crate::observe::memory::{Memory, Share};
 
 const MAX_STEPS: usize = 2000;
-/// An entry of the sample, in a map that is at times half empty.
+/// The size of one entry of the sample, allowing for the map being half empty at times.
 const BYTES_PER_VALUE: usize = 48;
 const LEAST_VALUES: usize = 1024;
-/// Once the sample is thinned, a choice gives way only to a family with this many values.
+/// Once the sample is thinned, a choice is replaced only by a family with at least this many
+/// values.
 const VALUES_TO_OVERTURN: u32 = 50;
 
 struct Choice {
@@ -26,14 +27,16 @@ struct Choice {
 #[derive(Default)]
 struct Step {
     choice: Option<Choice>,
-    /// Its events up to this time were given other conversations than the choice gives.
+    /// Until this time, the step's events may have been put in other conversations than `choice`
+    /// would give.
     guessed_until: Option<Timestamp>,
-    /// While it had no choice: its events, those that began a conversation, and the path that last
-    /// led to a known one.
+    /// This field and the next two cover the events for which there was no choice to apply: how
+    /// many there were, how many started a conversation, and the path that last matched a known
+    /// conversation.
     events: u64,
     openings: u64,
     guess: Option<Choice>,
-    /// The keys of the paths whose values recur, but are no conversations.
+    /// The keys of the paths whose values recur but do not identify conversations.
     unfit: Vec<u64>,
 }
 
@@ -54,8 +57,9 @@ impl Linking {
         Self { sample: Sample::new(room), next_review: 2, reviewed: 0, steps, chosen_paths }
     }
 
-    /// Returns whether earlier events turn out to have been given the wrong conversations. A
-    /// choice that was made stays while faults are on.
+    /// Adds an event to the sample, and reviews the choices when that is due. Returns whether
+    /// earlier events were put in the wrong conversations. An existing choice is never changed
+    /// while a fault is armed.
     pub fn study(
         &mut self,
         (ties, keys): (&Ties, &Keys),
@@ -80,7 +84,8 @@ impl Linking {
     }
 
     fn review(&mut self, now: Timestamp, is_under_fault: bool) -> bool {
-        // A thin sample has other conversations for each field, so it cannot compare their reach.
+        // A thinned sample covers different conversations for each field, so it cannot compare how
+        // many steps they reach. Keep the current choice if it still fits.
         let keeps_what_fits = !self.sample.is_whole();
         let is_forgetful = self.sample.has_started_afresh;
         let mut families = self.sample.families();
@@ -130,7 +135,8 @@ impl Linking {
         was_misled && !is_under_fault
     }
 
-    /// Gives `event` its conversation. False if that leaves it with nothing to make it an event.
+    /// Sets the conversation of `event`. Returns false if none was found and nothing else in the
+    /// message is readable.
     pub fn apply(&mut self, event: &mut Event, keys: &mut Keys, records: &Conversations) -> bool {
         let Some(ties) = event.ties.take() else { return true };
         let Some(step) = self.steps.get_mut(&key_of_step(keys)) else {
@@ -148,7 +154,7 @@ impl Linking {
         tie.is_some() || !ties.is_all_there_is
     }
 
-    /// Whether the watch is still at its start, where a first choice may well be wrong.
+    /// Whether the watch has only just begun, so that a wrong first choice is to be expected.
     pub fn is_young(&self) -> bool {
         self.sample.is_whole()
     }
@@ -157,12 +163,13 @@ impl Linking {
         !self.chosen_paths.is_empty()
     }
 
-    /// Whether a conversation that began with this step, at this time, may be only a piece of one.
+    /// Whether a conversation that began at this step and time may be only a fragment, because the
+    /// step had no choice yet.
     pub fn was_guessed(&self, step: u64, at: Timestamp) -> bool {
         self.steps.get(&step).and_then(|step| step.guessed_until).is_some_and(|until| at <= until)
     }
 
-    /// The path at which the events of `step` have their conversation.
+    /// The path of the field that identifies the conversation in the events of `step`.
     pub fn path_of(&self, step: u64) -> Option<Text> {
         let step = self.steps.get(&step)?;
         Some(step.choice.as_ref().or(step.guess.as_ref())?.path.clone())
@@ -170,7 +177,8 @@ impl Linking {
 }
 
 impl Step {
-    /// The likeliest of the values that name a known conversation, unless the decoder's does.
+    /// Returns the most likely of the event's values that match a known conversation. `None` if
+    /// there is none, or if the conversation that the decoder found is already known.
     fn guess<'t>(
         &mut self,
         ties: &'t Ties,
@@ -183,12 +191,12 @@ impl Step {
             return None;
         }
         let is_usual = |tie: &Tie| chosen_paths.contains(&tie.path_key);
-        // A short number names a conversation too easily by chance.
+        // A short number can too easily match a conversation by chance.
         let is_telling =
             |tie: &Tie| tie.sort != TieSort::Number || ties.value(tie).len() > 3 || is_usual(tie);
         let candidates =
             ties.list.iter().filter(|tie| is_telling(tie) && !self.unfit.contains(&tie.path_key));
-        // A copy of an event has an id that is known, and is no reply for that.
+        // The id of a copied event is already known, but that does not make the copy a reply.
         let is_own_id = |tie: &Tie| keys.id == Some(tie.value_key) && !is_usual(tie);
         let known = candidates.filter(|tie| !is_own_id(tie) && records.has(tie.value_key));
         let Some(tie) = known.min_by_key(|tie| (!is_usual(tie), tie.sort)) else {

@@ -15,7 +15,7 @@ use crate::observe::digest::Keys;
 use crate::observe::memory::{Memory, Share};
 use crate::observe::table::joined;
 
-/// A step with a usual number of relations.
+/// The estimated size of a step with a typical number of relations.
 const STEP_BYTES: usize = 1024;
 const LEAST_STEPS: usize = 32;
 
@@ -52,7 +52,8 @@ impl Map {
         Self { steps: Vec::new(), ids: HashMap::default(), room, declared, sample: 0 }
     }
 
-    /// Forgets all that it has learned, but not the steps. Returns the findings that rested on it.
+    /// Forgets everything that was learned, but keeps the steps. Returns the findings that were
+    /// based on it.
     pub fn unlearn(&mut self) -> Vec<Episode> {
         self.sample = 0;
         let mut unfounded = Vec::new();
@@ -64,7 +65,7 @@ impl Map {
         unfounded
     }
 
-    /// Nothing if there is no room for another step.
+    /// Finds or adds the step of `event`. `None` if there is no room for another step.
     pub fn step_of(&mut self, event: &Event, keys: &Keys, is_failure: bool) -> Option<StepId> {
         let key = key_of_step(keys);
         if let Some(id) = self.ids.get(&key) {
@@ -98,15 +99,17 @@ impl Map {
         successors
     }
 
-    /// Whether `to` only happens to follow `from`, as a parallel stage, a log or a later part of a
-    /// fan-out does. The way back in a cycle leads to a step that always came first.
+    /// Whether `to` follows `from` only by coincidence, as a parallel stage, a log or a later part
+    /// of a fan-out does. The way back in a cycle is a real route, and is recognised because `to`
+    /// always came first.
     pub fn is_chance_route(&self, from: StepId, to: StepId) -> bool {
         let relation = self[from].relation(to);
         let comes_anyway = self[to].is_log() || self[to].comes_in_parts();
         relation.is_some_and(|it| it.is_beside() && (it.after > 0 || comes_anyway))
     }
 
-    /// The agent that takes up the work from `from`. A topic stands in where no event names one.
+    /// The agent that handles the work after `from`. If the events name no agent, this is a topic's
+    /// name.
     pub fn next_agent(&self, from: StepId) -> Option<&Text> {
         let successors = self.successors(from);
         let steps = || successors.iter().map(|(to, _)| &self[*to]).filter(|it| !it.is_failure);
@@ -115,8 +118,8 @@ impl Map {
         work().find(is_another).or(work().next()).or(steps().next()).map(|step| &step.agent)
     }
 
-    /// Where a conversation stands that has got as far as `furthest`, and since when. In a cycle
-    /// that is the step to which it has come back.
+    /// The step at which a conversation is waiting, and since when. That is normally `furthest`,
+    /// but in a cycle it is the step to which the conversation has returned.
     pub fn stand(&self, course: &Course, furthest: StepId) -> (StepId, Timestamp) {
         let latest = &self[course.latest];
         let is_in_a_cycle = course.latest != furthest
@@ -130,8 +133,8 @@ impl Map {
         }
     }
 
-    /// Whether the conversation has named its effects at a step that healthy ones take along with
-    /// this one. An effect on another branch says nothing of it.
+    /// Whether the conversation has an `effect`, and a step that healthy conversations take
+    /// together with `step` reports effects. An effect on another branch says nothing about `step`.
     pub fn has_effect_elsewhere(&self, course: &Course, step: StepId) -> bool {
         let names_them = |it: &Relation| it.before + it.after > 0 && self[it.other].names_effects;
         course.has_effect && self[step].relations.iter().any(names_them)

@@ -1,7 +1,12 @@
-//! Learns the workflow of agents that name no recipients, and finds the conversations that leave it.
+//! Learns the workflow of agents that name no recipients, and finds the conversations that deviate
+//! from it.
 //!
-//! A *step* is a topic, or one type of event on a topic. A conversation is learned from once it has
-//! fallen silent, and the lesson is taken back if it goes on. `docs/workflow.md` has the rules.
+//! A *step* is a topic, or one type of event on a topic. A *handover* is a conversation's move from
+//! one step to the next. A *log* is a step that conversations keep returning to, such as a topic
+//! that every stage writes to.
+//!
+//! The workflow learns from a conversation once it has gone silent, and undoes that if the
+//! conversation continues. `docs/workflow.md` has the rules.
 
 mod chart;
 mod course;
@@ -45,11 +50,13 @@ use super::table::joined;
 use super::{Observer, Settings};
 use crate::model::{BlindSpot, Cause, Event, FindingKind, Subject, Subjects, Timestamp};
 
-/// A step gets this many times its slowest handover before a conversation counts as stopped.
+/// A conversation counts as stopped only after this many times the step's slowest recent handover.
 const SLOWNESS: u32 = 2;
 
 impl Observer {
-    /// Events come here as they arrive, so a file's are studied well before they are observed.
+    /// Uses an event to learn which field identifies conversations, and resets the workflow if the
+    /// earlier choice proves wrong. This runs before the sequencer, so a file's events are studied
+    /// well before they are observed.
     pub(super) fn study(&mut self, event: &Event, keys: &Keys) {
         let (Workflow { linking, exposure, .. }, now) = (&mut self.workflow, self.axis.now());
         let Some(ties) = &event.ties else { return };
@@ -65,10 +72,12 @@ impl Observer {
         workflow.linked_in = workflow.generation;
     }
 
-    /// Gives an event that has ties its conversation. False if it turns out to be no event.
+    /// Sets the conversation of an event from its `ties`, the values that may identify one. Returns
+    /// false if the message is unreadable and cannot be placed, and so is not an event.
     pub(super) fn place(&mut self, event: &mut Event, keys: &mut Keys) -> bool {
         let Workflow { linking, map, unplaced_until, .. } = &mut self.workflow;
-        // With no sign of a pipeline, it is chance if an unreadable message has a known key.
+        // Until there is evidence of a pipeline, an unreadable message may match a known key just
+        // by chance.
         let is_bare = event.ties.as_ref().is_some_and(|ties| ties.is_all_there_is);
         let is_too_early = is_bare && !linking.has_chosen() && !map.is_known();
         if is_too_early {
@@ -81,7 +90,8 @@ impl Observer {
         is_event
     }
 
-    /// Adds to `look` what the workflow could check. `arrived` is absent for a file or a backlog.
+    /// Passes an event to the workflow, and adds what that could check to `look`. `arrived` is
+    /// `None` for an event from a file or a backlog.
     pub(super) fn follow(
         &mut self,
         event: &Event,
@@ -96,7 +106,8 @@ impl Observer {
             && event.time.is_some();
         let matters = (is_step && link.opens) || !self.workflow.map.steps.is_empty();
         let Some(thread) = link.thread.filter(|_| matters) else { return };
-        // Topics are fetched in any order, and the sequencer has since put their events right.
+        // Topics are fetched in any order, and the sequencer has reordered their events since. So
+        // keep arrival times from going backwards.
         let latest = &mut self.workflow.latest_arrival;
         *latest = arrived.unwrap_or(*latest).max(*latest);
         let at = if arrived.is_some() { *latest } else { event.seen };
@@ -116,7 +127,8 @@ impl Observer {
         }
     }
 
-    /// From now on some topics are left out, so conversations no longer show the workflow.
+    /// Call this when some topics will no longer be read, because partial conversations would teach
+    /// a wrong workflow.
     pub fn stop_learning(&mut self) {
         if self.workflow.map.declared.learn {
             self.release_all();
@@ -139,17 +151,21 @@ pub struct Workflow {
     settings: Settings,
     exposure: Exposure,
     agenda: Agenda,
-    /// Conversations that began in an earlier generation were not seen whole.
+    /// Goes up at each gap or relinking. Conversations that began in an earlier generation were not
+    /// seen in full.
     generation: u32,
-    /// Those from before this generation were not even the right conversations.
+    /// The generation of the latest relinking. Before it, events were grouped into the wrong
+    /// conversations.
     linked_in: u32,
-    /// Events of conversations that it follows, for whose steps it had no room.
+    /// How many events of tracked conversations were skipped because there was no room for their
+    /// step.
     pub overflowed: u64,
     has_seen_effects: bool,
-    /// Up to this time, unreadable messages came before it was known how to place them.
+    /// The time of the last unreadable message that came before it was known how to assign one to a
+    /// conversation.
     unplaced_until: Option<Timestamp>,
     latest_arrival: Timestamp,
-    /// The event in hand is from a live tap's backlog.
+    /// The current event is from a live tap's backlog.
     is_in_backlog: bool,
     chart: chart::Shown,
 }
@@ -177,7 +193,7 @@ impl Workflow {
         self.exposure.update(faults, now);
     }
 
-    /// The tap missed events, so the conversations that are under way prove nothing.
+    /// The tap missed events, so stop judging the conversations that are under way.
     pub fn on_gap(&mut self) {
         self.generation += 1;
         for step in &mut self.map.steps {
@@ -186,14 +202,14 @@ impl Workflow {
         }
     }
 
-    /// Whether a conversation of this generation was given the right events.
+    /// Whether conversations of this generation were grouped by the field that is still in use.
     pub fn was_linked(&self, generation: u32) -> bool {
         generation >= self.linked_in
     }
 
-    /// Whether the conversation is from the very start: it began before it was known what ties its
-    /// events together, only a log's mention of it was seen, or it stopped before the next agent
-    /// was ever seen at work.
+    /// Whether the conversation is an incomplete one from the start of the watch. That is so if it
+    /// began before its identifying field was known, if it was seen only on a log, or if it stopped
+    /// before the next agent was first seen working.
     pub fn is_fragment(&self, course: &Course) -> bool {
         let Some((first, furthest)) = course.visits.first().zip(course.furthest()) else {
             return false;
@@ -207,7 +223,7 @@ impl Workflow {
                 && self.harms(course).is_none())
     }
 
-    /// Whether it has learned enough, or been told enough, to raise findings of this kind.
+    /// Whether enough has been learned or declared to raise findings of this kind.
     pub fn checks(&self, kind: FindingKind) -> bool {
         (OF_HANDOVERS | OF_COUNTS).contains(kind) && self.map.is_known()
     }
@@ -215,15 +231,18 @@ impl Workflow {
     /// The subjects for which it can follow the messages of `topic` without reading their bodies.
     pub fn sees_on(&self, topic: &str) -> Subjects {
         let is_step = self.map.steps.iter().any(|step| step.topic == topic && step.is_linked());
-        // Where some events have an `effect`, unreadable ones may have one too.
+        // If some events have an `effect`, unreadable ones may have one too, so duplicates cannot
+        // be ruled out.
         let of_counts =
             OF_COUNTS - Subjects::from(FindingKind::DuplicateEffect).only_if(self.has_seen_effects);
         (OF_HANDOVERS | of_counts).only_if(is_step && self.map.is_known())
     }
 
-    /// What the faults of its time could have done to a conversation. Nothing if there were none.
+    /// The kinds of finding that the faults armed during a conversation could cause. `None` if no
+    /// fault was armed.
     pub fn harms(&self, course: &Course) -> Option<Subjects> {
-        // A fault may strike the next agent while it works on the last event.
+        // Extend the period, because a fault may hit the next agent while it works on the last
+        // event.
         let next = course.furthest().map_or(Duration::ZERO, |visit| self.map[visit.step].slowest);
         self.exposure.between(course.began(), course.last + next)
     }
@@ -233,14 +252,15 @@ impl Workflow {
         self.map.position(course, harms.contains(FindingKind::DuplicateEffect))
     }
 
-    /// How long a conversation must be silent to count as stopped. It is the same for those that
-    /// stop at a step and those that pass it, so that they are counted in the order of their times.
+    /// How long a conversation must be silent to count as stopped. The wait is the same whether it
+    /// stopped at a step or passed it, so that conversations are learned from in time order.
     pub fn patience(&self, course: &Course) -> Duration {
         let slowest = course.visits.iter().map(|visit| self.map[visit.step].slowest).max();
         LEAST_PATIENCE.max(slowest.unwrap_or_default() * SLOWNESS)
     }
 
-    /// Returns whether the event is news and no copy, or nothing if its conversation is not followed.
+    /// Adds an event to its conversation's run. Returns whether the event is new (not a copy), or
+    /// `None` if the conversation is not tracked.
     fn on_step(
         &mut self,
         (event, digest, at): (&Event, &Digest, Timestamp),
@@ -272,15 +292,16 @@ impl Workflow {
             is_copy: link.is_copy,
             payload: digest.keys.payload,
         };
-        // A key such as a customer's number serves for one piece of work after another.
+        // A key such as a customer number is reused for one piece of work after another. Start a
+        // new run if the old one has finished.
         part.take_if(|run| {
             run.state == State::Closed
                 && run.course.is_reopened_by(&next)
                 && self.map.has_finished(&run.course)
         });
         let run = part.get_or_insert_with(|| self.begin(event, digest));
-        // A live event stands where it arrived and a backlog's where it was sent. When the tap
-        // falls behind between two of them, the later one must not come first.
+        // A live event is timed by its arrival, and one from a backlog by when it was sent. If the
+        // tap falls behind between two events, keep the later one from being placed first.
         if event.seen >= run.sent {
             (run.sent, next.at) = (event.seen, next.at.max(run.course.last));
         }
@@ -327,7 +348,7 @@ impl Workflow {
         })
     }
 
-    /// Returns whether the event is news, and no copy.
+    /// Moves the conversation to its next step. Returns whether the event is new (not a copy).
     fn advance(&mut self, run: &mut Run, next: Move, context: &mut Context<'_>) -> bool {
         let (map, course, Move { step, at, .. }) = (&mut self.map, &mut run.course, next);
         let is_current = run.generation >= self.linked_in;
@@ -351,7 +372,8 @@ impl Workflow {
                 map[step].entrance.pass(course.began(), at, had_stopped);
             }
             if self.exposure.between(course.began(), at).is_none() {
-                // Until the last steps are known, this may be a late repeat of one.
+                // Until the final steps are known, this may be a late repeat of one, and not a slow
+                // handover.
                 let may_be_over = self.is_in_backlog && step == course.latest && !map.is_known();
                 if is_new_step || !(may_be_over || map.has_finished(course)) {
                     map[stood_at].note_pause(course.last, at);
@@ -384,7 +406,8 @@ impl Workflow {
         context: &Context<'_>,
         look: &mut Look,
     ) {
-        // An unreadable body may have been any step of its topic, or have had an `effect`.
+        // An event with an unreadable body may be any step of its topic, or may have had an
+        // `effect`.
         if event.is_salvaged && !self.map[step].is_linked() {
             return;
         }

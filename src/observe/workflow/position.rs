@@ -1,18 +1,19 @@
-//! Whether a conversation that has fallen silent has ended, or what it still owes.
+//! Decides whether a silent conversation has ended, or which step it is still missing.
 
 use super::course::{Course, Visit};
 use super::habit::LEAST_SAMPLE;
 use super::map::Map;
 use super::step::{Duty, StepId};
 
-/// Where a conversation that has fallen silent stands.
+/// The state of a conversation that has gone silent.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Position {
     Ended,
     Failed,
-    /// It owes this duty at the first step, and the second step is missing if that is known.
+    /// It has not met this duty at the given step. The last field is the missing step, if that is
+    /// known.
     Short(Duty, StepId, Option<StepId>),
-    /// Too little is known of the step at which it stands.
+    /// Too little is known about the step at which it stopped.
     Unknown(StepId),
 }
 
@@ -48,7 +49,7 @@ impl Map {
         }
     }
 
-    /// A step whose declared routes the conversation took none of.
+    /// Finds a step with declared routes of which the conversation took none.
     fn unfollowed_route(&self, course: &Course) -> Option<StepId> {
         let declared = course.visits.iter().filter(|it| self[it.step].word.may_end == Some(false));
         let mut steps = declared.map(|visit| visit.step);
@@ -58,14 +59,17 @@ impl Map {
         })
     }
 
-    /// A step of the conversation, and one that always came after that but did not here.
+    /// Finds a step of the conversation and a later step that always followed it, but did not here.
+    /// With `counts_parts`, a later step that has fewer events than a fan-out had parts is missing
+    /// too.
     fn missing_part(&self, course: &Course, counts_parts: bool) -> Option<(StepId, StepId)> {
         let is_missing = |visit: &Visit, owed: StepId| {
             let (step, later) = (&self[visit.step], course.visit(owed));
             let counts_parts =
                 counts_parts && step.fans_out() && self.is_always_matched(visit.step, owed);
-            // A step that never came with it marks another branch. One that only ever came after
-            // it shows that it was skipped.
+            // An absence is explained by a step that `owed` has never come after. Either the two
+            // never occur together, so this is another branch, or that step only follows `owed`, so
+            // it was skipped.
             let explains =
                 |other: &Visit| self[owed].relation(other.step).is_none_or(|it| it.before == 0);
             match later {

@@ -14,8 +14,8 @@ const VALUES_TO_LINK: u32 = 4;
 /// A value in more fields than this is a constant.
 const MAX_FIELDS_PER_VALUE: usize = 48;
 const MAX_FIELDS: usize = 4096;
-/// At its thinnest, the sample takes one value in two to this power. It starts afresh when that
-/// fills it too, which must take far longer than a handover does on a busy bus.
+/// The sample is thinned to at most one value in 2^8. If it fills up even then, it is cleared. That
+/// must take far longer than a handover does, even on a busy bus.
 const MAX_THINNING: u32 = 8;
 
 /// One path in the events of one step.
@@ -24,31 +24,32 @@ pub struct Field {
     pub path_key: u64,
     pub path: Text,
     pub sort: TieSort,
-    /// The decoder has always taken this value for the conversation.
+    /// This field's value has always been the one that the decoder chose as the conversation.
     pub is_given: bool,
     pub values: u32,
     occurrences: u32,
 }
 
 impl Field {
+    /// Whether at least `tenths` in ten of the field's occurrences had a value not seen before.
     fn is_new_in(&self, tenths: u32) -> bool {
         u64::from(self.values) * 10 >= u64::from(self.occurrences) * u64::from(tenths)
     }
 }
 
-/// How well a family of fields tells one piece of work from another.
+/// How well a family of fields distinguishes one piece of work from another.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fitness {
     /// The same few values come again and again, as the names of hosts do.
     Unfit,
-    /// A value sometimes serves again, as a customer's number does.
+    /// A value is sometimes reused, as a customer number is.
     Loose,
     Unique,
 }
 
 /// Fields that hold the same values.
 pub struct Family<'a> {
-    /// The best comes first.
+    /// Sorted by step, with each step's best field first.
     pub fields: Vec<&'a Field>,
     pub fitness: Fitness,
     pub steps: usize,
@@ -64,15 +65,18 @@ impl<'a> Family<'a> {
         let sort = fields.iter().map(|field| field.sort).min()?;
         let is_named = sort == TieSort::Named;
         let is_new_in = |tenths| {
-            // In a rare step, even the name of a host seldom comes twice.
+            // Judge only by fields that have nearly all of the values. In a rare step, even a host
+            // name seldom repeats.
             let has_most = |field: &Field| field.values >= values - values / 8;
             fields.iter().any(|field| has_most(field) && field.is_new_in(tenths))
         };
-        // A log that every stage writes to has the values of all work under way, and each stage only some.
+        // A log that every stage writes to has the values of all work under way, while each stage
+        // has only some. So also accept two steps that each have at least half.
         let is_new_in_half = |field: &&Field| field.values >= values / 2 && field.is_new_in(9);
         let by_step = fields.chunk_by(|a, b| a.step == b.step);
         let is_new_in_two_steps = by_step.filter(|it| it.iter().any(is_new_in_half)).count() >= 2;
-        // Agents may hold a whole conversation in events of one kind.
+        // A field in a single step counts only if it has a conversation's usual name and its values
+        // repeat, since agents may hold a whole conversation in events of one type.
         if steps == 1 && (!is_named || is_new_in(8)) {
             return None;
         }
@@ -85,16 +89,17 @@ impl<'a> Family<'a> {
     }
 }
 
-/// It samples by value, so it has all occurrences of the values that it has.
+/// A sample of field values. It samples by the value's hash, so for each value that it keeps, it
+/// has every occurrence.
 pub struct Sample {
     fields: IndexMap<u64, Field, foldhash::fast::RandomState>,
     /// By value and field.
     counts: HashMap<(u64, u16), u32>,
     room: usize,
     thinning: u32,
-    /// It has forgotten the earlier traffic, which may have shown that a value serves many times.
+    /// The sample was cleared, and the earlier traffic may have shown that a value is reused.
     pub has_started_afresh: bool,
-    /// How many events it has taken something from.
+    /// How many events contributed a value.
     pub events: u64,
 }
 
@@ -104,7 +109,7 @@ impl Sample {
         Self { fields, counts, room, thinning: 0, has_started_afresh: false, events: 0 }
     }
 
-    /// It has had every value so far.
+    /// Whether the sample still holds every value, because it has not been thinned.
     pub fn is_whole(&self) -> bool {
         self.thinning == 0
     }
@@ -148,7 +153,8 @@ impl Sample {
         }
     }
 
-    /// How many values each pair of fields has in common. It also brings their counts up to date.
+    /// Counts the values that each pair of fields has in common. It also updates each field's
+    /// `values` and `occurrences`.
     fn count_shared(&mut self) -> BTreeMap<(u16, u16), u32> {
         self.fields.values_mut().for_each(|field| (field.values, field.occurrences) = (0, 0));
         for (&(_, field), count) in &self.counts {
@@ -170,6 +176,7 @@ impl Sample {
         shared.into_iter().collect()
     }
 
+    /// Groups the fields that share values into families, using union-find.
     pub fn families(&mut self) -> Vec<Family<'_>> {
         let mut heads: Vec<usize> = (0..self.fields.len()).collect();
         let head_of = |heads: &[usize], mut field: usize| {
@@ -180,7 +187,7 @@ impl Sample {
         };
         for ((a, b), shared) in self.count_shared() {
             let (one, other) = (&self.fields[usize::from(a)], &self.fields[usize::from(b)]);
-            // Small numbers meet by chance, as a quantity does with the number of an early order.
+            // Small numbers match by chance, as a quantity does with the number of an early order.
             let is_chance = [one, other].iter().any(|field| {
                 field.sort == TieSort::Number && one.path != other.path && !field.is_new_in(3)
             });

@@ -1,4 +1,4 @@
-//! A final step that is done twice, and a cycle that does not end.
+//! Detects a final step that happens twice, and a cycle that does not end.
 
 use super::Workflow;
 use super::course::{Course, Visit};
@@ -11,17 +11,19 @@ use crate::observe::context::{Context, Episode};
 use crate::observe::detect::{listed, loops, overdue};
 use crate::observe::name::Name;
 
-/// A cycle has run away after this many times the most rounds of a healthy conversation, and
-/// never sooner than after the least.
+/// A cycle is a runaway after this many times the most passes that a healthy conversation made, but
+/// never before `LEAST_ROUNDS`.
 const TIMES_THE_MOST_ROUNDS: u64 = 4;
 const LEAST_ROUNDS: u64 = 10;
-/// With no fault to explain a long cycle, it takes this many conversations to call it a runaway.
+/// If no fault explains a long cycle, it takes this many healthy conversations to report it.
 const SAMPLE_FOR_ROUNDS: u64 = 20;
 /// A step is a way out of a cycle if at most one healthy conversation in this many takes it.
 const RARITY_OF_A_WAY_OUT: u64 = 20;
-/// Of one conversation. Further findings of the loop detector stand even if it is given up.
+/// How many of the loop detector's findings are tracked for one conversation. Further ones cannot
+/// be withdrawn when the pipeline gives up on it.
 const MAX_FRUITLESS_KEPT: usize = 4;
-/// Of one step and duty. Further findings stand even if the habit falls.
+/// How many findings are tracked for one step and duty. Further ones cannot be withdrawn when the
+/// habit is disproved.
 const MAX_FINDINGS_KEPT: usize = 256;
 
 impl Run {
@@ -34,8 +36,8 @@ impl Run {
 }
 
 impl Workflow {
-    /// Whether a conversation that fails this duty is reported. `is_counted` says whether the
-    /// habit already has it among its exceptions.
+    /// Whether there is enough evidence to report a conversation that fails this duty. `is_counted`
+    /// is whether the habit has already counted the conversation as an exception.
     pub(super) fn is_proven(
         &self,
         course: &Course,
@@ -51,7 +53,7 @@ impl Workflow {
             Some(harms) => {
                 habit.holds() && (harms.contains(kind) || habit.sample() >= SOUND_SAMPLE)
             }
-            // Its spell may be over already.
+            // The habit may be unbroken again, if the spell with this exception is already over.
             None if is_counted => habit.is_violated() || habit.is_unbroken(),
             None => {
                 let is_in_a_spell = duty == Duty::Once && habit.is_violated();
@@ -60,7 +62,7 @@ impl Workflow {
         }
     }
 
-    /// Raises a finding that is withdrawn if the habit on which it rests turns out to be none.
+    /// Raises a finding that will be withdrawn if the habit that it is based on is disproved.
     pub(super) fn raise_on_habit(
         &mut self,
         (thread, step, duty): (u64, StepId, Duty),
@@ -93,8 +95,8 @@ impl Workflow {
         }
     }
 
-    /// A conversation in a backlog went round before anything was learned from the earlier ones.
-    /// It is judged when it has stopped, or its rounds would be learned as healthy.
+    /// Checks the rounds of a conversation from a backlog, which cycled before anything had been
+    /// learned. This must happen when it stops, or its rounds would be learned as healthy.
     pub(super) fn check_missed_rounds(&self, run: &mut Run, context: &mut Context<'_>) {
         let is_unjudged =
             run.runaway.is_none() && run.fruitless.is_empty() && !run.has_left_its_cycle;
@@ -105,7 +107,8 @@ impl Workflow {
         }
     }
 
-    /// Returns whether a repeat of this step may yet be reported.
+    /// Reports a repeat of this step if it is proven. Returns true if it is undecided, and should
+    /// be checked again later.
     pub(super) fn check_repeats(
         &mut self,
         (thread, run): (u64, &mut Run),
@@ -157,7 +160,7 @@ impl Workflow {
         false
     }
 
-    /// Whether the events of `step` stand for side effects in this conversation.
+    /// Whether each event of `step` counts as a side effect in this conversation.
     pub fn has_effects(&self, course: &Course, step: StepId) -> bool {
         let is_learned = || {
             self.map[step].is_final()
@@ -167,7 +170,8 @@ impl Workflow {
         !self.map[step].names_effects && self.map[step].word.is_once.unwrap_or_else(is_learned)
     }
 
-    /// The most rounds that a healthy conversation made of this one's cycle, and how many are a runaway.
+    /// Returns the most rounds that a healthy conversation made of the same cycle, and the number
+    /// of rounds that counts as a runaway.
     fn rounds_allowed(&self, course: &Course) -> (u64, u64) {
         let most = course.cycling_visits().map(|visit| self.map[visit.step].most_rounds).max();
         let most = u64::from(most.unwrap_or(0));
@@ -175,8 +179,9 @@ impl Workflow {
         (most, self.map.declared.max_rounds.map_or(learned, |declared| declared.0 + 1))
     }
 
-    /// Fruitless rounds are no loop if the pipeline has a cap on them. It shows that by giving a
-    /// conversation up. One that goes on by a usual step may only have outlasted the cause of its rounds.
+    /// Withdraws the loop detector's findings if the pipeline has its own cap on rounds. The
+    /// pipeline shows that it has one by giving up on a conversation. Continuing with a normal step
+    /// does not show it, because the cause of the rounds may just have ended.
     pub(super) fn check_cap(
         &mut self,
         run: &mut Run,
@@ -213,7 +218,8 @@ impl Workflow {
     fn has_run_away(&self, course: &Course) -> bool {
         let (_, limit) = self.rounds_allowed(course);
         let mut recurring = course.visits.iter().filter(|visit| visit.recurs());
-        // The rounds leave out the parts of a fan-out, but come out too low if the tap was slow.
+        // `rounds` excludes the parts of a fan-out, but is too low if the tap was slow. So check
+        // the event counts too.
         course.cycling_visits().any(|visit| u64::from(course.rounds(visit)) >= limit)
             || recurring.all(|visit| u64::from(visit.count) > limit)
     }
@@ -222,7 +228,8 @@ impl Workflow {
         let (map, course) = (&self.map, &run.course);
         let declared = map.declared.max_rounds.map(|most| most.0);
         let mut rounds = u64::from(course.rounds(visit));
-        // The parts of a fan-out can pass for a few rounds, which a declared limit may not allow.
+        // The parts of a fan-out can look like a few rounds, which could break a low declared
+        // limit.
         if rounds < LEAST_ROUNDS && map[visit.step].comes_in_parts() {
             return;
         }
@@ -256,7 +263,7 @@ impl Workflow {
         let mut finding = run.finding(FindingKind::Loop, agents, summary);
         finding.evidence.splice(..0, context.names_before(&run.event, None));
         finding.onset = Some(visit.first);
-        // One round in each of the healthy conversation's was of use.
+        // Count as waste the share of the passes beyond those that a healthy conversation needs.
         let share = (1.0 - (most + 1) as f64 / (rounds + 1) as f64).max(0.0);
         (finding.wasted_tokens, finding.wasted_cost) =
             ((run.tokens as f64 * share) as u64, run.cost * share);

@@ -9,12 +9,13 @@ use crate::observe::context::{Context, Episode};
 use crate::observe::conversations::{Listing, Stake};
 use crate::observe::name::Name;
 
-/// What rests on a conversation's next event, and what on its earlier ones.
+/// The subjects that depend on a conversation's next event.
 pub const OF_HANDOVERS: Subjects = Subjects::of(&[
     Subject::Finding(FindingKind::LostEvent),
     Subject::Finding(FindingKind::Stall),
     Subject::Conversations,
 ]);
+/// The subjects that depend on counting a conversation's earlier events.
 pub const OF_COUNTS: Subjects = Subjects::of(&[
     Subject::Finding(FindingKind::Loop),
     Subject::Finding(FindingKind::DuplicateEffect),
@@ -33,7 +34,7 @@ impl Part {
         })
     }
 
-    /// The subjects that have at least this much to lose with it.
+    /// The subjects that would lose at least this much if the record were evicted.
     pub fn at_stake(&self, least: Stake) -> Subjects {
         let Some(run) = &self.0 else { return Subjects::NONE };
         OF_HANDOVERS.only_if(run.state != State::Closed)
@@ -48,18 +49,19 @@ impl Part {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Moving,
-    /// It has stopped at a gate that no later conversation has passed.
+    /// It has stopped at a gate, and no later conversation has overtaken it.
     Waiting,
     /// It has stopped, and may yet be reported.
     Stopped,
     Closed,
 }
 
-/// What the map has learned from a conversation, which is taken back if that goes on.
+/// What the map learned from a conversation, kept so that it can be undone if the conversation
+/// continues.
 #[derive(Clone, Copy)]
 pub struct Lesson {
     has_finished: bool,
-    /// The step whose later steps it lacked.
+    /// The step whose usual later steps were missing.
     unfinished: Option<StepId>,
     is_tallied: bool,
 }
@@ -76,17 +78,17 @@ pub struct Run {
     pub lesson: Option<Lesson>,
     pub listing: Listing,
     pub conversation: Option<Name>,
-    /// Of its latest event that was no copy.
+    /// The name of its latest event that was not a copy.
     pub event: Name,
     pub tokens: u64,
     pub cost: f64,
     pub loss: Option<Episode>,
-    /// With the number of repeats that it tells of.
+    /// The finding about a repeated step, and the number of repeats that it reports.
     pub repeat: Option<(Episode, u16)>,
     pub runaway: Option<Episode>,
     /// The loop detector's first findings on it.
     pub fruitless: Vec<Episode>,
-    /// It has left a fruitless cycle within the cap, so those findings were taken back.
+    /// It left a fruitless cycle within the pipeline's cap, so those findings were withdrawn.
     pub has_left_its_cycle: bool,
 }
 
@@ -147,7 +149,8 @@ impl Map {
         Lesson { is_tallied: !is_suspect, ..lesson }
     }
 
-    /// The conversation had only paused. `course` is as it was when it gave `lesson`.
+    /// Undoes `lesson`, because the conversation had only paused. `course` must be unchanged since
+    /// the lesson was learned.
     pub fn take_back(&mut self, course: &Course, lesson: Lesson) {
         for (step, duty, is_kept) in lesson.duties(course) {
             let habit = &mut self[step].habits[duty as usize];

@@ -1,4 +1,4 @@
-//! One step of the workflow, and what healthy conversations have shown of it.
+//! One step of the workflow, and what has been learned about it from healthy conversations.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::model::{GroupLag, Text, Timestamp};
 use crate::observe::context::Episode;
 
 const MAX_RELATIONS: usize = 48;
-/// With each handover, the slowest so far decays by one part in this many.
+/// The slowest handover seen decays by 1/200 (0.5%) with each new handover.
 const FADING: u32 = 200;
 
 pub type StepId = u16;
@@ -21,25 +21,29 @@ pub enum Duty {
     GoOn,
     /// To take the later steps that always came with this one, as on each arm of a fan-out.
     Finish,
-    /// To do it only once.
+    /// To take this step only once.
     Once,
 }
 
-/// How a step stands to another, counted in healthy conversations that had both.
+/// How this step relates to another, counted over the healthy conversations that had both.
 #[derive(Clone, Copy, Default)]
 pub struct Relation {
     pub other: StepId,
+    /// How often the other step came before this one. `after` is how often it came later.
     pub before: u32,
     pub after: u32,
-    /// The other came straight after it.
+    /// How often the other step came directly after this one.
     pub next: u32,
-    /// The other came next but for a return to an earlier step, which may prove to be a log.
+    /// How often the other step came next, apart from a return to an earlier step, which may turn
+    /// out to be a log.
     pub next_but_one: u32,
-    /// The other came after it, and once for each part if this step fans out.
+    /// How often the other step came later with the same number of events, as when each part of a
+    /// fan-out is handled.
     pub matched: u32,
 }
 
 impl Relation {
+    /// Whether the other step came first often enough that it does not depend on this one.
     pub fn is_beside(&self) -> bool {
         self.before >= 2 && self.before >= self.after / 10
     }
@@ -55,32 +59,35 @@ pub struct Step {
     pub agent: Text,
     pub is_failure: bool,
     pub events: u64,
-    /// Some of its events have an `effect`, which says better than a count what was done twice.
+    /// Some of its events have an `effect`, which is better evidence of duplicates than a count.
     pub names_effects: bool,
-    /// Those have no type, so they may be any step of its topic.
+    /// Unreadable events have no type, so they may belong to any step of this topic.
     pub has_unreadable_events: bool,
     pub word: Word,
-    /// Of the events that were not a conversation's first here: those that came side by side with
-    /// another of this step, and the rest.
+    /// Counts a conversation's further events at this step that came in parallel with another.
+    /// `apart` counts the rest.
     pub side_by_side: u32,
     pub apart: u32,
-    /// The healthy conversations that had it, that ended at it, that had it as their very last
-    /// event, and that had it several times.
+    /// How many healthy conversations reached this step.
     pub runs: u32,
+    /// How many of those reached no further step.
     pub endings: u32,
+    /// How many had their very last event here.
     pub last_words: u32,
+    /// How many had this step more than once.
     pub repeating: u32,
     pub most_rounds: u16,
-    /// The most times that a conversation did it before the pipeline gave that conversation up.
+    /// The most times that a conversation took this step before the pipeline gave up on it.
     pub cap: u16,
     pub relations: Vec<Relation>,
     /// By [`Duty`].
     pub habits: [Habit; 3],
-    /// By [`Duty`]: the findings that fall with the habit, and their conversations.
+    /// By [`Duty`]: the findings to withdraw if the habit is disproved, each with its thread.
     pub findings: [Vec<(u64, Episode)>; 3],
     /// The longest that a healthy conversation has recently waited here.
     pub slowest: Duration,
-    /// Where conversations wait to go on from it, and to come to it on one arm of a fan-out.
+    /// Where conversations wait to leave this step. At `entrance`, they wait to reach it as one arm
+    /// of a fan-out.
     pub exit: Gate,
     pub entrance: Gate,
     /// The consumer groups of its topic, if the broker was asked during the present stall.
@@ -96,7 +103,7 @@ impl Step {
         self.relations.iter().find(|relation| relation.other == other)
     }
 
-    /// Adds the relation if it is new. Nothing if there is no room for it.
+    /// Finds or adds the relation to `other`. `None` if there is no room for it.
     pub fn relate_to(&mut self, other: StepId) -> Option<&mut Relation> {
         let known = self.relations.iter().position(|relation| relation.other == other);
         let place = known.unwrap_or(self.relations.len());
@@ -106,7 +113,7 @@ impl Step {
         self.relations.get_mut(place)
     }
 
-    /// Whether users have said that conversations must do this here.
+    /// Whether the user has declared this duty for the step.
     pub fn declares(&self, duty: Duty) -> bool {
         match duty {
             Duty::GoOn => self.word.may_end == Some(false),
@@ -121,7 +128,7 @@ impl Step {
         before * 100 / u64::from(self.runs.max(1))
     }
 
-    /// On average, at least every second conversation has another step before it.
+    /// Whether an average of at least 0.5 steps come before it.
     pub fn usually_comes_later(&self) -> bool {
         self.depth() >= 50
     }
@@ -135,12 +142,14 @@ impl Step {
         *count = count.saturating_add(1);
     }
 
-    /// Its further events are parts of the work. In a cycle, another step always comes between them.
+    /// Whether its repeated events are parallel parts of the work, not rounds. In a cycle, another
+    /// step always comes between them.
     pub fn comes_in_parts(&self) -> bool {
         self.side_by_side > self.apart / 3
     }
 
-    /// Nearly every conversation comes back to it, as to a topic that all stages report on.
+    /// Whether nine in ten conversations return to this step, as to a topic that every stage writes
+    /// to.
     pub fn is_log(&self) -> bool {
         self.most_rounds > 0 && self.repeating >= self.runs - self.runs / 10
     }
@@ -149,8 +158,8 @@ impl Step {
         self.word.may_end.map_or_else(|| self.habit(Duty::GoOn).holds(), |may_end| !may_end)
     }
 
-    /// Nothing comes of it. Steps that run beside it may happen to come later, and a few
-    /// conversations may have a sequel.
+    /// Whether this is a last step. It still is if parallel steps sometimes finish later, or if up
+    /// to one conversation in five continues.
     pub fn is_final(&self) -> bool {
         let is_beside = |it: &Relation| it.after == 0 || it.is_beside();
         let is_learned = self.endings > 0
@@ -173,7 +182,8 @@ impl Step {
         self.word.is_once.unwrap_or_else(is_learned)
     }
 
-    /// Healthy conversations do it once, and users have not said which steps have effects.
+    /// Whether the step might have a side effect: healthy conversations take it once, and the user
+    /// has not declared which steps have effects.
     pub fn may_have_an_effect(&self) -> bool {
         self.word.is_once.is_none()
             && !(self.names_effects || self.is_failure)
@@ -181,7 +191,7 @@ impl Step {
             && self.habit(Duty::Once).holds()
     }
 
-    /// Whether it has to do with any other step.
+    /// Whether it has a learned relation to another step, or a declared route or ending.
     pub fn is_linked(&self) -> bool {
         !self.relations.is_empty() || self.word.may_end.is_some()
     }
@@ -193,15 +203,17 @@ impl Step {
         })
     }
 
-    /// Whether `other` runs at the same time, and so comes now before it and now after.
+    /// Whether `other` runs in parallel, and so comes sometimes before this step and sometimes
+    /// after.
     pub fn is_beside(&self, other: StepId) -> bool {
         self.relation(other).is_some_and(Relation::is_beside)
     }
 
-    /// A healthy conversation that stood here `since` then has gone on `at` this time.
+    /// Records that a healthy conversation waited here from `since` until `at`.
     pub fn note_pause(&mut self, since: Timestamp, at: Timestamp) {
         let pause = at.since(since);
-        // Longer than an hour is a wrong clock.
+        // Ignore waits during a stall, and those of an hour or more, which mean that a clock is
+        // wrong.
         if since > self.exit.stalled_until.max(self.entrance.stalled_until)
             && pause.as_secs() < 3600
         {

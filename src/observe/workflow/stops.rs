@@ -1,4 +1,4 @@
-//! What becomes of the conversations that fall silent: they are learned from, lost or stalled.
+//! Handles conversations that go silent: learns from them, or reports them as lost or stalled.
 
 use std::time::Duration;
 
@@ -16,16 +16,18 @@ use crate::model::{Finding, FindingKind, Text, Timestamp};
 use crate::observe::context::Context;
 use crate::observe::conversations::Conversations;
 
-/// How often a conversation is looked at again while the evidence on it is undecided.
+/// How often an undecided conversation is checked again.
 const RECHECK: Duration = Duration::from_secs(2);
-/// How unlikely it must be that all who wait have simply ended, as a natural logarithm.
+/// A stall is reported only if the chance that all waiting conversations simply ended is at most
+/// e^-9, or about 1 in 8,000.
 const SURPRISE_OF_A_STALL: f64 = 9.0;
-/// A conversation that no later one has passed is lost after this many timeouts.
+/// A conversation that no later one has overtaken is lost after this many timeouts.
 const TIMEOUTS_ALONE: u32 = 4;
 const MAX_WAITING: usize = 50_000;
 const NAMES_KEPT: usize = 8;
 
-/// The exit of the first step, or else the entrance of the second.
+/// Identifies a gate: the entrance of the second step if there is one, otherwise the exit of the
+/// first.
 #[derive(Clone, Copy)]
 struct Place(StepId, Option<StepId>);
 
@@ -45,12 +47,14 @@ impl Workflow {
         }
     }
 
-    /// The agent that the conversations at `place` wait for.
+    /// The agent that conversations wait for after `step`, or the agent of the `missing` step if
+    /// one is given.
     pub fn awaited(&self, step: StepId, missing: Option<StepId>) -> Option<&Text> {
         missing.map(|it| &self.map[it].agent).or_else(|| self.map.next_agent(step))
     }
 
-    /// Where a conversation waits, and since when, if it is likely to go on.
+    /// The gate at which a conversation waits, and since when. `None` if it is unlikely to
+    /// continue.
     fn place_of(&self, course: &Course, position: Position) -> Option<(Place, Timestamp)> {
         let step = match position {
             Position::Short(_, step, Some(missing)) => {
@@ -75,14 +79,15 @@ impl Workflow {
         if missing.is_some() { step } else { self.map.stand(course, step).0 }
     }
 
-    /// How long a conversation waits at `place` before it is lost, if later ones pass it.
+    /// How long a conversation that has been overtaken may wait at `place` before it is lost.
     fn loss_limit(&self, Place(id, missing): Place, longest_wait: Duration) -> Duration {
         let agent = self.awaited(id, missing).unwrap_or(&self.map[id].agent);
         let timeout = self.settings.lost_event.of(agent).timeout.0;
         timeout.min(longest_wait).max(self.map[id].slowest * SLOWNESS)
     }
 
-    /// When a conversation at `place` is lost though none has passed it, as on a quiet bus.
+    /// When a conversation at `place` counts as lost even though none has overtaken it, as on a
+    /// quiet bus.
     fn given_up_at(&self, course: &Course, place: Place) -> Timestamp {
         course.last + self.loss_limit(place, Duration::MAX) * TIMEOUTS_ALONE
     }
@@ -93,7 +98,8 @@ impl Workflow {
             .is_none_or(|(place, came)| self.gate(place).has_overtaken(came))
     }
 
-    /// Time has passed and the tap has no lag. Returns how many losses and stalls were rehearsed.
+    /// Runs the timeouts. Call it only when the tap has no lag. In a dry run, returns how many
+    /// losses and stalls would be raised.
     pub fn on_tick(&mut self, records: &mut Conversations, context: &mut Context<'_>) -> [u64; 2] {
         if self.map.steps.is_empty() {
             return [0; 2];
@@ -108,7 +114,8 @@ impl Workflow {
         let mut threads: Vec<_> = threads.into_iter().filter_map(began).collect();
         threads.sort_unstable();
         threads.dedup();
-        // All are learned from before any is judged. Repeats need no timeout, so none is rehearsed.
+        // Learn from all conversations before judging any. Repeats need no timeout, so they are
+        // raised for real even in a dry run.
         let rehearsed = context.rehearsed.take();
         threads.retain(|(_, thread)| {
             run_of(records, *thread).is_some_and(|run| self.settle(*thread, run, context))
@@ -139,7 +146,7 @@ impl Workflow {
         [rehearsed_losses + overdue, context.rehearsed.unwrap_or(0)]
     }
 
-    /// The conversations that would be lost by now if a later one had passed them.
+    /// How many conversations would be lost by now if a later one had overtaken them.
     fn count_overdue(&self, now: Timestamp) -> u64 {
         let ids = 0..self.map.steps.len() as StepId;
         let exits = ids.clone().filter(|id| self.map[*id].must_go_on()).map(|id| Place(id, None));
@@ -198,7 +205,8 @@ impl Workflow {
         true
     }
 
-    /// Returns when to look again, if the conversation may yet be reported.
+    /// Reports the conversation if it is lost. Returns when to check again, if it is still
+    /// undecided.
     fn check_loss(
         &mut self,
         thread: u64,
@@ -211,7 +219,8 @@ impl Workflow {
             return None;
         }
         let Position::Short(duty, id, missing) = position else {
-            // It is one of the first few exceptions, which may yet prove to be rare.
+            // This may be one of the step's first few exceptions. It becomes a loss if they turn
+            // out to be rare.
             let step = &self.map[run.course.furthest()?.step];
             let habit = step.habit(Duty::GoOn);
             let may_be_lost =
@@ -262,7 +271,8 @@ impl Workflow {
         None
     }
 
-    /// Whether what would follow `step` may be waiting where the tap cannot read it.
+    /// Whether the event that would follow `step` may be on a topic that the tap cannot read at the
+    /// moment.
     fn is_held_up(&self, step: StepId, missing: Option<StepId>, context: &Context<'_>) -> bool {
         let later = || self.map.successors(step).into_iter().map(|(to, _)| to).chain(missing);
         context.is_held_up(None) && later().any(|to| context.is_held_up(Some(&self.map[to].agent)))
@@ -287,7 +297,8 @@ impl Workflow {
         let is_surprising = is_declared
             || missing.is_some()
             || count as f64 * -habit.chance_of_exception().ln() >= SURPRISE_OF_A_STALL;
-        // The latest of them must have had a fair chance too.
+        // The conversation that brought the count to `min_waiting` must itself have waited for half
+        // the limit.
         let has_piled_up =
             gate.waiting.get(enough - 1).is_some_and(|(came, _)| now.since(*came) >= limit / 2);
         if silent < limit
@@ -329,7 +340,7 @@ impl Workflow {
                 (stall.count, stall.lag) = (count, lag);
             }
             None => {
-                // Some may have gone on by a way that does not pass this gate.
+                // Some conversations may have continued by a route that bypasses this gate.
                 let has_moved = |run: &mut Run| run.state != State::Waiting;
                 gate.waiting.retain(|(_, thread)| !run_of(records, *thread).is_some_and(has_moved));
                 if gate.waiting.len() == count {
@@ -343,8 +354,8 @@ impl Workflow {
         }
     }
 
-    /// Withdraws the losses that rest on a small sample, in conversations that no fault touched.
-    /// A filter that the warm-up happened not to show explains those as well.
+    /// Withdraws losses that are based on a small sample, in conversations that no fault touched. A
+    /// filter that never triggered in the warm-up would explain those just as well.
     pub fn spare_untouched(&mut self, is_touched: impl Fn(u64) -> bool, context: &mut Context<'_>) {
         for step in &mut self.map.steps {
             for duty in [Duty::GoOn, Duty::Finish] {

@@ -11,7 +11,7 @@ fn hit_names(prefix: &str) -> Vec<String> {
     HIT.map(|number| format!("{prefix}{number}")).collect()
 }
 
-/// Billing tells a mailer, which never says anything.
+/// Billing sends to a mailer, which never publishes anything.
 fn with_mailer(order: &mut Order) {
     order.answers[0].1.to = Some("mailer".into());
 }

@@ -130,7 +130,7 @@ impl Script {
         self
     }
 
-    /// Makes its fault one that struck the events of these names as `agent` consumed them.
+    /// Sets the fault to one that hit the events with these names as `agent` consumed them.
     pub fn hitting(mut self, kind: &str, agent: &str, names: Vec<String>) -> Self {
         let sample = |name: String| HitSample { event: name.into(), before: None, after: None };
         let samples: Vec<_> = names.into_iter().map(sample).collect();
