@@ -1,4 +1,4 @@
-//! The way of events into the sequencer. Spans first wait for their traces.
+//! Feeds events into the sequencer. Spans first wait in `Traces` for the rest of their trace.
 
 use super::Observer;
 use super::axis::Axis;
@@ -14,7 +14,7 @@ impl Observer {
         self.admit(digested, self.arrived);
     }
 
-    /// For the spans of one message.
+    /// Handles all the spans of one message.
     pub fn handle_spans(&mut self, batch: Vec<Event>) {
         let ready = self.traces.add(batch, self.arrived);
         self.admit_spans(ready);

@@ -1,16 +1,16 @@
-//! The one time axis on which rates, timeouts and timelines are measured.
+//! The single time axis on which rates, timeouts and timelines are measured.
 //!
-//! Live, it is the tap's clock. In a plain file it follows the events' own times, and where
-//! there are none it advances a fixed step for each event.
+//! In a live session it is the tap's clock. In a plain file it follows the events' timestamps, and
+//! advances by a fixed step for each event that has none.
 
 use std::time::Duration;
 
 use crate::model::{Event, Timestamp};
 
 const STEP_WITHOUT_TIMES: Duration = Duration::from_millis(100);
-/// A message that seems older than this to a tap with no lag comes from a wrong clock.
+/// If the tap has no lag and a message appears older than this, the sender's clock is wrong.
 const BELIEVABLE_AGE: Duration = Duration::from_secs(60);
-/// In a file, a longer leap is believed only when a second event confirms it.
+/// In a file, a longer jump forward moves the clock only when the next event confirms it.
 pub const BELIEVABLE_LEAP: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
@@ -28,13 +28,15 @@ impl Axis {
         self.now = self.now.max(Some(to));
     }
 
-    /// Where an event that has just reached the tap stands.
+    /// The position on the axis of an event that has just reached the tap: the time it was sent if
+    /// that is plausible, otherwise the time it arrived.
     pub fn on_arrival(sent: Option<Timestamp>, arrived: Timestamp, behind: bool) -> Timestamp {
         let sent = sent.unwrap_or(arrived).min(arrived);
         if behind || arrived.since(sent) < BELIEVABLE_AGE { sent } else { arrived }
     }
 
-    /// Where an event from a plain file stands. Events must come in the sequencer's order.
+    /// The position on the axis of an event from a plain file. Events must come in the sequencer's
+    /// order.
     pub fn in_file(&mut self, event: &Event) -> Timestamp {
         let Some(time) = event.time else {
             self.advance(self.now() + STEP_WITHOUT_TIMES);

@@ -5,13 +5,16 @@ use std::time::Duration;
 use super::board::{FaultRecord, Faults};
 use crate::model::{Finding, Text};
 
-/// Retries and backlogs can start trouble for this long after their cause has ended.
+/// Retries and backlogs can still cause a finding this long after the fault has ended.
 const AFTERMATH: Duration = Duration::from_secs(10);
-/// An interceptor can act on a fault just before the tap reads its arm message.
+/// An interceptor can apply a fault up to this long before the tap reads the arm command.
 const LEAD: Duration = Duration::from_secs(1);
 
-/// Of the faults that could have this result and were in effect when it began, the one that hit an event in the
-/// evidence; else one on an agent in the finding; else the latest.
+/// Returns the id of the fault that most likely caused `finding`.
+///
+/// Candidates are the faults that can cause this kind of finding and were active around that time.
+/// In order, it prefers one that hit an event in the evidence, one that had not ended when the
+/// problem began, one that targets an agent in the finding, and the one armed last.
 pub fn probable_cause(finding: &Finding, faults: &Faults) -> Option<Text> {
     let hit_evidence = |record: &FaultRecord| {
         record.samples.iter().any(|sample| finding.evidence.contains(&sample.event))

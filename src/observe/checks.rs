@@ -1,4 +1,4 @@
-//! The regular check, which runs the timeouts and shows on the board how each detector fares.
+//! The periodic check, which runs the timeouts and puts each detector's state on the board.
 
 use std::time::Duration;
 
@@ -22,7 +22,8 @@ impl Observer {
         self.report_detectors();
     }
 
-    /// Call it to have the board up to date before the next check.
+    /// Puts the detectors' states on the board. Call it directly to update the board before the
+    /// next periodic check.
     pub fn report_detectors(&mut self) {
         let states: Vec<_> = self
             .detectors

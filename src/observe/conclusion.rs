@@ -1,4 +1,4 @@
-//! What the observer can vouch for when its input ends: the checks behind `--fail-on`.
+//! The final checks when the input ends, which `--fail-on` uses.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,16 +11,18 @@ use super::{Change, Observer};
 use crate::model::text::grouped;
 use crate::model::{BlindSpot, Cause, Check, Example, FindingKind, Subject, Timestamp, Verdict};
 
-/// However quick a system is, nothing is overdue sooner than this.
+/// The minimum wait before anything counts as overdue, however fast the system is.
 pub const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 
 impl Observer {
-    /// Nothing more will be judged, so what is unread or overdue now stays unknown.
+    /// Records the final blind spots. Nothing more will be judged, so unread messages and waits
+    /// that are overdue but have not timed out stay undecided.
     pub(super) fn end_sight(&mut self) {
         self.report_detectors();
         if let Some(since) = self.behind_since {
             return self.sight.on_early_end("the tap had not caught up", since);
         }
+        // Do a dry run of the timeouts with a short limit, to count the waits that look overdue.
         let patience = LEAST_PATIENCE.max(self.sight.slowest_answer.saturating_mul(2));
         let (detectors, workflow, records, mut context) = self.lend(self.board.now);
         (context.longest_wait, context.rehearsed) = (patience, Some(0));
@@ -45,7 +47,8 @@ impl Observer {
         self.show_workflow(true);
     }
 
-    /// Notes whatever has been missed since the last call because it was evicted.
+    /// Records a blind spot for each look-up since the last call that may have failed because of an
+    /// eviction.
     pub(super) fn note_evictions(&mut self, now: Timestamp) {
         let of_threads = OF_LINKS | Subject::Conversations;
         let of_parents = of_threads | FindingKind::Loop | FindingKind::SagaIncomplete;
@@ -70,7 +73,7 @@ impl Observer {
         self.board.apply(Change::Conclusion(Arc::new(checks)));
     }
 
-    /// Whatever has limited its sight so far.
+    /// Every blind spot so far.
     pub fn blind_spots(&self) -> Vec<BlindSpot> {
         let mut blind_spots =
             self.sight.blind_spots(|_| None, |topic| self.workflow.sees_on(topic));
@@ -78,7 +81,8 @@ impl Observer {
         blind_spots
     }
 
-    /// For each kind of finding, the check that there has been none so far.
+    /// Returns one check for each kind of finding. It passes if there has provably been no finding
+    /// of that kind so far.
     pub fn checks_given(&self, blind_spots: &[BlindSpot]) -> Vec<Check> {
         FindingKind::ALL.map(|kind| self.check_for_none(kind, blind_spots)).into()
     }
@@ -95,7 +99,8 @@ impl Observer {
         } else if agents.peek().is_some() && agents.all(|name| self.settings.mutes(kind, name)) {
             proof = Proof::blinded_by(Cause::Muted(kind));
         } else if board.events + board.unreadable == 0 {
-            // Any event is examined for dead letters, so that check lacks nothing but traffic.
+            // There was no traffic at all. The dead-letter check needs no particular field, so its
+            // `MissingRole` message is the one that says so.
             proof =
                 Proof::blinded_by(Cause::MissingRole(Subject::Finding(FindingKind::DeadLetter)));
             proof.limit(subject.into(), blind_spots.iter().cloned());

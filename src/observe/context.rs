@@ -1,4 +1,4 @@
-//! What a detector can do: read the time, raise a finding, and add to one that it raised.
+//! The interface that a detector uses to read the time, and to raise, extend or retract findings.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,12 +15,12 @@ use super::workflow::Workflow;
 use super::{Observer, Settings, Sight};
 use crate::model::{Finding, FindingKind, Text, Timestamp};
 
-/// Names a finding whose episode may go on.
+/// A handle to a raised finding, with which a detector can extend or retract it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Episode {
     kind: FindingKind,
     number: u64,
-    /// Absent if the finding was dropped.
+    /// `None` if the finding was dropped, because an agent is muted or this is a dry run.
     account: Option<Account>,
 }
 
@@ -31,18 +31,20 @@ pub struct Context<'a> {
     sight: &'a Sight,
     tally: &'a mut Tally,
     exhibits: &'a Exhibits,
-    /// Of the event in hand.
+    /// How the current event relates to earlier ones.
     pub link: Link,
-    /// The `seen` time of the event in hand; on a tick, the time up to which all has been seen.
+    /// The `seen` time of the current event. On a tick, the time up to which all events have been
+    /// processed.
     pub now: Timestamp,
-    /// At the end of an experiment, the length of its cooldown.
+    /// A cap on every timeout, normally `Duration::MAX`. At the end of an experiment it is the
+    /// length of the cooldown.
     pub longest_wait: Duration,
-    /// If present, findings are only counted here, and nothing is raised.
+    /// `Some` during a dry run, in which findings are counted here and not raised.
     pub rehearsed: Option<u64>,
 }
 
 impl Observer {
-    /// Lends out the detectors, with what they need.
+    /// Borrows the detectors, the conversation records and a context at the same time.
     pub(super) fn detecting(
         &mut self,
         now: Timestamp,
@@ -51,7 +53,7 @@ impl Observer {
         (detectors, records, context)
     }
 
-    /// As [`Self::detecting`], with the workflow.
+    /// Like [`Self::detecting`], but also borrows the workflow.
     pub(super) fn lend(
         &mut self,
         now: Timestamp,
@@ -84,7 +86,7 @@ impl Observer {
         (detectors, workflow, conversations, context)
     }
 
-    /// No timeout is taken to be longer than `longest_wait`.
+    /// Runs the timeouts of the workflow and the detectors, capping each at `longest_wait`.
     pub(super) fn run_timeouts(&mut self, now: Timestamp, longest_wait: Duration) {
         let (detectors, workflow, records, mut context) = self.lend(now);
         context.longest_wait = longest_wait;
@@ -96,32 +98,37 @@ impl Observer {
 }
 
 impl Context<'_> {
-    /// The event in hand is the one of this number that the detectors see.
+    /// The number of the current event, counting from 1 in the order that the detectors see them.
     pub fn ordinal(&self) -> u64 {
         self.board.events
     }
 
-    /// On a tick, the timeouts that are due by this time have run out. If it is absent, any may have.
+    /// On a tick, the time up to which timeouts are due. `None` if `longest_wait` caps the
+    /// timeouts, because then any of them may be due.
     pub fn due_by(&self) -> Option<Timestamp> {
         (self.longest_wait == Duration::MAX).then_some(self.now)
     }
 
-    /// When the event in hand happened, for rates. A wild time cannot take it into the future.
+    /// When the current event happened, for computing rates. It is capped at the board's clock, so
+    /// a wrong timestamp cannot put it in the future.
     pub fn at(&self) -> Timestamp {
         self.now.min(self.board.now)
     }
 
-    /// When we learnt of the event in hand, from which timeouts run. It never goes back.
+    /// When the observer learned of the current event. Timeouts start from this time, which never
+    /// goes backwards.
     pub fn clock(&self) -> Timestamp {
         self.board.now
     }
 
-    /// Nothing if events on `route` have never been seen to get an answer.
+    /// The slowest recent answer on `route` (a recipient and event type). `None` if no event on it
+    /// has been answered.
     pub fn slowest_answer(&self, route: u64) -> Option<Duration> {
         self.links.slowest_answer(route)
     }
 
-    /// Whether events of `agent`, or else of anyone, may be waiting where the tap cannot read them.
+    /// Whether events from `agent` may be waiting on a topic that the tap cannot read at the
+    /// moment. With `None`, it asks about any agent.
     pub fn is_held_up(&self, agent: Option<&str>) -> bool {
         self.sight.is_held_up(agent)
     }
@@ -131,7 +138,7 @@ impl Context<'_> {
     }
 
     /// The names of the recent events that came before `event` in its conversation, oldest first.
-    /// With a `topic`, only of those on it.
+    /// If `topic` is given, only events on that topic are included.
     pub fn names_before(&self, event: &Name, topic: Option<&Text>) -> Vec<Text> {
         let name = event.text();
         let mut recent = self.board.recent.iter().rev().skip_while(|it| !it.is_named(&name));
@@ -159,7 +166,8 @@ impl Context<'_> {
         self.board.apply(Change::Baseline { agent: agent.clone(), baseline });
     }
 
-    /// A finding that names a muted agent is dropped, and so is whatever extends it.
+    /// Raises a finding. If it names a muted agent it is dropped, and extending the returned
+    /// episode does nothing.
     pub fn raise(&mut self, mut finding: Finding) -> Episode {
         let dropped = Episode { kind: finding.kind, number: 0, account: None };
         if finding.agents.iter().any(|agent| self.mutes(finding.kind, agent)) {
@@ -184,7 +192,8 @@ impl Context<'_> {
         episode
     }
 
-    /// The episode showed itself again. If its finding has been evicted, that is only counted.
+    /// Adds an occurrence to a finding. If the finding has been evicted from the board, the
+    /// occurrence is only counted.
     pub fn extend(&mut self, episode: Episode, change: impl FnOnce(&mut Finding)) {
         let Some(account) = episode.account.filter(|_| self.rehearsed.is_none()) else { return };
         self.tally.extend(account);
@@ -201,11 +210,13 @@ impl Context<'_> {
         });
     }
 
+    /// Whether the episode's finding is still on the board.
     pub fn stands(&self, episode: Episode) -> bool {
         self.board.findings.get(episode.kind, episode.number).is_some()
     }
 
-    /// One occurrence proved not to be one. With the last of them, the finding goes.
+    /// Takes back one occurrence that proved to be false. Retracting the last one withdraws the
+    /// finding.
     pub fn retract(&mut self, episode: Episode, change: impl FnOnce(&mut Finding)) {
         let Episode { kind, number, account: Some(account) } = episode else { return };
         let finding = self.board.findings.get(kind, number);

@@ -1,7 +1,7 @@
-//! All that can be worked out from one event alone, so that any thread can do it.
+//! Everything that can be computed from one event alone, which any thread can therefore do.
 //!
-//! The observer takes events one at a time and in order, so whatever it would have to hash or
-//! parse is hashed or parsed here.
+//! The observer processes events one at a time and in order, so hashing and parsing are done here
+//! in advance to keep them off its thread.
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -15,60 +15,62 @@ use super::name::Name;
 use super::table::{joined, key_of};
 use crate::model::{Event, Text, Timestamp};
 
-/// An event that is ready for the observer. The sequencer holds tens of thousands, so its size counts.
+/// An event that is ready for the observer. Keep it small: the sequencer holds tens of thousands.
 pub struct Digested {
-    /// Nothing shares it until it is on the board.
+    /// Not shared until it is on the board, so changing it before then makes no copy.
     pub(super) event: Arc<Event>,
     pub(super) digest: Digest,
     pub(super) ticket: Ticket,
 }
 
-/// All that the sequencer needs, so that the event itself is not read until its turn.
+/// The fields that the sequencer needs, copied here so that it never has to load the event itself.
 pub struct Ticket {
-    /// The sender's time and the broker's.
+    /// The sender's timestamp.
     pub own_time: Option<Timestamp>,
     pub broker_time: Option<Timestamp>,
     pub conversation: Option<u64>,
     pub has_ties: bool,
     pub from_interceptor: bool,
     pub bytes: usize,
-    /// The observer fills these in, and later copies them to the event.
+    /// The observer fills in `arrival` and `seen`, and later copies them to the event.
     pub arrival: u64,
     pub seen: Timestamp,
-    /// It came from a backlog, which the tap may have finished reading by the time of its turn.
+    /// The event was read from a backlog. This is recorded on arrival, because the tap may have
+    /// caught up by the time the event is processed.
     pub is_late: bool,
 }
 
 pub struct Digest {
     pub name: Name,
     pub keys: Keys,
-    /// The loop detector takes it, and keeps it.
+    /// The event as the loop detector compares it. That detector moves it out.
     pub turn: Option<loops::Entry>,
-    /// Absent if the payload is not JSON, or is a failure's, which is free-form.
+    /// The payload's structure. `None` if the payload is not JSON, or if the event is a failure,
+    /// whose payload is free-form.
     pub outline: Option<Outline>,
     pub failure: Option<Transient>,
 }
 
-/// The keys under which tables know the parts of an event.
+/// Hashes of an event's fields, used as keys in the observer's tables.
 pub struct Keys {
     pub name: u64,
     pub agent: u64,
     pub type_name: u64,
     pub model: u64,
     pub topic: u64,
-    /// Of its topic and partition, within which order is kept.
+    /// The hash of the topic and partition, within which the bus keeps order.
     pub partition: u64,
-    /// Of that and its offset.
+    /// The hash of the topic, partition and offset.
     pub position: u64,
     pub payload: u64,
-    /// Of its sender, type and tool.
+    /// The hash of the sender, type and tool.
     pub stream: u64,
     pub id: Option<u64>,
     pub to: Option<u64>,
     pub conversation: Option<u64>,
     pub parent: Option<u64>,
     pub effect: Option<NonZeroU64>,
-    /// What a duplicate of it would have too.
+    /// The key that a duplicate of this event would share. See `duplicate_key::step_of`.
     pub step: Option<NonZeroU64>,
 }
 
@@ -80,7 +82,7 @@ impl Keys {
         let (name, agent, topic) =
             (key_of(&[name]), key_of(&[&event.agent]), key_of(&[&message.topic]));
         let type_name = or_empty(&event.type_name);
-        // With no type, the topic is the best sign of what an event is.
+        // If the event has no type, its topic is the best substitute.
         let sort = if event.type_name.is_some() { type_name } else { topic };
         let partition = joined([topic, key_of(&[&place.partition])]);
         let keys = Self {
@@ -105,7 +107,7 @@ impl Keys {
 }
 
 impl Ticket {
-    /// Absent if order is all there is.
+    /// The sender's time, else the broker's, else `arrived`. `None` if there is none of these.
     pub fn time(&self, arrived: Option<Timestamp>) -> Option<Timestamp> {
         self.own_time.or(self.broker_time).or(arrived)
     }

@@ -1,4 +1,4 @@
-//! Finds the board's recent events by name, for a finding that cites them.
+//! An index of the board's recent events by name, used to attach the events that a finding cites.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,11 +11,13 @@ use crate::model::{Event, Text};
 const BUDGET_BYTES: usize = 128 << 10;
 const SLOTS: usize = MAX_RECENT_EVENTS.next_power_of_two();
 
-/// Events are numbered from 1, and those whose keys share a bucket form a chain, newest first.
-/// So nothing needs to be removed: a chain ends where its events are no longer recent.
+/// A hash table with chaining. Events are numbered from 1, and those in one bucket form a linked
+/// list, newest first. Nothing is ever removed: a search stops at the first event that is no longer
+/// recent.
 pub struct Exhibits {
     latest_in_bucket: Vec<u64>,
-    /// By number: the key of the event's name, and the number of the one before it in its chain.
+    /// A ring buffer indexed by event number. Each item holds the key of the event's name, and the
+    /// number of the previous event in the same bucket.
     events: Vec<(u64, u64)>,
     count: u64,
 }
@@ -25,13 +27,13 @@ impl Exhibits {
         Self { latest_in_bucket: vec![0; SLOTS], events: vec![(0, 0); SLOTS], count: 0 }
     }
 
-    /// An event with this name will join the board soon.
+    /// Prefetches the memory that adding an event with this name will need.
     pub fn prefetch(&self, name: u64) {
         prefetch(&self.latest_in_bucket[name as usize % SLOTS]);
         prefetch(&self.events[(self.count as usize + QUEUE_AHEAD) % SLOTS]);
     }
 
-    /// Call it for each event that joins the board.
+    /// Call this for each event that is added to the board.
     pub fn add(&mut self, name: u64) {
         self.count += 1;
         let before =
@@ -39,8 +41,8 @@ impl Exhibits {
         self.events[self.count as usize % SLOTS] = (name, before);
     }
 
-    /// The latest of the `recent` events that have one of these names, as many as there are names
-    /// and as fit the budget, oldest first.
+    /// Returns the latest events in `recent` that have one of these names, oldest first. It returns
+    /// at most one event per item of `names` in total, and stops once `BUDGET_BYTES` is reached.
     pub fn find(&self, names: &[Text], recent: &VecDeque<Arc<Event>>) -> Vec<Arc<Event>> {
         let gone = self.count - recent.len() as u64;
         let event = |number: u64| self.events[number as usize % SLOTS];

@@ -1,4 +1,4 @@
-//! How commands under `wrap` and `run` ended. One that failed is a finding.
+//! Tracks how commands under `wrap` and `run` ended. A non-zero exit code raises a finding.
 
 use super::Observer;
 use super::board::Board;
@@ -22,7 +22,7 @@ impl Exits {
         self.under_fault += u64::from(was_hit);
     }
 
-    /// For a check that no command crashed. `fault_hit` says whether any fault hit anything.
+    /// The proof for a check that no command crashed. `fault_hit` is whether any fault had a hit.
     pub fn proof(&self, fault_hit: bool) -> Proof {
         let under_fault = fault_hit.then_some(self.under_fault);
         Proof::new(Subject::Finding(FindingKind::Crash), self.seen, under_fault, [])
@@ -31,7 +31,7 @@ impl Exits {
 
 impl Observer {
     pub(super) fn handle_exit(&mut self, exit: &CommandExit, at: Timestamp) {
-        // The status topic is read from a little before the session began.
+        // The status topic is read from a little before the session began, so skip older exits.
         if self.is_closed() || self.since.is_some_and(|since| at < since) {
             return;
         }
@@ -51,7 +51,7 @@ impl Observer {
     }
 }
 
-/// Its evidence is the last events of the command.
+/// Builds the finding for a failed command. Its evidence is the command's last events.
 fn crash(exit: &CommandExit, board: &Board) -> Finding {
     let is_its_own = |event: &&std::sync::Arc<Event>| {
         event.from_interceptor

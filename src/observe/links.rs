@@ -9,31 +9,32 @@ use super::repeated_tokens::CallTokens;
 use super::table::{Table, heap_of, joined};
 use crate::model::{Event, EventKind, Text, Timestamp};
 
-/// With each answer, the slowest so far counts for one part in this many less.
+/// The slowest latency seen on a route decays by 1/50 (2%) with each answer.
 const FADING: u32 = 50;
 
-/// How an event stands to those before it.
+/// How an event relates to earlier events.
 #[derive(Clone, Copy, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Link {
-    /// The key of its conversation; failing that, of the start of its chain of parents.
+    /// The key of its conversation or, if it has none, of the first event in its chain of parents.
     pub thread: Option<u64>,
-    /// The key of its topic and partition, within which order is kept.
+    /// The key of its topic and partition, within which the bus keeps order.
     pub partition: u64,
     /// A hash of its payload, sender, type and conversation.
     pub content: u64,
-    /// The very same event was seen before, here or on another topic.
+    /// An event with the same id and content was seen before, on this topic or another.
     pub is_copy: bool,
     pub is_span: bool,
     pub is_dead_letter: bool,
-    /// It is the first that is known of its conversation.
+    /// This is the first known event of its conversation.
     pub opens: bool,
-    /// Its parent was not seen, though its conversation began while we watched and none of it has
-    /// been forgotten.
+    /// Its parent was not seen but should have been: the conversation began while the tap was
+    /// watching, and there has been no gap or eviction since.
     pub parent_was_due: bool,
     /// The event that its `parent_id` names, if that was seen.
     pub parent: Option<Parent>,
-    /// The key of its recipient and type, unless it may be the last word.
+    /// Set if the event should get an answer, to its route: the key of its recipient and type.
+    /// `None` if it may be the last event of its conversation.
     pub awaits: Option<u64>,
 }
 
@@ -45,14 +46,16 @@ pub struct Parent {
     pub thread: u64,
 }
 
+/// An earlier event that a later one may answer.
 #[derive(Clone)]
 struct Prompt {
     agent: Text,
     time: Option<Timestamp>,
-    /// The keys of its recipient, and of that with its type.
+    /// The key of its recipient, and the key of its route (recipient and type).
     address: Option<(u64, u64)>,
 }
 
+/// What is remembered of an event that has an id.
 #[derive(Clone)]
 struct Named {
     prompt: Prompt,
@@ -60,12 +63,13 @@ struct Named {
     content: u64,
 }
 
+/// What linking keeps in a conversation's record.
 #[derive(Default)]
 pub struct Part {
     latest: Option<Prompt>,
-    /// A bit for each agent that has spoken.
+    /// One bit for each agent that has sent an event. Agents can share a bit.
     speakers: u128,
-    /// The arrival of its first event, if that had no parent.
+    /// The arrival number of the conversation's first event, if that event had no parent.
     start: Option<u64>,
     pub call_tokens: CallTokens,
 }
@@ -84,9 +88,10 @@ pub struct Links {
     by_id: Table<Named>,
     /// The slowest recent answer, by recipient and type.
     routes: Table<Duration>,
-    /// Some chain has ended in an event with no recipient, so an addressed one ends none.
+    /// True once a chain of parents has ended with an unaddressed message. From then on, an
+    /// addressed event that has a parent must be answered, even if it is a reply.
     marks_endings: bool,
-    /// Events up to this arrival came before a gap in the tap.
+    /// The arrival number of the first event after the tap's latest gap.
     unbroken_since: u64,
     next_arrival: u64,
 }
@@ -109,7 +114,7 @@ impl Links {
         }
     }
 
-    /// Nothing if events on `route` have never been seen to get an answer.
+    /// The slowest recent answer on `route`. `None` if no event on it has been answered.
     pub fn slowest_answer(&self, route: u64) -> Option<Duration> {
         self.routes.get(route).copied()
     }
@@ -118,7 +123,7 @@ impl Links {
         self.by_id.evicted() + self.routes.evicted()
     }
 
-    /// How often a parent, and how often a route, may have been evicted.
+    /// How often a parent may have been missed through eviction, and how many routes were evicted.
     pub fn missed(&self) -> [u64; 2] {
         [self.by_id.missed(), self.routes.evicted()]
     }
@@ -135,6 +140,7 @@ impl Links {
         self.unbroken_since = self.next_arrival;
     }
 
+    /// Links `event` to earlier events, and fills in its `answers` and `latency`.
     pub fn annotate(
         &mut self,
         event: &mut Event,
@@ -183,7 +189,7 @@ impl Links {
         if let Some(prompt) = if parent_key.is_some() { by_parent } else { by_turn } {
             self.answer(event, sender, prompt, &link);
         }
-        // What goes back to someone who has spoken may close the conversation.
+        // An event sent back to an agent that has already spoken may be the final reply.
         let may_close =
             |to| speakers & speaker_bit(to) != 0 && !(self.marks_endings && link.parent.is_some());
         let asks = !is_dead_letter && !event.kind.is_result() && !event.kind.is_failure();
@@ -192,7 +198,7 @@ impl Links {
         link
     }
 
-    /// Every event with an id from this arrival on is remembered.
+    /// The arrival number from which every event with an id is still remembered.
     fn horizon(&self) -> u64 {
         let oldest = self.by_id.oldest().filter(|_| self.by_id.evicted() > 0);
         self.unbroken_since.max(oldest.map_or(0, |it| it.as_parent.arrival))
@@ -208,7 +214,7 @@ impl Links {
             && earlier.content == link.content
         {
             link.is_copy = true;
-            // Its children answer the first delivery.
+            // Keep the first delivery, because later events are answers to that one.
             self.by_id.insert(key, earlier);
         }
     }
@@ -216,7 +222,7 @@ impl Links {
     fn answer(&mut self, event: &mut Event, sender: u64, prompt: Prompt, link: &Link) {
         let took = event.time.zip(prompt.time).map(|(now, then)| now.since(then));
         let is_reply = event.kind.is_result() || prompt.agent != event.agent;
-        // A span brings its own duration.
+        // Keep a latency that is already set, such as a span's own duration.
         if event.latency.is_none() && is_reply && !event.kind.is_call() {
             event.latency = took;
         }
@@ -224,7 +230,7 @@ impl Links {
             && (to == sender || link.parent.is_some())
             && !link.is_dead_letter
         {
-            // Longer than this is a wrong clock.
+            // A latency of an hour or more means that a clock is wrong.
             let took = took.filter(|took| took.as_secs() < 3600).unwrap_or_default();
             self.routes.update(route, Duration::default, |slowest| {
                 *slowest = took.max(slowest.saturating_sub(*slowest / FADING));

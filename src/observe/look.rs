@@ -1,9 +1,9 @@
-//! What one event told the checks.
+//! Records which checks one event was relevant to, and which of them examined it.
 
 use super::links::Link;
 use crate::model::{Event, FindingKind, Subject, Subjects};
 
-/// What a dead letter matters to.
+/// The subjects that a dead letter affects.
 pub const OF_DEAD_LETTERS: Subjects = Subjects::of(&[
     Subject::Finding(FindingKind::DeadLetter),
     Subject::Finding(FindingKind::LostEvent),
@@ -11,7 +11,7 @@ pub const OF_DEAD_LETTERS: Subjects = Subjects::of(&[
     Subject::Conversations,
     Subject::Recovery,
 ]);
-/// What depends on knowing which event answers which.
+/// The subjects that depend on knowing which event answers which.
 pub const OF_LINKS: Subjects = Subjects::of(&[
     Subject::Finding(FindingKind::LostEvent),
     Subject::Finding(FindingKind::Stall),
@@ -20,7 +20,8 @@ pub const OF_LINKS: Subjects = Subjects::of(&[
     Subject::Calls,
     Subject::Recovery,
 ]);
-/// What one field shows, wherever in the message it stands.
+/// The subjects that need only a single field, which may be in the key or a header as well as in
+/// the body.
 pub const OF_SINGLE_FIELDS: Subjects = Subjects::of(&[
     Subject::Finding(FindingKind::DuplicateKey),
     Subject::Finding(FindingKind::DuplicateEffect),
@@ -29,14 +30,14 @@ pub const OF_SINGLE_FIELDS: Subjects = Subjects::of(&[
     Subject::Cost,
 ]);
 
-/// What a detector made of an event.
+/// How a detector used an event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Use {
-    /// The event has nothing that it looks at.
+    /// The event has none of the fields that the detector looks at.
     Ignored,
-    /// It may need the event to judge others, but could not have found this one wrong.
+    /// The detector may need this event to judge others, but could not have found a problem in it.
     Noted,
-    /// It would have raised a finding if the event were wrong.
+    /// The detector would have raised a finding if something were wrong with the event.
     Checked,
 }
 
@@ -61,7 +62,7 @@ impl Look {
         self.checked |= subjects.only_if(used == Use::Checked);
     }
 
-    /// Adds the subjects that are measured, and that no detector looks at.
+    /// Adds the subjects that are measurements, such as latency and cost. These have no detector.
     pub fn add_measures(&mut self, event: &Event, link: &Link) {
         let is_timed = event.latency.is_some() && !link.is_copy;
         let is_of_call = event.from_interceptor || event.kind.is_result();
@@ -76,11 +77,13 @@ impl Look {
         }
         self.add(Subject::Recovery, Use::Noted);
         self.add(OF_DEAD_LETTERS.only_if(link.is_dead_letter), Use::Noted);
-        // Any event might have been a dead letter, though only those matter to that check.
+        // Every event counts as checked for being a dead letter, but only real dead letters are
+        // added to `read` for that subject.
         self.checked |= FindingKind::DeadLetter;
     }
 
-    /// Keeps only what the key and the headers can vouch for, when the body is unreadable.
+    /// For an event with an unreadable body, keeps only the subjects that its key and headers are
+    /// enough to check.
     pub fn without_body(self, event: &Event, link: &Link) -> Self {
         let has_envelope = event.id.is_some() && (event.to.is_some() || event.parent_id.is_some());
         let kept = OF_SINGLE_FIELDS

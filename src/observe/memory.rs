@@ -1,4 +1,4 @@
-//! How much the observer may remember, and how that is shared out.
+//! The observer's memory budget, and how it is divided among the tables.
 
 use std::str::FromStr;
 
@@ -8,23 +8,24 @@ const USUAL_BYTES: u64 = 256 << 20;
 const LEAST_BYTES: u64 = 1 << 20;
 const MOST_BYTES: u64 = 1 << 40;
 
-/// What memory is spent on. The rest is left for the board and for the batches on their way in.
+/// The uses of memory that have a share of the budget. The rest is left for the board and for
+/// incoming batches.
 #[derive(Clone, Copy)]
 pub enum Share {
     Conversations,
-    /// What live conversations may take on top of that, at the cost of the sequencer.
+    /// Extra memory that live conversations may borrow. The sequencer's budget shrinks accordingly.
     Loan,
     /// The keys of the conversations that were evicted.
     Forgotten,
     Sequencer,
     /// Spans that wait for their ancestors, and what is remembered of recent traces.
     Spans,
-    /// Events by id, for those that name them as a parent.
+    /// Events by id, so that later events can find their parent.
     Ids,
     /// Idempotency keys.
     Keys,
     Effects,
-    /// With `--effect`, each of the three tables of calls that await their outcome.
+    /// Each of the three tables of tool calls that await their outcome. Used only with `--effect`.
     OpenCalls,
     PayloadShapes,
     Receipts,
@@ -36,7 +37,7 @@ pub enum Share {
 }
 
 impl Share {
-    /// Of the usual 256.
+    /// The share's size when the total is the default 256 MiB.
     fn mebibytes(self) -> usize {
         match self {
             Self::Conversations => 36,
@@ -59,12 +60,12 @@ impl Share {
 pub struct Memory(pub(super) u64);
 
 impl Memory {
-    /// In bytes.
+    /// The size of `share` in bytes.
     pub fn share(self, share: Share) -> usize {
         self.scale(share.mebibytes() << 20)
     }
 
-    /// A limit that is `usual` by default, scaled to this much memory.
+    /// Scales a limit to this budget. `usual` is the limit under the default budget.
     pub fn scale(self, usual: usize) -> usize {
         let scaled = usual as u128 * u128::from(self.0) / u128::from(USUAL_BYTES);
         usize::try_from(scaled).unwrap_or(usize::MAX).max(1)

@@ -1,6 +1,19 @@
 //! Turns events into findings and into the board that reports and the console show.
 //!
-//! Time is an argument here, so the same input always gives the same board.
+//! The observer never reads a clock. Callers pass the time in, so the same input always gives the
+//! same board.
+//!
+//! These terms are used throughout the module:
+//!
+//! - An event's *name* is its id or, if it has none, its position on the bus.
+//! - A *key* is a 64-bit hash of a name or of other text. Tables are indexed by keys.
+//! - A *thread* is the key of a conversation. Where events name no conversation, it is the key of
+//!   the first event in their chain of parents.
+//! - A *subject* is something that a check can be about: a kind of finding, or a measurement such
+//!   as latency or cost.
+//! - An *episode* is one ongoing problem. It has one finding, which later occurrences extend.
+//! - A *salvaged* event was built from a message's key and headers, because the body was
+//!   unreadable.
 
 mod admission;
 mod axis;
@@ -88,14 +101,15 @@ pub struct Observer {
     spent: Spent,
     tally: Tally,
     exits: Exits,
-    /// How often the links and each detector had missed something evicted, when last asked.
+    /// The last miss counts read from the links and from each detector. A miss is a look-up of
+    /// something that may have been evicted.
     missed: Vec<u64>,
     trial: Option<Trial>,
     since: Option<Timestamp>,
     board: Journaled,
-    /// When the record in hand reached the tap.
+    /// When the record being processed reached the tap.
     arrived: Option<Timestamp>,
-    /// Absent while the tap is up to date.
+    /// When the tap fell behind the bus. `None` while it is up to date.
     behind_since: Option<Timestamp>,
     /// When the tap last caught up.
     backlog_until: Option<Timestamp>,
@@ -139,7 +153,7 @@ impl Observer {
         Self { pricer: Pricer::new(prices, list, self.settings.memory), ..self }
     }
 
-    /// The user has said on which topics the fields of these subjects are.
+    /// Sets the subjects whose fields the user's mapping ties to specific topics.
     #[must_use]
     pub fn with_mapped_topics(self, subjects: Subjects) -> Self {
         Self { sight: Sight::new(subjects), ..self }
@@ -149,17 +163,19 @@ impl Observer {
         &self.board
     }
 
-    /// The changes made to the board since the last call. The first call starts the journal.
+    /// Returns the changes made to the board since the last call. Changes are only recorded from
+    /// the first call on.
     pub fn take_changes(&mut self) -> Vec<Change> {
         self.board.take_changes()
     }
 
-    /// The events that it has done with since the last call.
+    /// Returns the events that the observer has finished with since the last call, so that another
+    /// thread can free them.
     pub fn take_spent(&mut self) -> Spent {
         std::mem::take(&mut self.spent)
     }
 
-    /// Whether events are waiting for time to pass.
+    /// Whether the sequencer is holding live events that it will release as time passes.
     pub fn is_holding(&self) -> bool {
         self.sequencer.waiting_since().is_some()
     }
@@ -184,14 +200,15 @@ impl Observer {
         self.admit_spans(overdue);
         self.handle_arrival(self.arrived);
         self.apply_now(None);
-        // Nothing can be called late while its answer may still be in the backlog or held here.
+        // Run timeouts only up to the oldest event in the sequencer, and not at all during a
+        // backlog. Otherwise an answer that has not been processed yet would look late.
         let settled = self.sequencer.waiting_since().unwrap_or(self.axis.now());
         let caught_up = self.backlog_until.is_none_or(|at| settled > at + self.settings.lateness);
         self.check(settled, !behind && caught_up && !self.is_closed());
         self.show_trial(false);
     }
 
-    /// `sent` is the broker's time for the message.
+    /// Handles a command from the control topic. `sent` is the broker's timestamp for it.
     pub fn handle_command(&mut self, command: Command, sent: Option<Timestamp>) {
         self.apply_now(Some(Change::Command { at: self.dated(sent), command }));
         self.sight.on_faults(&self.board.faults);
@@ -227,10 +244,11 @@ impl Observer {
         self.apply_now(Some(Change::Gap(gap)));
     }
 
-    /// From now on, these topics are held up.
+    /// Replaces the list of topics that the tap cannot read at the moment.
     pub fn handle_unread(&mut self, topics: Vec<Unread>) {
         if !self.is_closed() {
-            // What a topic held back is still on its way through the sequencer.
+            // Events from a topic that has just become readable are still in the sequencer, so
+            // treat them as a backlog.
             self.backlog_until = self.arrived;
             self.sight.on_unread(topics, self.axis.now());
         }
@@ -245,7 +263,8 @@ impl Observer {
         self.count_unreadable(message);
     }
 
-    /// For a message that cannot have been an agent's, and so hides nothing.
+    /// Counts an unreadable message without recording a blind spot. Use it directly for a message
+    /// that cannot have come from an agent.
     pub fn count_unreadable(&mut self, Unreadable { place, reason, .. }: Unreadable) {
         self.board.apply(Change::Unreadable { place, reason });
     }
@@ -254,7 +273,7 @@ impl Observer {
         self.apply_now(Some(Change::CommandEnd(end)));
     }
 
-    /// The input breaks off here, so more may have followed.
+    /// Records that the input was cut short, so later events may be missing.
     pub fn handle_early_end(&mut self, reason: &str) {
         if !self.is_closed() {
             self.release_all();
@@ -266,7 +285,8 @@ impl Observer {
         self.apply_now(Some(Change::Bookmark { note }));
     }
 
-    /// The input has ended: nothing earlier can arrive now.
+    /// Call this when the input has ended. It processes all held events and computes the final
+    /// checks.
     pub fn finish(&mut self) {
         self.release_all();
         self.apply_now(None);
@@ -282,11 +302,13 @@ impl Observer {
         self.behind_since.is_some()
     }
 
-    /// If so, when it `arrived` says little of when it happened.
+    /// Whether `event` was read late. If so, `arrived` says little about when it happened.
     fn is_from_backlog(&self, event: &Event, arrived: Timestamp) -> bool {
         self.is_behind() || self.sight.is_read_late(&event.message.topic, arrived)
     }
 
+    /// After a gap, stops waiting for events that may have been sent unseen, so that they are not
+    /// reported as missing.
     fn forget_absences(&mut self, subjects: Subjects) {
         self.links.on_gap();
         if subjects.contains(FindingKind::LostEvent) {
@@ -296,7 +318,8 @@ impl Observer {
         affected.for_each(|(_, detector)| detector.on_gap(&mut self.conversations));
     }
 
-    /// Control history from before the tap started keeps its own time.
+    /// Chooses the time for a control message: usually when it arrived. While the tap is behind, as
+    /// when it reads history from before it started, the time it was sent is used.
     fn dated(&self, sent: Option<Timestamp>) -> Timestamp {
         match (sent, self.arrived) {
             (Some(sent), Some(arrived)) if self.is_behind() => sent.min(arrived),
@@ -304,7 +327,7 @@ impl Observer {
         }
     }
 
-    /// Brings the board's clock up to date, then makes `change`.
+    /// Brings the board's clock up to date, then applies `change`.
     fn apply_now(&mut self, change: Option<Change>) {
         if self.axis.now() > self.board.now {
             self.board.apply(Change::Clock(self.axis.now()));
@@ -323,7 +346,8 @@ impl Observer {
         if arrived.is_none() {
             let before = self.axis.now();
             event.seen = self.axis.in_file(event);
-            // Captures from different days, or a wrong clock: nobody watched in between.
+            // The file jumps far ahead, because it joins captures from different days or a clock is
+            // wrong. Treat the time in between as a gap.
             if self.axis.now().since(before) > axis::BELIEVABLE_LEAP {
                 self.forget_absences(Subjects::ALL);
             }
@@ -348,7 +372,8 @@ impl Observer {
         let event = &**shared;
         self.exhibits.add(digest.keys.name);
         let mut look = self.detect(event, digest, link);
-        // A sender's wrong clock must not move an event into another phase.
+        // Use the arrival time of a live event, so that a sender's wrong clock cannot move it into
+        // another phase of an experiment.
         let live_at = arrived.filter(|at| !self.is_from_backlog(event, *at));
         let at = live_at.unwrap_or(event.seen);
         self.follow(event, digest, link, &mut look, live_at.filter(|_| !ticket.is_late));

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::model::Text;
 
-/// Room for a UUID, which `Text` would put on the heap with each copy.
+/// Enough for a UUID. `Text` would allocate for every copy of a string that long.
 const INLINE_BYTES: usize = 38;
 
 #[derive(Clone, PartialEq, Eq)]
@@ -36,7 +36,7 @@ impl Name {
         Text::from_utf8(self.as_bytes()).unwrap_or_default()
     }
 
-    /// The bytes that it holds beyond its own size.
+    /// The bytes that it uses on the heap.
     pub fn heap(&self) -> usize {
         if let Self::Long(text) = self { text.len() } else { 0 }
     }

@@ -1,29 +1,32 @@
-//! Asks the processor for memory before it is needed.
+//! Prefetches memory into the CPU cache before it is needed.
 //!
-//! An event has waited in the sequencer, and its conversation in a table, for long enough to have
-//! left the cache. Fetching each when it is first read would cost more than all the detectors do.
+//! By the time an event leaves the sequencer, both it and its conversation's record have dropped
+//! out of the cache. Without prefetching, the cache misses would cost more than all the detectors.
 
 use super::{Digested, Observer};
 
 const LINE_BYTES: usize = 64;
-/// Of a longer value, only the start is asked for.
+/// At most this many bytes of a value are prefetched.
 const MAX_BYTES: usize = 16 * LINE_BYTES;
 
-/// The map of conversations cannot ask in advance, but the waits of look-ups in a row overlap.
+/// The map of conversations has no way to prefetch. Instead, this many keys are looked up in a row,
+/// so that their cache misses overlap.
 const LOOK_UPS_IN_A_ROW: usize = 8;
 
-/// The processor loses track of so many queues at once, so each asks for its entry this far on.
+/// The hardware prefetcher cannot follow so many queues at once, so each queue prefetches the entry
+/// this far ahead.
 pub const QUEUE_AHEAD: usize = 24;
 
 impl Digested {
-    /// Asks for what the sequencer reads.
+    /// Prefetches the part that the sequencer reads.
     pub fn prefetch(&self) {
         prefetch(&self.ticket);
     }
 }
 
 impl Observer {
-    /// Each step reads what the one before has fetched, so they work at different distances.
+    /// Prefetches for the events that will leave the sequencer next. Each stage follows pointers in
+    /// what the stage before it fetched, so the stages work at decreasing distances ahead.
     pub(super) fn prefetch_upcoming(&self) {
         let upcoming = |ahead| self.sequencer.upcoming(ahead);
         let conversation = |it: &Digested| it.digest.keys.conversation;
@@ -52,7 +55,7 @@ impl Observer {
 #[inline]
 pub fn prefetch<T: ?Sized>(value: &T) {
     let start = std::ptr::from_ref(value).cast::<i8>();
-    // The count of lines does not depend on the address, so for most types the loop unrolls.
+    // The number of cache lines does not depend on the address, so for most types the loop unrolls.
     let length = size_of_val(value).min(MAX_BYTES);
     for line in 0..length.div_ceil(LINE_BYTES) {
         prefetch_line(start.wrapping_add(line * LINE_BYTES));

@@ -2,14 +2,16 @@
 
 use crate::model::{BlindSpot, Cause, Hides, Subject, Subjects, Timestamp, Verdict};
 
-/// One unreadable message leaves a request without its answer, and a later event without its parent.
+/// One unreadable message can explain two absences: a request that seems unanswered, and a later
+/// event that seems to have no parent.
 const ABSENCES_PER_MESSAGE: u64 = 2;
 const SPOTS_EXPLAINED: usize = 3;
 const SPOTS_ADDED_UP: usize = 200;
 
 #[cfg(test)]
 thread_local! {
-    /// Tests take one kind of blind spot out of every verdict, to show that verdicts need it.
+    /// Tests use this to ignore one kind of blind spot in every verdict, to show that verdicts
+    /// depend on it.
     pub static OVERLOOKED: std::cell::Cell<fn(&Cause) -> bool> = std::cell::Cell::new(|_| false);
 }
 
@@ -27,13 +29,13 @@ fn counts(_: &BlindSpot) -> bool {
 #[derive(Default)]
 pub struct Proof {
     pub checked: u64,
-    /// Those of the checked that a fault touched.
+    /// How many of the checked events a fault touched.
     pub under_fault: u64,
     blind_spots: Vec<BlindSpot>,
 }
 
 impl Proof {
-    /// `under_fault` is absent where no fault is known to have hit anything.
+    /// `under_fault` is `None` if no fault is known to have had a hit.
     pub fn new<'a>(
         subject: Subject,
         checked: u64,
@@ -51,14 +53,14 @@ impl Proof {
         proof
     }
 
-    /// For a check that could not begin to examine anything.
+    /// The proof of a check that could not examine anything, because of `cause`.
     pub fn blinded_by(cause: Cause) -> Self {
         let mut proof = Self::default();
         proof.limit(Subjects::ALL, [BlindSpot::new(cause, 0)]);
         proof
     }
 
-    /// Takes on those of `blind_spots` that could hide a violation of these subjects.
+    /// Adds those of `blind_spots` that could hide a violation of these subjects.
     pub fn limit(&mut self, subjects: Subjects, blind_spots: impl IntoIterator<Item = BlindSpot>) {
         let applies = |spot: &BlindSpot| spot.blinds().contains(subjects) && counts(spot);
         self.blind_spots.extend(blind_spots.into_iter().filter(applies));
@@ -68,7 +70,8 @@ impl Proof {
         &self.blind_spots
     }
 
-    /// The outcome of a check whose limit holds. Nothing else gives such a check a pass.
+    /// The outcome of a check that saw no violation. This is the only place where such a check can
+    /// get a pass.
     pub fn outcome(&self) -> Verdict {
         if self.checked > 0 && self.blind_spots.is_empty() {
             Verdict::Pass
@@ -78,11 +81,11 @@ impl Proof {
     }
 }
 
-/// The first few blind spots in words. Those of one cause and topic are told as one.
+/// Describes the first few blind spots. Those with the same cause and topic are merged.
 pub fn explain(blind_spots: &[BlindSpot]) -> Option<String> {
     let mut distinct: Vec<BlindSpot> = Vec::new();
     for (index, spot) in blind_spots.iter().enumerate().take(SPOTS_ADDED_UP) {
-        // Several checks of one expectation may have met the very same blind spot.
+        // Skip repeats: several checks of one expectation may have the same blind spot.
         let tells_it = |earlier: &BlindSpot| {
             earlier == spot
                 || matches!(&earlier.cause, Cause::UnseenHarm { first, .. } if **first == *spot)
@@ -106,7 +109,7 @@ pub fn explain(blind_spots: &[BlindSpot]) -> Option<String> {
     distinct.iter().map(BlindSpot::to_string).reduce(|all, next| format!("{all}. Also, {next}"))
 }
 
-/// The blind spots that could make a sound system look as if something never happened.
+/// The blind spots that could make a healthy system look as if it had lost something.
 pub struct Excuses {
     times: Vec<(Timestamp, Timestamp)>,
     /// How many absences the unreadable messages could explain.
@@ -128,7 +131,7 @@ impl Excuses {
         excuses
     }
 
-    /// Whether something that was awaited between these two times may have come unseen.
+    /// Whether an event that was awaited between these two times may have arrived unseen.
     pub fn cover(&self, awaited: Timestamp, given_up: Timestamp) -> bool {
         self.times.iter().any(|&(since, until)| awaited <= until && given_up >= since)
     }

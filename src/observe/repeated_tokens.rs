@@ -1,5 +1,7 @@
-//! Leaves each event only the tokens that no earlier event has reported. The parts of one answer
-//! repeat its usage, and a running total repeats all that came before it.
+//! Removes the tokens that an earlier event has already reported from each event's usage.
+//!
+//! This avoids double counting in two cases: the parts of one streamed answer each repeat its
+//! usage, and a running total includes all the calls before it.
 
 use super::Settings;
 use super::conversations::Conversations;
@@ -9,7 +11,7 @@ use super::rules::Globs;
 use super::table::{Table, joined};
 use crate::model::{Event, Usage};
 
-/// The input and output of single calls, which a total that comes later includes.
+/// The sum of the tokens that individual calls reported. A later running total includes them.
 #[derive(Clone, Copy, Default)]
 pub struct CallTokens {
     input: u64,
@@ -35,13 +37,13 @@ impl CallTokens {
 #[derive(Default)]
 struct Reporter {
     total: Usage,
-    /// What the conversation's single calls had used when it reported that total.
+    /// The tokens of the conversation's individual calls at the time it reported that total.
     calls_at_total: Usage,
 }
 
 pub struct RepeatedTokens {
-    /// The usage that has been counted for each recent answer, and for the latest of each
-    /// conversation, which a chunk that names no answer continues.
+    /// The usage counted so far for each recent answer. Each conversation's latest answer also has
+    /// an entry, because a chunk without an answer id continues that answer.
     answers: Table<Usage>,
     reporters: Table<Reporter>,
     calls_without_conversation: CallTokens,
@@ -57,8 +59,8 @@ fn beyond(usage: Usage, earlier: Usage) -> Usage {
     )
 }
 
-/// The part of `usage` that is new, which is added to `counted`. An answer has one prompt, so
-/// another size of input means another call, whatever its id.
+/// Returns the part of `usage` that is new, and adds it to `counted`. An answer has only one
+/// prompt, so a different input size means a different call, even with the same id.
 fn continue_answer(counted: &mut Usage, usage: Usage) -> Usage {
     let is_same = match usage.input_tokens {
         0 => usage.output_tokens > counted.output_tokens,
@@ -73,14 +75,15 @@ fn continue_answer(counted: &mut Usage, usage: Usage) -> Usage {
 }
 
 impl Reporter {
-    /// `own` is what the event says that its own call used.
+    /// Takes a new running total, and returns the usage to count for its event. `own` is the usage
+    /// that the event reports for its own call, and `calls` is the sum of individual calls so far.
     fn take_total(&mut self, total: Usage, own: Option<Usage>, calls: Usage) -> Usage {
         let before = std::mem::replace(&mut self.total, total);
         let calls_since = beyond(calls, std::mem::replace(&mut self.calls_at_total, calls));
         if total == before {
             return Usage::default();
         }
-        // A total that falls has started again.
+        // If the total went down, the counter was reset.
         let rise = if total.total() < before.total() { total } else { beyond(total, before) };
         own.unwrap_or_else(|| beyond(rise, calls_since))
     }
@@ -119,7 +122,8 @@ impl RepeatedTokens {
     fn fresh(&mut self, event: &Event, keys: &Keys, records: &mut Conversations) -> Option<Usage> {
         let report = event.token_report().cloned().unwrap_or_default();
         let conversation = keys.conversation.unwrap_or(0);
-        // The quick way through a native envelope leaves no report.
+        // The decoder's fast path for native envelopes makes no token report, so fall back to the
+        // event's id.
         let answer = report.answer.or(keys.id.filter(|_| event.part.is_some()));
         let own = event.usage.map(|usage| match answer {
             Some(answer) => {

@@ -1,4 +1,4 @@
-//! A detector's table in the config file: its values, its exceptions by agent, and who is muted.
+//! A detector's table in the config file: its settings, per-agent overrides and muted agents.
 
 use std::time::Duration;
 
@@ -33,7 +33,7 @@ impl<T: AsRef<str>> From<Vec<T>> for Globs {
     }
 }
 
-/// Values by pattern. Of several that match, the most specific wins, however they were listed.
+/// Values by glob pattern. If several patterns match, the most specific wins, whatever their order.
 #[derive(Clone, Debug)]
 pub struct ByGlob<T>(Vec<(WildMatch, T)>);
 
@@ -90,9 +90,10 @@ impl<R> Rules<R> {
     }
 }
 
-/// Declares a file's `Rule`, with its defaults, and how `Rules<Rule>` is read.
+/// Declares a detector's `Rule` struct with its defaults, and the `Deserialize` impl of
+/// `Rules<Rule>`.
 ///
-/// `#[serde(flatten)]` would do without a macro, but it loses the line of a mistake.
+/// `#[serde(flatten)]` would avoid the macro, but its errors lose the line number.
 macro_rules! rule {
     ($($(#[$doc:meta])* $key:ident: $type:ty = $default:expr,)*) => {
         #[derive(Clone, Debug)]

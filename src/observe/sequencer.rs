@@ -1,7 +1,7 @@
 //! Puts events back in time order before the detectors see them.
 //!
-//! An event is held for a while after it arrives and then leaves together with everything that
-//! is earlier. So any order of arrival within that while gives the same order here.
+//! Each event is held for `lateness` after it arrives, and is then released together with all
+//! earlier events. So events that arrive out of order by less than `lateness` come out in order.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -14,12 +14,13 @@ use super::memory::{Memory, Share};
 use super::prefetch::{QUEUE_AHEAD, prefetch};
 use crate::model::Timestamp;
 
-/// A backlog comes one partition's batch after another, so it needs a longer wait.
+/// A backlog is read in batches, one partition after another, so it needs a longer wait.
 const BACKLOG_LATENESS: Duration = Duration::from_secs(2);
-/// However much it lends, it keeps one part in this many of its budget.
+/// The sequencer always keeps at least 1/8 of its budget, however much is lent to conversations.
 const LEAST_SHARE: usize = 8;
 
-/// Time first; then the broker's time and the arrival, for senders whose clocks are coarse.
+/// The sort key: the event's time, then the broker's time and the arrival number, which break ties
+/// when a sender's clock is coarse.
 type Rank = (Timestamp, Option<Timestamp>, u64);
 
 struct Held {
@@ -31,20 +32,22 @@ struct Held {
 
 pub struct Sequencer {
     lateness: Duration,
-    /// In order of arrival. A slot is emptied when its event leaves ahead of its turn.
+    /// The held events in arrival order. An event that is released before older arrivals leaves an
+    /// empty slot.
     held: VecDeque<Held>,
     first_arrival: u64,
-    /// Most events come in order, and need no heap.
+    /// Most events arrive in time order, and go in this queue to avoid the cost of the heap.
     in_order: VecDeque<Rank>,
     out_of_order: BinaryHeap<Reverse<Rank>>,
-    /// The time and the arrival of each conversation's latest event, which may have left. It is
-    /// kept only once an event has come without a time.
+    /// The time and arrival number of each conversation's latest event, which may have been
+    /// released already. This is `None` until an event without a time arrives.
     conversations: Option<HashMap<u64, (Timestamp, u64)>>,
     previous_time: Timestamp,
     bytes: usize,
-    /// A file has no arrival times: there, this alone bounds the wait.
+    /// The most bytes to hold. A file has no arrival times, so there this is the only limit on how
+    /// long an event waits.
     budget: usize,
-    /// How much of the budget is in use elsewhere for now.
+    /// How many bytes of the budget the conversation records are borrowing.
     pub lent: usize,
 }
 
@@ -110,7 +113,7 @@ impl Sequencer {
         self.held.get(QUEUE_AHEAD).inspect(|held| prefetch(*held));
     }
 
-    /// The event that will probably leave after this many others.
+    /// The event that will probably be released after `ahead` others.
     pub fn upcoming(&self, ahead: usize) -> Option<&Digested> {
         let (_, _, arrival) = self.in_order.get(ahead)?;
         self.held.get((arrival - self.first_arrival) as usize)?.event.as_deref()
@@ -137,8 +140,8 @@ impl Sequencer {
         let rank = next.or_else(|| Some(self.out_of_order.pop()?.0))?;
         let held = self.held.get_mut((rank.2 - self.first_arrival) as usize)?;
         let (event, arrived) = (held.event.take()?, held.arrived);
-        // An emptied slot stays charged until it leaves the queue. Otherwise an event from the
-        // far future would sit at the front for ever while slots pile up behind it.
+        // An empty slot counts against the budget until it leaves the queue. Otherwise an event
+        // dated far in the future would stay at the front for ever while slots pile up behind it.
         while let Some(slot) = self.held.pop_front_if(|slot| slot.event.is_none()) {
             self.bytes -= slot.bytes;
             self.first_arrival += 1;

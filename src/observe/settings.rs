@@ -16,7 +16,7 @@ macro_rules! settings {
         #[derive(Clone, Debug, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub struct Settings {
-            /// Within this much, the order in which live events arrive makes no difference.
+            /// How far out of order live events may arrive and still be processed in time order.
             #[serde(with = "written")]
             pub lateness: Duration,
             pub(super) memory: Memory,
@@ -24,7 +24,8 @@ macro_rules! settings {
             mute: Globs,
             /// Recipients that need not answer.
             pub(super) sinks: Globs,
-            /// Agents whose plain `usage` is all that they have used in the conversation so far.
+            /// Agents whose `usage` field is a running total for the conversation, not the usage of
+            /// one call.
             pub(super) running_totals: Globs,
             pub(super) workflow: Declared,
             $(pub(super) $name: Rules<detect::$module::Rule>,)*
@@ -48,7 +49,7 @@ macro_rules! settings {
             pub(super) fn mutes(&self, kind: FindingKind, agent: &str) -> bool {
                 let own = match kind {
                     $(FindingKind::$kind => &self.$name.mute,)*
-                    // No detector finds it, so it has no table of its own.
+                    // Crashes have no detector, and so no table of their own.
                     FindingKind::Crash => &self.mute,
                 };
                 self.mute.select_agent(agent) || own.select_agent(agent)

@@ -1,6 +1,7 @@
-//! Keeps account of what was examined, and of the messages that could not be.
+//! Tracks what the checks examined, and the blind spots: messages that they could not examine.
 //!
-//! It learns what each topic matters to, so that trouble on one topic spoils only those checks.
+//! It learns which subjects each topic matters to, so that a gap or an unreadable message on one
+//! topic makes only the checks of those subjects inconclusive.
 
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use crate::model::{
     Subjects, Text, Timestamp, Unread, Unreadable,
 };
 
-/// With fewer readable events than this, a topic may carry anything.
+/// Until a topic has had this many readable events, it is assumed to matter to every subject.
 const EVENTS_TO_KNOW_A_TOPIC: u64 = 10;
 const MAX_TOPICS: usize = 10_000;
 const MAX_SENDERS_PER_TOPIC: usize = 200;
@@ -24,16 +25,18 @@ const MAX_STREAMS_PER_TOPIC: usize = 2000;
 /// Fewer turns than this could not have made a loop.
 const TURNS_OF_A_LOOP: u64 = 3;
 const MAX_INTERCEPTORS: usize = 5000;
-/// Past this many, a blind spot makes an earlier one of its kind last longer.
+/// Once a topic has this many blind spots, a new one is merged into an earlier one of the same
+/// kind.
 const MAX_SPOTS_PER_TOPIC: usize = 32;
-/// Blind spots of one kind that are closer than this are one.
+/// Blind spots of the same kind that are closer together than this are merged. It is also the
+/// margin allowed for timing differences, such as between partitions.
 const PAUSE: Duration = Duration::from_secs(2);
 
 /// The events of one sender and type.
 #[derive(Default)]
 struct Stream {
     names_conversations: bool,
-    /// Those that say something, but are part of no thread.
+    /// How many of the events have a payload but could not be put in a thread by the loop detector.
     strays: u64,
 }
 
@@ -46,17 +49,18 @@ struct Topic {
     streams: HashMap<u64, Stream>,
     latest: Timestamp,
     is_dead_letter_queue: bool,
-    /// Its unreadable messages belong to conversations that began elsewhere.
+    /// Some of its unreadable messages belong to conversations that had already begun.
     joins_conversations: bool,
-    /// Its unreadable messages may be events that something broke, or whose schema was unavailable.
+    /// Its unreadable messages may be corrupted events, or events whose schema was unavailable, and
+    /// not just another format.
     may_be_broken: bool,
-    /// The place of its first unreadable message, and why.
+    /// The position of its first unreadable message, and the reason.
     first_unreadable: Option<(String, String)>,
     spots: Vec<BlindSpot>,
 }
 
 impl Topic {
-    /// What a message on it that went unseen may have mattered to.
+    /// The subjects that an unseen message on this topic may have mattered to.
     fn carried(&self) -> Subjects {
         match self.readable {
             _ if self.is_dead_letter_queue => self.read | OF_DEAD_LETTERS,
@@ -73,13 +77,15 @@ impl Topic {
         }
     }
 
-    /// Turns that lack the conversation which others of their kind have. A log line never has one.
+    /// Counts the events that lack a conversation although others of the same sender and type have
+    /// one. Streams that never name a conversation, such as logs, do not count.
     fn strays(&self) -> u64 {
         let counts = self.streams.values().filter(|it| it.names_conversations).map(|it| it.strays);
         counts.filter(|count| *count >= TURNS_OF_A_LOOP).sum()
     }
 
-    /// A topic that agents share can bring a new kind of event at any time.
+    /// Like `carried`, for a period in which any number of messages went unseen. A topic with
+    /// several senders can carry a new kind of event at any time, so it affects more subjects.
     fn carried_in_a_stretch(&self) -> Subjects {
         let is_shared = self.senders.len() > 1 && !self.is_dead_letter_queue;
         self.carried()
@@ -92,14 +98,15 @@ pub struct Sight {
     topics: HashMap<Text, Topic>,
     /// The blind spots that belong to no known topic.
     elsewhere: Vec<BlindSpot>,
-    /// The topics that are held up now, each with the time of the last event before that.
+    /// The topics that cannot be read at the moment, each with the time from which events may be
+    /// missing.
     unread: Vec<(Unread, Timestamp)>,
-    /// When each topic that was held up could last be read again.
+    /// When each previously unreadable topic became readable again.
     released: HashMap<Text, Timestamp>,
     interceptors_topic: Option<Text>,
-    /// What each interceptor had dropped when it last spoke.
+    /// The time of each interceptor's last hello, and how many events it had dropped by then.
     dropped: HashMap<Text, (Timestamp, u64)>,
-    /// The user has said on which topics these subjects' fields are.
+    /// The subjects whose fields the user's mapping ties to specific topics.
     mapped_by_topic: Subjects,
     pub checked: BySubject,
     /// When the first fault was armed.
@@ -181,7 +188,8 @@ impl Sight {
         }
     }
 
-    /// The event that was salvaged from an unreadable message belongs to no conversation.
+    /// Records a blind spot for an event that was salvaged from an unreadable message on topic
+    /// `name`, but could not be assigned to a conversation.
     pub fn on_unplaced(&mut self, name: &Text, at: Timestamp) {
         let first = self.topic(name).and_then(|topic| topic.first_unreadable.clone());
         let ((place, reason), kept) = (first.unwrap_or_default(), Subjects::NONE);
@@ -193,7 +201,8 @@ impl Sight {
         let Unreadable { topic, place, reason, is_salvaged, should_be_readable } = message;
         let breaks_messages = self.breaks_messages;
         let known = topic.as_ref().and_then(|name| self.topic(name));
-        // The event that was salvaged from it will show how much is missing.
+        // If an event was salvaged, `on_event` records the blind spot, because only then is it
+        // known which subjects are affected.
         let waits_for_its_event = *is_salvaged && known.is_some();
         if let Some(known) = known {
             known.is_dead_letter_queue = is_dead_letter;
@@ -208,12 +217,14 @@ impl Sight {
         }
     }
 
-    /// Returns the subjects for which an absence up to now proves nothing.
+    /// Records a gap. Returns the subjects for which an event that is missing so far proves
+    /// nothing.
     pub fn on_gap(&mut self, gap: &Gap, is_dead_letter: bool, now: Timestamp) -> Subjects {
         let (since, carried) = match self.topic(&gap.topic) {
             Some(topic) => {
                 topic.is_dead_letter_queue = is_dead_letter;
-                // Its partitions are read apart, so the gap may lie before its latest event.
+                // Partitions are read independently, so the gap may start before the topic's latest
+                // event.
                 (topic.latest - PAUSE, topic.carried_in_a_stretch())
             }
             None => (Timestamp::default(), Subjects::ALL),
@@ -224,7 +235,8 @@ impl Sight {
         reset
     }
 
-    /// `unread` replaces the list of the topics that are held up.
+    /// Replaces the list of topics that cannot be read at the moment. Each topic that leaves the
+    /// list gets a blind spot for having been read late.
     pub fn on_unread(&mut self, unread: Vec<Unread>, now: Timestamp) {
         let mut before = std::mem::take(&mut self.unread);
         for held in unread {
@@ -241,7 +253,7 @@ impl Sight {
         }
     }
 
-    /// The input has ended before all of its messages were read, on any topic.
+    /// Records that the input ended with messages still unread, which may be on any topic.
     pub fn on_early_end(&mut self, reason: &str, since: Timestamp) {
         let spot = BlindSpot::new(Cause::UnreadTail { reason: reason.to_owned() }, 1);
         self.note(None, BlindSpot { since, ..spot });
@@ -254,7 +266,8 @@ impl Sight {
         );
     }
 
-    /// What an interceptor dropped before `watched_since`, or before its first hello, is no loss.
+    /// Records a blind spot if an interceptor has dropped events since its previous hello. Drops
+    /// before `watched_since` or before its first hello do not count.
     pub fn on_hello(&mut self, hello: &Hello, at: Timestamp, watched_since: Option<Timestamp>) {
         if self.dropped.len() >= MAX_INTERCEPTORS && !self.dropped.contains_key(&hello.interceptor)
         {
@@ -271,13 +284,15 @@ impl Sight {
         }
     }
 
-    /// Whether what arrives from `topic` at this time may have been held up.
+    /// Whether an event that arrives from `topic` at this time may have been delayed because the
+    /// topic could not be read.
     pub fn is_read_late(&self, topic: &Text, at: Timestamp) -> bool {
         self.unread.iter().any(|(held, _)| held.topic == *topic)
             || self.released.get(topic).is_some_and(|released| at <= *released + PAUSE)
     }
 
-    /// Whether events of `agent`, or else of anyone, may be waiting on a topic that is held up.
+    /// Whether events from `agent` may be waiting on a topic that cannot be read at the moment.
+    /// With `None`, it asks about any agent.
     pub fn is_held_up(&self, agent: Option<&str>) -> bool {
         let mut topics = self.unread.iter().filter_map(|(held, _)| self.topics.get(&held.topic));
         topics.any(|topic| {
@@ -288,9 +303,11 @@ impl Sight {
 
     /// Every blind spot so far, oldest first.
     ///
-    /// A topic in another format counts only if it is part of the work that is judged.
-    /// `is_touched` may know that; otherwise it is part of it if its messages join conversations.
-    /// `needs_no_body` gives the subjects for which it is enough to know that its messages came.
+    /// A topic whose messages are all in an unknown format affects checks only if it is part of the
+    /// work being judged. `is_touched` decides that if it returns `Some`. Otherwise the topic
+    /// counts if its messages join existing conversations.
+    ///
+    /// `needs_no_body` returns the subjects that can be checked on a topic without reading bodies.
     pub fn blind_spots(
         &self,
         is_touched: impl Fn(&str) -> Option<bool>,

@@ -1,11 +1,12 @@
-//! Events that the observer has done with, on their way to a thread that has time to free them.
+//! Collects the events that the observer has finished with, so that another thread can free them.
 //!
-//! By then an event has left the cache, so freeing it is slow, and the observer sets the pace.
+//! These events are no longer in the CPU cache, so freeing them is slow, and the observer's thread
+//! is the bottleneck.
 
 use super::Digested;
 use super::prefetch::prefetch;
 
-/// Past this, the observer frees events itself.
+/// Once this many bytes are waiting, the observer frees further events itself.
 const MAX_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
@@ -27,7 +28,7 @@ impl Spent {
         self.events.is_empty()
     }
 
-    /// Quicker than dropping it, since the waits for memory overlap.
+    /// Frees the events. This is faster than dropping them, because it prefetches ahead.
     pub fn free(self) {
         let mut events = self.events.into_iter();
         while events.next().is_some() {

@@ -1,21 +1,21 @@
-//! Counts findings by kind and agents, however few of them the board can keep.
+//! Counts findings by kind and agents. The counts include findings that the board has evicted.
 
 use indexmap::IndexMap;
 
 use crate::model::{Example, Finding, FindingKind, Text};
 
-/// Further sets of agents are counted together, under no agent.
+/// The most combinations of kind and agents. Findings of further ones are counted under no agent.
 const MAX_LINES: usize = 50_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Window {
-    /// Before an experiment's faults; without an experiment, all the time.
+    /// The time before an experiment's faults begin. Outside an experiment, everything counts here.
     #[default]
     Warmup = 0,
     Test = 1,
 }
 
-/// Where a finding is counted.
+/// Identifies the counter under which a finding was counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Account {
     line: u32,
@@ -34,7 +34,7 @@ pub struct Count {
 pub struct Tally {
     lines: IndexMap<(FindingKind, Vec<Text>), [Count; 2]>,
     pub window: Window,
-    /// Some findings are counted under no agent.
+    /// `MAX_LINES` was reached, so some findings are counted under no agent.
     pub overflowed: bool,
 }
 
@@ -59,7 +59,8 @@ impl Tally {
         self.lines[account.line as usize][self.window as usize].occurrences += 1;
     }
 
-    /// Takes back one occurrence, and with it the finding of the `withdrawn` number.
+    /// Takes back one occurrence. `withdrawn` is the finding's number if the whole finding is
+    /// withdrawn too.
     pub fn retract(&mut self, account: Account, withdrawn: Option<u64>) {
         let count = &mut self.lines[account.line as usize][account.window as usize];
         count.occurrences = count.occurrences.saturating_sub(1);
@@ -68,7 +69,7 @@ impl Tally {
         count.examples.retain(|(number, _)| Some(*number) != withdrawn);
     }
 
-    /// The findings that name an agent as it `was` count for its new `name` too.
+    /// After an agent is renamed, makes the findings that name it as `was` count for `name` too.
     pub fn follow_renaming(&mut self, was: &Text, name: &Text) {
         for line in 0..self.lines.len() {
             let Some(((kind, agents), _)) = self.lines.get_index(line) else { break };
@@ -79,7 +80,7 @@ impl Tally {
         }
     }
 
-    /// The counts of one kind, each with the agents that its findings name.
+    /// The counts for one kind of finding, each with the agents that those findings name.
     pub fn of(&self, kind: FindingKind, window: Window) -> impl Iterator<Item = (&[Text], &Count)> {
         let lines = self.lines.iter().filter(move |((other, _), _)| *other == kind);
         lines.map(move |((_, agents), counts)| (agents.as_slice(), &counts[window as usize]))

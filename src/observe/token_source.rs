@@ -5,7 +5,8 @@ use super::table::{Table, key_of};
 use crate::model::Event;
 use crate::model::agent_name::process_of;
 
-/// After this many reports from the other source alone, the chosen one is taken to be gone.
+/// After this many reports in a row from the other source, the chosen source is assumed to have
+/// stopped, and the other takes over.
 const SWITCH_AFTER: u32 = 50;
 
 struct Source {
@@ -20,12 +21,14 @@ impl TokenSources {
         Self(Table::new(memory.share(Share::Names), |_| 0))
     }
 
-    /// Removes `event`'s usage unless it comes from the source that its agent first showed.
+    /// Removes the usage from `event` unless it comes from the source chosen for its agent, which
+    /// is the first source that reported tokens.
     pub fn filter(&mut self, event: &mut Event, agent: u64) {
         if event.tokens() == 0 {
             return;
         }
-        // A process's own events may count the tokens of all the agents in it.
+        // A process's own events may include the tokens of all its agents, so an interceptor's
+        // events are keyed by process.
         let agent =
             if event.from_interceptor { key_of(&[process_of(&event.agent)]) } else { agent };
         let this = || Source { is_interceptor: event.from_interceptor, ignored_in_a_row: 0 };

@@ -10,7 +10,7 @@ use super::Series;
 use crate::model::{Event, EventKind, Text, Timestamp, Usage};
 
 const MAX_TRANSITIONS: usize = 200;
-/// For each of an agent's states, models, recipients, topics and tools.
+/// The most states, models or recipients that are tracked for one agent.
 const MAX_NAMES: usize = 64;
 const MAX_LATENCY: Duration = Duration::from_secs(24 * 3600);
 const MAX_TOKENS_PER_CALL: u64 = 1 << 32;
@@ -21,7 +21,7 @@ pub struct Second {
     pub events: u32,
     pub errors: u32,
     pub tokens: u64,
-    /// The state that the agent ended it in, as an index into [`Agent::states`].
+    /// The agent's state at the end of this second, as an index into [`Agent::states`].
     pub state: u8,
 }
 
@@ -51,7 +51,8 @@ pub struct Agent {
     pub states: Vec<Text>,
     /// When it entered each of its latest states; oldest first.
     pub transitions: VecDeque<(Timestamp, u8)>,
-    /// Once an agent names its states, they are no longer inferred.
+    /// True once one of its events has had a `state`. From then on, states are not inferred, except
+    /// for errors.
     pub names_states: bool,
     /// It publishes events of its own, besides any that an interceptor publishes for it.
     pub is_on_bus: bool,
@@ -193,7 +194,7 @@ fn histogram() -> Histogram<u32> {
     Histogram::new(SIGNIFICANT_DIGITS).expect("two digits are allowed")
 }
 
-/// For `#[serde(with)]`: a histogram as its values, each with its count.
+/// For `#[serde(with)]`: serializes a histogram as a list of values and their counts.
 mod recorded {
     use hdrhistogram::Histogram;
     use serde::{Deserialize, Deserializer, Serialize, Serializer, de};

@@ -9,11 +9,11 @@ use crate::model::{Event, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chart {
-    /// How many healthy conversations it rests on.
+    /// How many healthy conversations it was learned from.
     pub conversations: u64,
-    /// The most times that one of them came back to a step.
+    /// The most times that a healthy conversation came back to one step.
     pub most_rounds: u16,
-    /// In the order of the work.
+    /// The steps, in the order in which work flows through them.
     pub steps: Vec<Stage>,
 }
 
@@ -23,35 +23,35 @@ pub struct Stage {
     pub name: Text,
     pub topic: Text,
     pub agent: Text,
-    /// The path of the value that ties its events to their conversations, if that was learned.
+    /// The path of the field that identifies the conversation in its events, if that was learned.
     pub conversation: Option<Text>,
     pub events: u64,
-    /// The healthy conversations that had it, and those of them that ended at it.
+    /// How many healthy conversations reached this step. `endings` is how many of them ended here.
     pub conversations: u32,
     pub endings: u32,
     pub ending: Ending,
-    /// A second event of it in one conversation is a repeated effect.
+    /// The step must happen only once: a second event in one conversation is a duplicate effect.
     pub once: bool,
     /// The names of the steps that follow it, and how often each did. The usual one comes first.
     pub next: Vec<(Text, u32)>,
     pub slowest: Duration,
-    /// The conversations that have stopped here, and that no later one has passed.
+    /// How many conversations are waiting at this step and have not been overtaken by a later one.
     pub waiting: usize,
     pub stalled: bool,
-    /// The agent that takes up the work from here.
+    /// The agent that handles the work after this step.
     pub awaits: Option<Text>,
-    /// While it is stalled, what the broker says of its consumer groups.
+    /// While the step is stalled, a description of the lag of its topic's consumer groups.
     pub lag: Option<String>,
 }
 
 impl Stage {
-    /// The name of the step that `event` is one of: its topic, with its type if it has one.
+    /// The name of the step that `event` belongs to: `topic`, or `topic:type` if it has a type.
     pub fn name_of(event: &Event) -> Text {
         let topic = &event.message.topic;
         event.type_name.as_ref().map_or(topic.clone(), |it| format_compact!("{topic}:{it}"))
     }
 
-    /// What becomes of a conversation here, in a few words.
+    /// A short label for whether conversations end at this step.
     pub fn fate(&self) -> String {
         match self.ending {
             Ending::Never => "goes on".to_owned(),

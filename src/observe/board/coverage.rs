@@ -17,7 +17,7 @@ pub struct Coverage {
     pub payload: u64,
     pub partition: u64,
     pub intercepted: u64,
-    /// Events of any type that has a meaning of its own.
+    /// Events whose kind is not a plain message, such as calls, results and errors.
     pub typed: u64,
 }
 

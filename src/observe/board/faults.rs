@@ -1,4 +1,4 @@
-//! What became of each fault, by the word of the interceptors.
+//! The state of each fault, as the interceptors report it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
@@ -11,17 +11,20 @@ use crate::model::{
     Answer, Arm, Command, Fault, FaultStatus, Hello, HitSample, Status, Text, Timestamp,
 };
 
-/// An interceptor speaks every five seconds; after this much silence it is taken for dead.
+/// An interceptor reports every five seconds. After this much silence it is assumed to be dead.
 const SILENCE: Duration = Duration::from_secs(16);
 const MAX_FAULTS: usize = 1000;
 const MAX_PEERS: usize = 5000;
-/// Samples with bodies are large and rare, so they have a bound that mere names cannot use up.
+/// Samples with bodies are large and rare. They have their own limit, so that the many samples with
+/// only a name cannot push them out.
 const KEPT_WITH_BODIES: Kept = Kept { first: 24, latest: 40 };
 const KEPT_NAMES: Kept = Kept { first: 128, latest: 384 };
-/// Control and status are two topics, so an answer can be read before its arm.
+/// Commands and statuses are on different topics, so an interceptor's answer can be read before the
+/// arm command. This many such answers are kept.
 const MAX_EARLY_ANSWERS: usize = 5000;
 
-/// The first hits stay among the samples: they are what the first findings point to.
+/// How many of the first and of the latest hit samples to keep. The first are kept because the
+/// first findings cite them.
 #[derive(Clone, Copy)]
 struct Kept {
     first: usize,
@@ -37,7 +40,7 @@ pub enum FaultState {
 }
 
 impl FaultState {
-    /// It is hitting traffic, or would as soon as an interceptor picked it up.
+    /// Whether the fault is being applied, or will be as soon as an interceptor picks it up.
     pub fn is_live(self) -> bool {
         matches!(self, Self::Requested | Self::Active)
     }
@@ -59,7 +62,7 @@ pub struct FaultRecord {
     pub arm: Arm,
     pub armed: Timestamp,
     pub disarmed: Option<Timestamp>,
-    /// Each interceptor's latest word, and when it came.
+    /// Each interceptor's latest status for this fault, and when it came.
     pub answers: BTreeMap<Text, (Timestamp, FaultStatus)>,
     /// The first hits and the latest; oldest first.
     pub samples: VecDeque<HitSample>,
@@ -94,7 +97,7 @@ impl FaultRecord {
         }
     }
 
-    /// The word of each living interceptor that is applying it.
+    /// The status of each live interceptor that is applying the fault.
     pub fn active_in(&self, now: Timestamp) -> impl Iterator<Item = &FaultStatus> {
         let answers = self.answers.values().filter(move |(at, _)| now.since(*at) < SILENCE);
         answers.map(|(_, status)| status).filter(|status| status.state == Answer::Active)
@@ -112,19 +115,21 @@ impl FaultRecord {
         self.statuses().fold(0, |sum, status| sum.saturating_add(status.hits))
     }
 
-    /// Matches that an interceptor could not decode, and so let pass.
+    /// How many matching messages the interceptors passed on unchanged because they could not
+    /// decode them.
     pub fn undecodable(&self) -> u64 {
         self.statuses().fold(0, |sum, status| sum.saturating_add(status.undecodable))
     }
 
-    /// Why some of those passed, if a schema was in the way.
+    /// Why some messages could not be decoded, if the reason was a schema problem.
     pub fn obstacle(&self) -> Option<&str> {
         self.statuses().find_map(|status| status.obstacle.as_deref())
     }
 
     /// Why an interceptor refused the fault, or refused to disarm it.
     pub fn refusal(&self) -> Option<String> {
-        // An agent's messages and its model calls often go through two interceptors.
+        // An agent's messages and its model calls often go through two different interceptors.
+        // Ignore a refusal from the one that is not concerned if the other accepted the fault.
         let is_covered = |status: &&FaultStatus| {
             status.reason.as_deref() == Some(FaultStatus::ELSEWHERE)
                 && self.statuses().any(|it| it.agent == status.agent && it.state != Answer::Refused)
@@ -145,6 +150,7 @@ impl FaultRecord {
         self.answers.insert(status.interceptor.clone(), (at, status));
     }
 
+    /// Among the samples with bodies, or those without, drops all but the first and the latest.
     fn thin_samples(&mut self, with_bodies: bool, kept: Kept) {
         let is_counted = |sample: &HitSample| sample.has_bodies() == with_bodies;
         let total = self.samples.iter().filter(|sample| is_counted(sample)).count();

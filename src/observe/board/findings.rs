@@ -6,17 +6,20 @@ use std::sync::Arc;
 use crate::model::{Finding, FindingKind, Text};
 
 const MAX_PER_KIND: usize = 5000;
-/// Older findings keep the names of their evidence, but not the events.
+/// Only this many of the latest findings keep their evidence events. Older ones keep only the
+/// events' names.
 const WITH_EXHIBITS_PER_KIND: usize = 200;
-/// The first finding of each cause keeps its events all the same: it shows where a storm began.
+/// As an exception, the first finding blamed on each fault keeps its events, because it shows where
+/// a storm began. This limits the number of such exceptions.
 const MAX_CAUSES_PER_KIND: usize = 50;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 struct OfKind {
     raised: u64,
-    /// By number.
+    /// Sorted by number.
     kept: VecDeque<Arc<Finding>>,
-    /// The causes of which an aged finding has kept its events.
+    /// The faults for which an old finding has kept its events. `None` is for findings with no
+    /// fault.
     causes: Vec<Option<Text>>,
 }
 

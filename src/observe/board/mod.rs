@@ -1,7 +1,7 @@
-//! Everything that there is to show at one moment.
+//! The board: all the state that reports and the console show, at one moment.
 //!
-//! The board changes only through [`Board::apply`], so a list of changes rebuilds it without the
-//! detectors. It is cheap to clone: the large parts are shared until they change.
+//! The board changes only through [`Board::apply`], so replaying a list of changes rebuilds it
+//! without running the detectors. It is cheap to clone, because the large parts are copy-on-write.
 
 mod agent;
 mod chart;
@@ -63,7 +63,8 @@ pub enum Change {
     Conclusion(Arc<Vec<Check>>),
     CommandEnd(CommandEnd),
     Workflow(Arc<Chart>),
-    /// How much was evicted outside the detectors, and how many conversations that left unchecked.
+    /// How many entries were evicted outside the detectors, and how many conversations were not
+    /// fully checked as a result.
     Evicted(u64, u64),
     Baseline {
         agent: Text,
@@ -76,7 +77,8 @@ pub enum Change {
     },
 }
 
-/// What an agent usually spends, in tokens, and what it may. The former is absent until learnt.
+/// An agent's usual token spend and its budgets. The usual values are `None` until they have been
+/// learned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Baseline {
     pub per_call: Option<u64>,
@@ -88,16 +90,17 @@ pub struct Baseline {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DetectorState {
     pub kind: FindingKind,
+    /// What the events lack for the detector to work, if anything.
     pub lacks: Option<Cow<'static, str>>,
     /// It has examined at least one event.
     pub has_checked: bool,
-    /// What may be a violation, though it cannot be proven yet.
+    /// How many possible violations it has seen but cannot prove yet.
     pub doubts: u64,
     pub evicted: u64,
     pub window: Option<Window>,
 }
 
-/// How far back a detector of duplicates still remembers, once it has had to forget.
+/// How far back a duplicate detector still remembers, once it has had to evict keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Window {
     pub keys: u64,
@@ -108,38 +111,38 @@ pub struct Window {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Board {
     pub now: Timestamp,
-    /// Where the earliest event stands.
+    /// The `seen` time of the earliest event.
     pub first_seen: Option<Timestamp>,
     pub events: u64,
     pub usage: Usage,
-    /// Of the usage whose model has a price.
+    /// The cost in dollars, counting only models that have a price.
     pub cost: f64,
     pub coverage: Coverage,
     pub unreadable: u64,
-    /// The place of the first unreadable message, and why.
+    /// The position of the first unreadable message, and the reason.
     pub first_unreadable: Option<(String, String)>,
     pub agents: BTreeMap<Text, Arc<Agent>>,
     /// Oldest first.
     pub recent: VecDeque<Arc<Event>>,
-    /// The size of each of them, and the sum.
+    /// The size of each event in `recent`. `recent_bytes` is their sum.
     recent_sizes: VecDeque<usize>,
     recent_bytes: usize,
     pub findings: Findings,
     pub faults: Faults,
     pub detectors: Vec<DetectorState>,
     pub baselines: Arc<BTreeMap<Text, Baseline>>,
-    /// `gaps` lists the first of them.
+    /// The total number of gaps. `gaps` lists only the first `MAX_NOTES`.
     pub gap_count: u64,
     pub gaps: Arc<Vec<(Timestamp, Gap)>>,
     pub bookmarks: Arc<Vec<(Timestamp, String)>>,
     pub experiment: Option<Arc<Standing>>,
-    /// Once the input has ended, a check for each kind of finding: that there is none.
+    /// Set when the input ends: for each kind of finding, the check that there was none.
     pub conclusion: Arc<Vec<Check>>,
     pub command: Option<CommandEnd>,
     pub workflow: Arc<Chart>,
-    /// Conversations, links and deliveries that were let go.
+    /// How many conversations, links and deliveries were evicted.
     pub evicted_elsewhere: u64,
-    /// Those that were evicted while there was more of them to check.
+    /// How many conversations were evicted before they were fully checked.
     pub unchecked_conversations: u64,
 }
 
@@ -187,19 +190,20 @@ impl Board {
         }
     }
 
-    /// A lighter copy, which equals this board again after [`MAX_RECENT_EVENTS`] more events.
+    /// A copy without the recent events. It equals this board again once both have had
+    /// [`MAX_RECENT_EVENTS`] more events.
     pub fn without_recent(&self) -> Self {
         let (recent, recent_sizes) = Default::default();
         Self { recent, recent_sizes, recent_bytes: 0, ..self.clone() }
     }
 
-    /// Findings, links and detectors' memories that were let go to stay within budget.
+    /// How many findings, links and detector entries were evicted to stay within the memory budget.
     pub fn evicted(&self) -> u64 {
         let by_detectors: u64 = self.detectors.iter().map(|state| state.evicted).sum();
         self.findings.evicted() + by_detectors + self.evicted_elsewhere
     }
 
-    /// Returns an event that is no longer among the recent ones, and its size.
+    /// Adds an event. Returns an event that was evicted from `recent` to make room, and its size.
     fn add_event(&mut self, event: &Arc<Event>) -> Option<(Arc<Event>, usize)> {
         self.follow_renaming(event);
         self.events += 1;
@@ -207,7 +211,8 @@ impl Board {
         self.usage += event.usage.unwrap_or_default();
         self.cost += event.cost.unwrap_or(0.0);
         self.coverage.count(event);
-        // An event with a wild time must not push an agent's history out of its window.
+        // Cap the time, so that a timestamp in the future cannot push an agent's history out of its
+        // window.
         let at = event.seen.min(self.now);
         let sender = if let Some(agent) = self.agents.get_mut(&event.agent).map(Arc::make_mut) {
             agent.add(event, at);
@@ -247,14 +252,14 @@ fn unaddressed_asker(event: &Event) -> Option<&Text> {
     event.answers.as_ref().filter(|from| is_inferred && **from != event.agent)
 }
 
-/// Who talked to whom, as far as `event` shows. An addressed event says so itself; an
-/// unaddressed one is known to have reached someone only when they answer it.
+/// The sender and recipient pairs that `event` reveals. An addressed event names its recipient. The
+/// recipient of an unaddressed event becomes known only when that agent answers it.
 pub fn edges_of(event: &Event) -> impl Iterator<Item = (&Text, &Text)> {
     let inferred = unaddressed_asker(event).map(|from| (from, &event.agent));
     inferred.into_iter().chain(event.to.as_ref().map(|to| (&event.agent, to)))
 }
 
-/// A board, and on request a journal of the changes made to it.
+/// A board that also records the changes made to it, once `take_changes` has been called.
 pub struct Journaled {
     board: Board,
     journal: Option<Vec<Change>>,
@@ -272,7 +277,7 @@ impl Journaled {
         }
     }
 
-    /// Does what a [`Change::Event`] would. Returns an event that made room for it, and its size.
+    /// Applies a [`Change::Event`]. Returns an event that was evicted to make room, and its size.
     pub fn add_event(&mut self, event: &Arc<Event>) -> Option<(Arc<Event>, usize)> {
         if let Some(journal) = &mut self.journal {
             journal.push(Change::Event(Arc::clone(event)));
@@ -280,7 +285,7 @@ impl Journaled {
         self.board.add_event(event)
     }
 
-    /// Does what a [`Change::Finding`] with the changed finding would, without copying it first.
+    /// Changes a finding in place. This equals applying a [`Change::Finding`], but avoids a copy.
     pub fn amend(
         &mut self,
         kind: FindingKind,

@@ -1,4 +1,4 @@
-//! Moves what the board shows of an agent to the better name that a sidecar has found for it.
+//! Moves an agent's data on the board to a new name, when a sidecar has found a better name for it.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use super::Board;
 use crate::model::Event;
 
 impl Board {
-    /// The old lane stays if it is also that of a process on the bus, or if another sidecar has
-    /// already begun the new one.
+    /// Does nothing if the old name also belongs to a process that publishes on the bus, or if
+    /// another sidecar already uses the new name.
     pub(super) fn follow_renaming(&mut self, event: &Event) {
         let Some(was) = event.former_name() else { return };
         let name = &event.agent;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Timestamp;
 
-/// Only seconds in which something happened take room.
+/// A sparse time series: only seconds in which something happened use memory.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Series<T>(VecDeque<(i64, T)>);
 
@@ -29,7 +29,8 @@ impl<T: Default> Series<T> {
         if index > 0 && self.0[index - 1].0 == second {
             index -= 1;
         } else {
-            // A board can have thousands of these, and doubling would leave a third of each empty.
+            // Grow in small steps. A board can have thousands of series, and doubling would leave a
+            // third of each empty.
             if self.0.len() == self.0.capacity() {
                 self.0.reserve_exact((self.0.len() / 8).max(4));
             }

@@ -1,4 +1,4 @@
-//! The conversations in which one of a detector's timeouts is running, by when each is due.
+//! A priority queue of the conversations in which a detector has a timeout running, by due time.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -8,17 +8,18 @@ use crate::model::Timestamp;
 use crate::observe::detect::Record;
 use crate::observe::prefetch::prefetch;
 
-/// A record's side of its place on an agenda.
+/// The agenda's bookkeeping inside a conversation's record.
 #[derive(Default)]
 pub struct Listing {
-    /// Nothing in the record runs out before this.
+    /// When the record is scheduled. None of its timeouts expires before this.
     due: Option<Timestamp>,
-    /// Timeouts that run out together are judged in this order.
+    /// Timeouts that expire on the same tick are judged in this order.
     pub order: u64,
 }
 
 pub struct Agenda {
-    /// An entry whose record no longer lists that time is stale, and is dropped when it is due.
+    /// Due times and conversation keys. An entry is stale if its time differs from the record's
+    /// `Listing`, and is then dropped when it comes due.
     entries: BinaryHeap<Reverse<(Timestamp, u64)>>,
     listing_of: fn(&mut Record) -> Option<&mut Listing>,
 }
@@ -39,7 +40,7 @@ impl Agenda {
         (self.listing_of)(&mut records.slots.get_mut(&key)?.record)
     }
 
-    /// Takes off the conversations that are due by `now`, or else all of them.
+    /// Removes and returns the conversations that are due by `now`, or all of them if it is `None`.
     pub fn take_due(&mut self, now: Option<Timestamp>, records: &mut Conversations) -> Vec<u64> {
         let mut due_entries = Vec::new();
         while let Some(&Reverse((due, key))) = self.entries.peek()
@@ -48,7 +49,7 @@ impl Agenda {
             self.entries.pop();
             due_entries.push((due, key));
         }
-        // In a pass of its own, so that the waits for memory overlap.
+        // Prefetch in a separate pass, so that the cache misses overlap.
         for (_, key) in &due_entries {
             self.listing(*key, records).inspect(|listing| prefetch(&**listing));
         }
@@ -64,7 +65,8 @@ impl Agenda {
         taken.into_iter().map(|(_, key)| key).collect()
     }
 
-    /// While no timeouts run, as in a backlog, nothing else would drop the stale entries.
+    /// Drops the stale entries if there are many. While no timeouts run, as during a backlog,
+    /// nothing else would drop them.
     pub fn tidy(&mut self, records: &mut Conversations) {
         if self.entries.len() > 4 * records.slots.len() + 1000 {
             let mut entries = std::mem::take(&mut self.entries).into_vec();

@@ -3,7 +3,8 @@
 use super::growth_of;
 use crate::observe::prefetch::prefetch;
 
-/// Past this many it starts afresh, since each new entry moves those after it.
+/// The map is cleared when it reaches this size, because each insertion shifts the entries after
+/// it.
 const MAX_ENTRIES: usize = 4096;
 
 /// Sorted by key.
@@ -20,8 +21,8 @@ impl<V> ByKey<V> {
         self.0.binary_search_by_key(&key, |(key, _)| *key)
     }
 
-    /// The entry for `key`, made by `create` if there is none. Adds to `dropped` those that had to
-    /// make room for it.
+    /// Returns the entry for `key`, calling `create` if there is none. If the map has to be cleared
+    /// to make room, the number of lost entries is added to `dropped`.
     pub fn entry(&mut self, key: u64, create: impl FnOnce() -> V, dropped: &mut u64) -> &mut V {
         let place = self.place_of(key).unwrap_or_else(|mut place| {
             if self.0.len() == MAX_ENTRIES {
@@ -45,7 +46,7 @@ impl<V> ByKey<V> {
         self.0.is_empty()
     }
 
-    /// The bytes that it holds beyond its own size, if each value holds `per_value` of them.
+    /// The bytes that it uses on the heap, assuming that each value uses `per_value` more.
     pub fn heap(&self, per_value: usize) -> usize {
         self.0.capacity() * size_of::<(u64, V)>() + self.0.len() * per_value
     }

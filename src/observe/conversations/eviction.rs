@@ -1,31 +1,34 @@
-//! Chooses which conversations to forget, and knows those that come back.
+//! Chooses which conversations to evict, and recognises an evicted one when it continues.
 //!
-//! Finished conversations go first. When all are live, forgetting the least recently used would
-//! forget each just before its next turn. So then the newest go, and the others are seen whole.
-//! The same holds for those whose timeouts are running, of which the oldest is the next to be judged.
+//! Finished conversations are evicted first. Among live ones, evicting the least recently used
+//! would remove each just before its next turn. So the newest are evicted instead, and the older
+//! ones are checked in full. The same goes for conversations with a running timeout, where the
+//! oldest is the next to be judged.
 
 use foldhash::HashMap;
 
 use super::{Conversations, Slot, Stake};
 use crate::model::Subjects;
 
-/// Ranking takes a pass over all slots, so one part in this many of the budget is freed at once.
+/// Ranking needs a pass over all slots, so eviction frees a batch at a time: the budget and the
+/// loan together, divided by twice this number.
 const SLACK: usize = 16;
-/// Up to one part in this many of the records is spared for having just been used, so that brief
-/// conversations are still checked during a storm of long ones.
+/// Up to 1/8 of the records are evicted last because they were just used. This lets short
+/// conversations be checked during a storm of long ones.
 const SPARED: u64 = 8;
-/// Up to one part in this many is kept for the oldest running timeouts, so that some losses are
-/// still found when live conversations alone would fill the memory.
+/// Up to 1/3 of the records are kept for the oldest running timeouts, so that some losses are still
+/// found when live conversations alone would fill the memory.
 const AWAITED: usize = 3;
-/// A conversation looks finished once it has been silent for longer than all but one in this many
-/// of the pauses that others have come back from.
+/// A conversation counts as finished once its silence is longer than 99 in 100 of the pauses after
+/// which other conversations continued.
 const RARE_PAUSE: u64 = 100;
-/// When the forgotten keys are too many to keep, one in this many is kept.
+/// When there are too many evicted keys to remember, only 1 in 16 is kept.
 const SAMPLE: u64 = 16;
 
-/// How long conversations pause between their events, counted in the events of others.
+/// A histogram of the pauses between a conversation's events. A pause is measured as the number of
+/// events that the observer saw in the meantime.
 pub struct Pace {
-    /// By the number of bits in the pause.
+    /// Counts by bit length of the pause, so each bucket covers a power of two.
     pauses: [u64; u64::BITS as usize + 1],
 }
 
@@ -40,7 +43,8 @@ impl Pace {
         self.pauses[(u64::BITS - pause.leading_zeros()) as usize] += count;
     }
 
-    /// Each call makes the pauses so far count for less.
+    /// Returns the 99th percentile, rounded up to a power of two. Each call also decays the counts
+    /// by 1/8, so that old pauses fade.
     fn longest_usual_pause(&mut self) -> u64 {
         let (rare, mut longer) = (self.pauses.iter().sum::<u64>() / RARE_PAUSE, 0);
         let bits = self.pauses.iter().rposition(|count| {
@@ -52,15 +56,15 @@ impl Pace {
     }
 }
 
-/// What is left of an evicted record.
+/// What is remembered of an evicted conversation.
 #[derive(Clone, Copy)]
 struct Remnant {
-    /// The low bits of the count of events when it was last used.
+    /// The low 32 bits of the event count when it was last used. The lowest bit holds `COUNTED`.
     used: u32,
     subjects: Subjects,
 }
 
-/// Marks a remnant whose conversation has been reported as not checked.
+/// A flag in `Remnant::used`: the conversation has already been counted as unchecked.
 const COUNTED: u32 = 1;
 
 pub struct Forgotten {
@@ -68,13 +72,13 @@ pub struct Forgotten {
     room: usize,
     /// Only the keys that are a multiple of this are kept.
     step: u64,
-    /// What the remnants that were not kept would have said.
+    /// The union of the subjects of all remnants that were not kept.
     unkept: Subjects,
-    /// Even some of the sample were not kept.
+    /// Even some keys that are a multiple of `step` were dropped.
     has_lost_samples: bool,
 }
 
-/// What a conversation's earlier eviction means, now that it has gone on.
+/// What was lost by evicting a conversation that has since continued.
 #[derive(Default)]
 pub struct Loss {
     pub subjects: Subjects,
@@ -84,7 +88,7 @@ pub struct Loss {
 
 impl Forgotten {
     pub fn new(budget: usize) -> Self {
-        // The map has a power of two of buckets, and fills seven in eight of them.
+        // The map has a power-of-two number of buckets, and grows when 7/8 of them are full.
         let buckets = 1 << (budget / (size_of::<(u64, Remnant)>() + 1)).max(8).ilog2();
         let (remnants, room) = (HashMap::default(), buckets / 8 * 7);
         Self { remnants, room, step: 1, unkept: Subjects::NONE, has_lost_samples: false }
@@ -101,7 +105,8 @@ impl Forgotten {
         }
     }
 
-    /// First it keeps a sample of the keys, and after that the later half of the sample.
+    /// Makes room. The first call keeps a 1-in-`SAMPLE` sample of the keys. Later calls drop the
+    /// older half of that sample.
     fn thin_out(&mut self, now: u64) {
         let age = |remnant: &Remnant| (now as u32).wrapping_sub(remnant.used);
         self.has_lost_samples = std::mem::replace(&mut self.step, SAMPLE) == SAMPLE;
@@ -115,7 +120,8 @@ impl Forgotten {
         self.remnants.shrink_to_fit();
     }
 
-    /// For a conversation that has no record.
+    /// Call this for a conversation that has no record. Returns what was lost, if the conversation
+    /// may have been evicted earlier.
     pub fn recall(&mut self, key: u64, now: u64, pace: &mut Pace) -> Loss {
         let is_sampled = key.is_multiple_of(self.step);
         let Some(remnant) = is_sampled.then(|| self.remnants.remove(&key)).flatten() else {
@@ -128,7 +134,7 @@ impl Forgotten {
     }
 }
 
-/// Earlier ones are evicted first.
+/// The order of eviction: earlier variants are evicted first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Standing {
     Finished,
@@ -160,10 +166,11 @@ impl Conversations {
             awaited[surplus..].iter_mut().for_each(|rank| rank.0 = Standing::Live);
         }
         let (slack, most) = ((self.budget + self.loan) / (2 * SLACK), self.budget + self.loan);
-        // Until some conversation has gone on, nothing shows that the others will not.
+        // Until some conversation has had a second event, there is no way to tell which are
+        // finished, so keep more of them.
         let for_finished = self.budget + if usual_pause == 0 { self.loan / 3 } else { 0 };
         let mut rest = &mut ranked[..];
-        // A stretch at a time is put in order, since few will be needed.
+        // Sort one chunk at a time, because usually only a few records need to be evicted.
         'evicting: while rest.len() > 1 {
             let (first, ..) = rest.select_nth_unstable(rest.len().div_ceil(SLACK - 2));
             first.sort_unstable();

@@ -1,4 +1,4 @@
-//! One record for each conversation, which holds all that is remembered of it.
+//! One record for each conversation, which holds everything that the observer remembers about it.
 
 mod agenda;
 mod by_key;
@@ -19,28 +19,28 @@ use crate::model::Subjects;
 
 /// What one detector keeps in a conversation's record.
 pub trait Part: Default {
-    /// The bytes that it holds beyond its own size, if an event's name holds `per_name` of them.
+    /// The bytes that it uses on the heap, assuming that each event name uses `per_name` bytes.
     fn heap(&self, per_name: usize) -> usize;
 
     fn stake(&self) -> Stake;
 
-    /// Asks for the memory that the conversation's next event will need.
+    /// Prefetches the memory that the conversation's next event will need.
     fn prefetch(&self) {}
 }
 
-/// How many items to make room for in a full list of a record. Doubling would waste much of a
+/// How many items to add to the capacity of a full list in a record. Doubling would waste much of a
 /// short conversation's memory.
 pub fn growth_of(length: usize) -> usize {
     if length == 0 { 2 } else { (length / 2).max(3) }
 }
 
-/// What a detector would lose with its part of a record.
+/// What a detector would lose if the record were evicted.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stake {
     Nothing,
-    /// What it needs only if the conversation goes on.
+    /// History that the detector needs only if the conversation continues.
     History,
-    /// Something that it has yet to judge, however the conversation goes on.
+    /// A pending decision, such as a running timeout. It is needed even if no more events come.
     OpenQuestion,
 }
 
@@ -60,33 +60,36 @@ impl Part for () {
     }
 }
 
-/// All that eviction needs to rank a record is here, so that it does not have to read them.
+/// A record with a copy of everything that eviction ranks it by, so that ranking does not have to
+/// load the records.
 struct Slot {
     record: Box<Record>,
-    /// Counts the records that were made before it.
+    /// The record's position in the order of creation.
     number: u64,
-    /// The count of events when it was last used.
+    /// The value of `Conversations::events` when the record was last used.
     used: u64,
     bytes: u32,
-    /// The most bytes that a name of its events has held on the heap.
+    /// The most heap bytes that the name of any of its events has used.
     per_name: u16,
     has_open_question: bool,
-    /// It is among those that are reported as not checked.
+    /// The conversation has already been counted in `unchecked`.
     is_counted: bool,
 }
 
-/// A slot's share of the map, which is at times half empty, and its record.
+/// The fixed cost of a conversation: its record, and two map slots because the map can be half
+/// empty.
 const FIXED_BYTES: usize = 2 * size_of::<(u64, Slot)>() + size_of::<Record>();
 
 pub struct Conversations {
     slots: HashMap<u64, Slot>,
-    /// The records that may have changed since they were last weighed.
+    /// The keys of the records that may have changed since their size was last measured.
     in_hand: SmallVec<[u64; 4]>,
-    /// Time is counted in events here, since it is events that fill memory.
+    /// The number of events so far. It serves as the clock here, because events are what fills
+    /// memory.
     events: u64,
     made: u64,
     bytes: usize,
-    /// Finished conversations are kept up to the first of these, and live ones up to both.
+    /// Finished conversations are kept up to `budget` bytes, and live ones up to `budget + loan`.
     budget: usize,
     loan: usize,
     /// Past this many bytes it is time to evict.
@@ -117,7 +120,8 @@ impl Conversations {
         }
     }
 
-    /// The record of a conversation that the event in hand belongs to. It is made if need be.
+    /// Returns the record of a conversation that the current event belongs to, creating it if
+    /// needed.
     pub fn entry(&mut self, key: u64) -> &mut Record {
         self.hold(key);
         let Self { slots, events, made, pace, forgotten, unchecked, missed, .. } = self;
@@ -144,7 +148,8 @@ impl Conversations {
         &mut slot.record
     }
 
-    /// Unlike [`Self::entry`], it is no sign that the conversation goes on.
+    /// Returns a record if it exists. Unlike [`Self::entry`], this does not mark the conversation
+    /// as active.
     pub fn get(&mut self, key: u64) -> Option<&mut Record> {
         self.hold(key);
         self.slots.get_mut(&key).map(|slot| &mut *slot.record)
@@ -160,6 +165,7 @@ impl Conversations {
         }
     }
 
+    /// Looks `key` up only to load its slot into the CPU cache.
     pub fn warm(&self, key: u64) {
         std::hint::black_box(self.slots.contains_key(&key));
     }
@@ -172,7 +178,8 @@ impl Conversations {
         self.slots.get(&key).inspect(|slot| slot.record.prefetch());
     }
 
-    /// Call it when the detectors have seen an event, whose name holds `name_heap` bytes.
+    /// Call this after the detectors have seen an event, to update sizes and evict if needed.
+    /// `name_heap` is the heap size of the event's name.
     pub fn end_event(&mut self, name_heap: usize) {
         self.weigh(name_heap);
         if self.bytes > self.threshold {
@@ -192,7 +199,7 @@ impl Conversations {
         }
     }
 
-    /// The bytes that it holds beyond its own share.
+    /// How many bytes the records use beyond `budget`.
     pub fn borrowed(&self) -> usize {
         self.bytes.saturating_sub(self.budget)
     }
@@ -201,14 +208,15 @@ impl Conversations {
         self.evicted
     }
 
-    /// How many conversations were evicted while there was more of them to check.
+    /// How many conversations were evicted before they were fully checked.
     pub fn unchecked(&self) -> u64 {
         self.unchecked
     }
 
-    /// What has lacked an evicted record since the last call, and how often.
+    /// Returns the subjects that needed an evicted record since the last call, and how often.
     pub fn take_missed(&mut self) -> (Subjects, u64) {
-        // Timeouts change records too, and a quiet bus may bring no event to weigh them after.
+        // Timeouts change records too, and on a quiet bus no event may follow to update their
+        // sizes.
         self.weigh(0);
         std::mem::take(&mut self.missed)
     }

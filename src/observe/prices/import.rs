@@ -1,5 +1,5 @@
-//! Reads the public JSON lists of `genai-prices` and `LiteLLM`. What has no price for tokens, or is
-//! not understood, is passed over, since both lists keep growing new kinds of entry.
+//! Reads the public JSON price lists of `genai-prices` and `LiteLLM`. Entries that have no token
+//! price or are not understood are skipped, because both lists keep gaining new kinds of entry.
 
 use jiff::civil::Date;
 use serde_json::Value;
@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::{LongPrice, Price, PriceList, Rate};
 use crate::observe::rules::Between;
 
-/// The providers whose names for models count without a prefix, in the order of precedence. Any
-/// other host's price is for the name behind its prefix, such as `together/…`.
+/// The providers whose model names are imported without a prefix, highest priority first. Models of
+/// any other provider get that provider as a prefix, as in `together/…`.
 const MAKERS: [&str; 13] = [
     "anthropic",
     "openai",
@@ -26,7 +26,7 @@ const MAKERS: [&str; 13] = [
 ];
 
 impl PriceList {
-    /// Where a price changes on a date, this takes the one that holds `today`.
+    /// Imports either list. Where a price changes on a date, it takes the one in effect `today`.
     pub fn import(list: &Value, today: Date) -> Self {
         let providers = list.as_array().or(list["providers"].as_array());
         let mut entries = providers.map_or_else(|| of_litellm(list), |it| of_genai(it, today));
@@ -40,15 +40,15 @@ fn items(list: &Value) -> impl DoubleEndedIterator<Item = &Value> {
 }
 
 fn rate(dollars_per_million: f64) -> Option<Rate> {
-    // Rounding takes off what a multiplication added.
+    // Round away the floating-point error from converting units.
     let rounded = (dollars_per_million * 1e6).round() / 1e6;
     (0.0..=1e6).contains(&rounded).then_some(Between(rounded))
 }
 
-/// Each holds the rates of input, output, cache reads and cache writes, in that order.
+/// Each array holds the rates for input, output, cache reads and cache writes, in that order.
 fn price(usual: [Option<Rate>; 4], long: Option<(u64, [Option<Rate>; 4])>) -> Option<Price> {
     let [input, output, cache_read, cache_write] = usual;
-    // An embedding has no output.
+    // Embedding models have no output price.
     let (input, output) = (input?, output.unwrap_or(Between(0.0)));
     let long = long.map(|(above, rates)| LongPrice {
         above,
@@ -92,7 +92,8 @@ fn of_genai(providers: &[Value], today: Date) -> Vec<(String, Price)> {
             let id = model["id"].as_str().unwrap_or_default();
             let mut names = vec![(false, id.trim_start_matches("regional."))];
             add_names(&model["match"], &mut names);
-            // Bedrock's entries also match the makers' own names, which have other prices.
+            // Bedrock's entries also match the vendors' own model names, which have different
+            // prices. Keep only the Bedrock ids.
             for (is_part, name) in
                 names.into_iter().filter(|it| host != "aws" || is_bedrock_id(it.1))
             {
@@ -106,13 +107,13 @@ fn of_genai(providers: &[Value], today: Date) -> Vec<(String, Price)> {
     entries.into_iter().map(|(_, name, price)| (name, price)).collect()
 }
 
-/// It starts with a vendor or a region, as `amazon.nova-pro` does.
+/// Whether `name` starts with a vendor or a region, as `amazon.nova-pro` does.
 fn is_bedrock_id(name: &str) -> bool {
     name.split_once('.').is_some_and(|(start, _)| !start.contains(|it: char| it.is_ascii_digit()))
 }
 
-/// The names in a `match` clause, each with whether the clause takes it as only a part of a name.
-/// Here each stands for itself alone, so that no other model gets its price.
+/// Collects the names in a `match` clause, each with whether the clause matches it as a substring.
+/// All are imported as exact names, so that no other model gets their price.
 fn add_names<'a>(clause: &'a Value, names: &mut Vec<(bool, &'a str)>) {
     for (test, operand) in clause.as_object().into_iter().flatten() {
         match (test.as_str(), operand.as_str()) {
@@ -124,7 +125,7 @@ fn add_names<'a>(clause: &'a Value, names: &mut Vec<(bool, &'a str)>) {
     }
 }
 
-/// `prices` is one price, or a list in which later ones overrule earlier ones when they apply.
+/// `prices` is one price, or a list in which the last price that applies wins.
 fn genai_price(prices: &Value, today: Date) -> Option<Price> {
     let Some(options) = prices.as_array() else { return genai_rates(prices) };
     let has_begun = |option: &Value| {
@@ -133,7 +134,7 @@ fn genai_price(prices: &Value, today: Date) -> Option<Price> {
     };
     let (usual, later) =
         options[options.iter().rposition(has_begun).unwrap_or(0)..].split_first()?;
-    // Where the price depends on the hour, a spend limit is safest with the highest.
+    // If the price depends on the time of day, take the highest, which is safest for spend limits.
     let by_hour = later.iter().filter(|option| option["constraint"]["start_time"].is_string());
     let prices = by_hour.chain([usual]).filter_map(|option| genai_rates(&option["prices"]));
     prices.max_by(|a, b| a.input.0.total_cmp(&b.input.0))

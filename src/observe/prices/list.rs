@@ -36,19 +36,20 @@ impl PriceList {
         self.prices.is_empty()
     }
 
-    /// `"*"` alone does not count here.
+    /// Looks up the price of `model`, ignoring the catch-all pattern `"*"`.
     pub(super) fn get(&self, model: &str) -> Option<&Price> {
         let name = names::canonical(model);
         let named = names::variants(&name).find_map(|name| self.prices.get(name));
         named.or_else(|| self.patterns.get_named(model))
     }
 
-    /// The price of `"*"`.
+    /// The price of the catch-all pattern `"*"`.
     pub(super) fn fallback(&self) -> Option<&Price> {
         self.patterns.get("")
     }
 
-    /// A line for each model, but for those that would get the same price without one.
+    /// Writes one line for each model. It omits models that would get the same price from a more
+    /// general name.
     pub fn to_toml(&self) -> Result<String, toml::ser::Error> {
         let is_implied = |name: &str, price: &Price| {
             let others = names::variants(name).skip(1).filter_map(|it| self.prices.get(it));

@@ -28,7 +28,7 @@ type Rate = Between<0, 1_000_000>;
 struct Price {
     input: Rate,
     output: Rate,
-    /// Without these, cached input costs as much as any other.
+    /// If the cache rates are not set, cached tokens cost the same as other input.
     #[serde(skip_serializing_if = "Option::is_none")]
     cache_read: Option<Rate>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,7 +37,7 @@ struct Price {
     long: Option<LongPrice>,
 }
 
-/// The rates for all tokens of a call that has more input than `above`.
+/// The rates for a call with more than `above` input tokens. They apply to all of its tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a price like { above = 200000, input = 5, output = 15 }")]
 struct LongPrice {
@@ -81,15 +81,16 @@ pub struct Pricer {
 }
 
 impl Pricer {
-    /// `own` wins over `list`, and that over the built-in list.
+    /// Prices in `own` take priority, then those in `list`, then the built-in ones.
     pub fn new(own: Prices, list: PriceList, memory: Memory) -> Self {
         Self { own, list, by_model: Table::new(memory.share(Share::Names), |_| 0) }
     }
 
-    /// `key` is that of the event's model.
+    /// The cost of `event` in dollars, if its model has a price. `key` is the hash of the model's
+    /// name.
     pub fn cost(&mut self, event: &Event, key: u64) -> Option<f64> {
         let usage = event.usage?;
-        // `"*"` then prices the events that name no model, too.
+        // Use an empty name if the event names no model, so that a `"*"` price applies to it too.
         let model = event.model.as_deref().unwrap_or_default();
         let (own, list) = (&self.own.0, &self.list);
         let look_up = || {

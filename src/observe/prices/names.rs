@@ -1,9 +1,9 @@
-//! The ways in which one model's name is written.
+//! Normalises the different spellings of a model's name.
 //!
-//! Only what is known not to change the model is taken off a name: a gateway's prefix, a region, a
-//! date. Nothing is matched by its start, so `gpt-5-pro` can never get the price of `gpt-5`.
+//! Only parts that are known not to change the model are removed: a gateway's prefix, a region, a
+//! date. There is no prefix matching, so `gpt-5-pro` can never get the price of `gpt-5`.
 
-/// Behind these prefixes a model runs on the user's own machine, at no list price.
+/// Models with these prefixes run on the user's own machine, so list prices do not apply.
 const LOCAL_HOSTS: [&str; 6] =
     ["ollama", "ollama_chat", "lm_studio", "hosted_vllm", "vllm", "llamafile"];
 /// Endings that name a release of a model, with `#` for a digit.
@@ -19,8 +19,8 @@ fn without<'a>(name: &'a str, ending: &str) -> Option<&'a str> {
     end.bytes().zip(ending.bytes()).all(fits).then_some(start)
 }
 
-/// One spelling for all that are the same but for letter case, `4.5` or `4-5`, the form of a
-/// date, and Bedrock's revision.
+/// Normalises a name. Names become equal if they differ only in letter case, in `4.5` versus `4-5`,
+/// in the format of a date, or in Bedrock's revision suffix.
 pub fn canonical(name: &str) -> String {
     let name = name.trim().to_lowercase().replace("%3a", ":").replace("%2f", "/");
     let bytes = name.as_bytes();
@@ -34,7 +34,7 @@ pub fn canonical(name: &str) -> String {
     let mut name = without_tuning(&name);
     if name.contains('.') {
         name = without(name, ":#").unwrap_or(name);
-        // A second version is another model, unless a date has said which model it is.
+        // Remove `-v1`, or any `-vN` after a date. Without a date, `-v2` is a different model.
         let dated = without(name, "-v#").filter(|it| without(it, "-20######").is_some());
         name = dated.or(without(name, "-v1")).unwrap_or(name);
     }
@@ -44,7 +44,8 @@ pub fn canonical(name: &str) -> String {
     }
 }
 
-/// A fine-tuned model, `ft:BASE:OWNER::ID`, costs what all that are tuned from its base do.
+/// Shortens a fine-tuned model's name, `ft:BASE:OWNER::ID`, to `ft:BASE`. All models tuned from one
+/// base have the same price.
 fn without_tuning(name: &str) -> &str {
     let base = name.find("ft:").filter(|at| *at == 0 || name[..*at].ends_with(['/', ':']));
     let end = base.and_then(|at| Some(at + 3 + name[at + 3..].find(':')?));
@@ -57,7 +58,8 @@ pub fn variants(name: &str) -> impl Iterator<Item = &str> {
     unprefixed.flat_map(|name| std::iter::successors(Some(name), |name| without_release(name)))
 }
 
-/// Takes off `openai/`, `models/` or the start of an ARN; else `openai:`; else `us.` or `anthropic.`.
+/// Removes one prefix. It tries one that ends in a slash (`openai/`, `models/`, the start of an
+/// ARN), then in a colon (`openai:`), then in a dot (`us.`, `anthropic.`).
 fn without_prefix(name: &str) -> Option<&str> {
     let is_word =
         |it: &str| it.bytes().all(|byte| byte.is_ascii_alphabetic() || b"-_".contains(&byte));

@@ -8,7 +8,7 @@ fn cost_of(usage: Usage, own: &str, list: &PriceList, model: &str) -> Option<f64
     pricer.cost(&event, 0).map(|dollars| (dollars * 1e9).round() / 1e9)
 }
 
-/// That of 100,000 tokens in and as many out, times ten: the sum of the two rates.
+/// The sum of the model's input and output rates, measured by pricing 100,000 tokens of each.
 fn rates(own: &str, list: &PriceList, model: &str) -> Option<f64> {
     let cost = cost_of(Usage::new(100_000, 100_000), own, list, model)?;
     Some((cost * 1e7).round() / 1e6)

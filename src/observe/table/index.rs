@@ -1,23 +1,25 @@
-//! A set of hashes in one flat array.
+//! A hash set in one flat array, with linear probing.
 //!
-//! Unlike the standard library's, it finds an entry in one line of the cache, and can ask for that
-//! line in advance. The observer's tables are far larger than the cache, so that is most of its cost.
+//! Unlike the standard library's set, it usually finds an entry within one cache line, and can
+//! prefetch that line. The observer's tables are far larger than the CPU cache, so cache misses are
+//! most of their cost.
 
 use crate::observe::prefetch::prefetch;
 
 const EMPTY: u64 = 0;
 const MIN_CELLS: usize = 16;
 
-/// An entry's high half is its hash, and its low half is its user's. No entry may be zero.
+/// The high 32 bits of an entry are its hash, and the low 32 bits are the caller's data. No entry
+/// may be zero.
 #[derive(Default)]
 pub struct Index {
-    /// An entry stands at its home, or in the next cell after it that was free.
+    /// An entry is in its home cell, or in the first cell after it that was free.
     cells: Vec<u64>,
     len: usize,
 }
 
 impl Index {
-    /// It does not grow until it has more than this many entries.
+    /// Creates an index that can hold this many entries without growing.
     pub fn with_room(entries: usize) -> Self {
         Self { cells: vec![EMPTY; MIN_CELLS.max(entries / 3 * 4 + 8)], len: 0 }
     }
@@ -38,7 +40,8 @@ impl Index {
         self.cells.get(self.home(hash)).inspect(|cell| prefetch(*cell));
     }
 
-    /// The cell and the first entry that has the high half of `hash` and that `is_it` accepts.
+    /// Finds the first entry that has the same high 32 bits as `hash` and that `is_it` accepts.
+    /// Returns its cell and the entry.
     #[inline]
     pub fn find(&self, hash: u64, is_it: impl Fn(u64) -> bool) -> Option<(usize, u64)> {
         let mut cell = self.home(hash);
@@ -64,11 +67,12 @@ impl Index {
         self.len += 1;
     }
 
-    /// Returns whether it was there.
+    /// Removes `entry`, and returns whether it was present.
     pub fn remove(&mut self, entry: u64) -> bool {
         let Some((mut hole, _)) = self.find(entry, |it| it == entry) else { return false };
         let mut cell = self.after(hole);
-        // Those that were pushed past the hole move back, so that a search never stops short.
+        // Move back the entries that had probed past the hole, so that a search does not stop early
+        // at it.
         while self.cells[cell] != EMPTY {
             let way_from = |from: usize| cell.wrapping_sub(from);
             if way_from(self.home(self.cells[cell])) >= way_from(hole) {

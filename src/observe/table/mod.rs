@@ -1,8 +1,9 @@
-//! A map with a byte budget, which forgets what has gone unused for longest and counts that.
+//! A map with a byte budget. It evicts entries that have not been used lately, and counts them.
 //!
-//! Entries stand in one queue, and one that was used gets a second turn when it reaches the front.
-//! So adding and forgetting go through memory in order. A linked list would miss the cache at
-//! every step, and the observer takes some ten such steps for each event.
+//! It uses second-chance eviction: entries are in one queue, and an entry that reaches the front
+//! goes to the back again if it was used. Inserting and evicting therefore access memory
+//! sequentially. An LRU linked list would miss the CPU cache at every step, and the observer takes
+//! about ten such steps for each event.
 
 mod index;
 
@@ -16,28 +17,30 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::prefetch::{QUEUE_AHEAD, prefetch};
 use crate::model::Text;
 
-/// Its share of the index, which is at times half empty.
+/// The index's memory for each entry, allowing for the index being half empty at times.
 const INDEX_BYTES: usize = 16;
-/// An evicted key takes about a third of this.
+/// A table remembers one evicted key for every this many bytes of its budget. Each such key uses
+/// about a third of that.
 const BUDGET_PER_EVICTED_KEY: usize = 36;
 const MIN_SLOTS: usize = 64;
-/// One part in this many of the budget is freed at once, so that the waits for memory overlap.
+/// Eviction frees 1/1024 of the budget at once, so that its cache misses overlap.
 const SLACK: usize = 1024;
-/// While it evicts, it asks for the memory of the entry that is this many further on.
+/// During eviction, the index is prefetched for the entry this far ahead in the queue.
 const EVICTING_AHEAD: usize = 8;
 
-/// A short key for a list of names, the same in every run.
+/// Hashes a list of names to a key, which is the same in every run.
 #[expect(clippy::inline_always, reason = "only then is the number of parts known")]
 #[inline(always)]
 pub fn key_of(parts: &[&str]) -> u64 {
     match parts {
-        // The same as the rest, but a known seed is quicker.
+        // This gives the same result as the general case, but is faster with a constant seed.
         [only] => xxh3_64(only.as_bytes()),
         _ => parts.iter().fold(0, |seed, part| xxh3_64_with_seed(part.as_bytes(), seed)),
     }
 }
 
-/// One key for several. A plain `^` would let equal names cancel, such as an agent's and its topic's.
+/// Combines several keys into one. With a plain `^`, equal keys would cancel out, as when an agent
+/// and its topic have the same name.
 #[inline]
 pub fn joined<const N: usize>(keys: [u64; N]) -> u64 {
     keys.into_iter().fold(1, |all: u64, key| {
@@ -46,7 +49,7 @@ pub fn joined<const N: usize>(keys: [u64; N]) -> u64 {
     })
 }
 
-/// The bytes that `text` holds beyond its own size.
+/// The bytes that `text` uses on the heap.
 pub fn heap_of(text: &Text) -> usize {
     if text.is_heap_allocated() { text.capacity() } else { 0 }
 }
@@ -61,22 +64,22 @@ enum Use {
 struct Slot<V> {
     key: u64,
     used: Use,
-    /// Absent once it is removed.
+    /// `None` once the entry has been removed.
     value: Option<V>,
 }
 
 pub struct Table<V> {
     queue: VecDeque<Slot<V>>,
-    /// Slots are numbered as they join the queue. This is the number of its front.
+    /// The number of the slot at the front. Slots are numbered as they join the queue.
     front: u32,
-    /// The low half of an entry is the number of its slot.
+    /// Finds a key's slot. The low 32 bits of each index entry are the slot's number.
     index: Index,
     hasher: RandomState,
     heap_of: fn(&V) -> usize,
     bytes: usize,
     budget: usize,
     evicted: u64,
-    /// Absent if they are not kept, or have become too many.
+    /// The hashes of the evicted keys. `None` if they are not tracked, or if there were too many.
     evicted_keys: Option<Index>,
     missed: u64,
 }
@@ -84,7 +87,7 @@ pub struct Table<V> {
 impl<V> Table<V> {
     const ENTRY_BYTES: usize = size_of::<Slot<V>>() + INDEX_BYTES;
 
-    /// `heap_of` says how many bytes a value holds beyond its own size.
+    /// `heap_of` returns the bytes that a value uses on the heap.
     pub fn new(budget: usize, heap_of: fn(&V) -> usize) -> Self {
         let (queue, index, hasher) = Default::default();
         let (evicted, evicted_keys, missed) = (0, None, 0);
@@ -102,14 +105,15 @@ impl<V> Table<V> {
         }
     }
 
-    /// Lets it tell a key that is new from one that it evicted, for several times as many keys
-    /// as it has room for entries.
+    /// Makes the table remember evicted keys, so that it can tell them from new ones. It remembers
+    /// several times as many keys as it has room for entries.
     #[must_use]
     pub fn keeping_evicted_keys(self) -> Self {
         Self { evicted_keys: Some(Index::default()), ..self }
     }
 
-    /// Takes note that an entry for `key` would have been of use, and is not here.
+    /// Records that `key` was needed but not found. It counts as a miss if the key may have been
+    /// evicted.
     pub fn note_absence(&mut self, key: u64) {
         let hash = self.hash(key);
         let may_be_evicted =
@@ -117,12 +121,14 @@ impl<V> Table<V> {
         self.missed += u64::from(may_be_evicted);
     }
 
-    /// How often an entry was wanted that may have been evicted.
+    /// How often a key was needed that may have been evicted.
     pub fn missed(&self) -> u64 {
         self.missed
     }
 
-    /// Keys are the same in every run, so a sender could choose ones that crowd the index.
+    /// Rehashes a key with a random seed. Keys are the same in every run, so without this a sender
+    /// could choose ones that collide in the index. Bit 32 is set because an index entry must not
+    /// be zero.
     fn hash(&self, key: u64) -> u64 {
         self.hasher.hash_one(key) | 1 << 32
     }
@@ -141,14 +147,14 @@ impl<V> Table<V> {
         self.index.find(self.hash(key), is_it).map(|(_, entry)| self.place_in(entry))
     }
 
-    /// Asks for the memory that tells whether `key` is here, and where.
+    /// Prefetches the part of the index that a look-up of `key` will read.
     pub fn prefetch(&self, key: u64) {
         let hash = self.hash(key);
         self.index.prefetch(hash);
         self.evicted_keys.as_ref().inspect(|keys| keys.prefetch(hash));
     }
 
-    /// Asks for the entry itself, a while after [`Self::prefetch`].
+    /// Prefetches the entry itself. Call it a little after [`Self::prefetch`].
     pub fn prefetch_entry(&self, key: u64) {
         let found = self.index.find(self.hash(key), |_| true);
         found.inspect(|(_, entry)| prefetch(&self.queue[self.place_in(*entry)]));
@@ -166,7 +172,7 @@ impl<V> Table<V> {
         replaced
     }
 
-    /// Changes the entry for `key`, made by `create` if there is none.
+    /// Calls `change` on the entry for `key`, first calling `create` if there is none.
     pub fn update<R>(
         &mut self,
         key: u64,
@@ -197,7 +203,8 @@ impl<V> Table<V> {
         value
     }
 
-    /// Keeps the entries that `keep` accepts, which sees the oldest first and may change them.
+    /// Keeps only the entries for which `keep` returns true. It visits the oldest first, and may
+    /// change them.
     pub fn retain(&mut self, mut keep: impl FnMut(&mut V) -> bool) {
         (0..self.queue.len()).for_each(|place| self.retain_at(place, &mut keep));
         self.close_holes();
@@ -207,7 +214,7 @@ impl<V> Table<V> {
         (self.queue, self.index, self.bytes) = Default::default();
     }
 
-    /// Nothing that was added or used after this entry has been forgotten.
+    /// The oldest entry. No entry that was added or used after it has been evicted.
     pub fn oldest(&self) -> Option<&V> {
         let slots = self.queue.iter().filter(|slot| slot.used != Use::SecondTurn);
         slots.chain(self.queue.back()).find_map(|slot| slot.value.as_ref())
@@ -243,8 +250,9 @@ impl<V> Table<V> {
         self.queue.push_back(Slot { key, used, value: Some(value) });
     }
 
-    /// A queue wanders through all of its room, so doubling would go far past the budget. Small
-    /// steps would leave a trail of freed memory, so one that may fill up takes its room at once.
+    /// Grows the queue. A ring buffer ends up touching all of its capacity, so doubling would go
+    /// far over the budget. Many small steps would fragment memory, so a table that has used 1/16
+    /// of its budget reserves its full size at once.
     fn grow(&mut self) {
         let (length, times_over) = (self.queue.len(), self.budget as f64 / self.bytes as f64);
         let when_full = if times_over < 16.0 { (length as f64 * times_over) as usize } else { 0 };
@@ -252,7 +260,7 @@ impl<V> Table<V> {
         self.queue.reserve_exact(wanted.max(length / 8).max(MIN_SLOTS));
     }
 
-    /// Leaves a hole.
+    /// Removes the value at `place`, leaving an empty slot in the queue.
     fn take(&mut self, place: usize) -> Option<V> {
         let value = self.queue[place].value.take()?;
         self.index.remove(self.index_entry(self.queue[place].key, place));
@@ -274,7 +282,7 @@ impl<V> Table<V> {
         }
     }
 
-    /// It spares the entry that is `in_hand`.
+    /// Evicts entries if the table is over budget, but never the one with the key `in_hand`.
     #[inline]
     fn trim(&mut self, in_hand: u64) {
         if self.bytes > self.budget {

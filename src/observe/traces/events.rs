@@ -1,4 +1,4 @@
-//! The events that one span stands for.
+//! Converts one span into events.
 
 use std::time::Duration;
 
@@ -8,13 +8,14 @@ use compact_str::format_compact;
 use super::tree::{Below, tool_of};
 use crate::model::{Event, EventKind, Operation, Span};
 
-/// Adds a call and its result to `events`, or one event if the span does not show what was said.
+/// Adds a call and its result to `events`. Adds a single event without content if the span records
+/// none, or if a span below it has the same content.
 pub fn add(mut event: Event, span: Span, below: &Below, events: &mut Vec<Event>) {
     event.is_span = true;
     let is_shown_below = match span.operation {
         Operation::Model => below.model_content,
         Operation::Tool => below.tool_with_content == tool_of(&event),
-        // An agent whose calls are not seen, such as a hosted one, is itself like a model.
+        // An agent whose calls are not visible, such as a hosted one, is treated like a model.
         Operation::Agent => below.content,
         Operation::Other => false,
     };
@@ -30,7 +31,7 @@ pub fn add(mut event: Event, span: Span, below: &Below, events: &mut Vec<Event>)
     }
     let call = call_of(&event, span.operation, span.input);
     let result = result_of(event);
-    // What an agent says in the end is a turn of its conversation, as a message on a bus is.
+    // An agent's final reply is a turn of its conversation, like a message on a bus.
     let reply = (span.is_reply && result.conversation.is_some()).then(|| reply_of(&result));
     events.extend([call, result].into_iter().chain(reply));
 }
@@ -40,7 +41,7 @@ fn call_of(span: &Event, operation: Operation, payload: Bytes) -> Event {
         Operation::Tool => (EventKind::ToolCall, "tool_call"),
         _ => (EventKind::LlmCall, "llm_call"),
     };
-    // Whatever else the user has mapped, such as an effect, belongs to the outcome.
+    // Other fields that the user has mapped, such as an effect, belong to the result only.
     Event {
         id: span.id.clone(),
         ts: span.ts,

@@ -1,4 +1,5 @@
-//! Tells which model calls an interceptor has reported, so that their spans do not count again.
+//! Matches spans with the model calls that an interceptor has reported, to avoid counting a call
+//! twice.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -6,9 +7,10 @@ use std::time::Duration;
 use crate::model::{Event, EventKind, Timestamp};
 
 const MAX_CALLS: usize = 10_000;
-/// An interceptor may finish its report a little after its caller has had the answer.
+/// An interceptor may report a call as ending a little after the caller got the answer.
 const REPORT_DELAY: Duration = Duration::from_secs(1);
-/// It is on the caller's machine, but an SDK times its spans by a monotonic clock.
+/// The interceptor runs on the caller's machine, but an SDK times its spans with a monotonic clock,
+/// so their times can differ a little.
 const CLOCK_DRIFT: Duration = Duration::from_millis(20);
 
 struct Call {
@@ -21,7 +23,8 @@ struct Call {
 #[derive(Default)]
 pub struct Intercepted(VecDeque<Call>);
 
-/// Sources differ on whether cached input counts, but they agree on the output.
+/// Only output tokens are compared, because sources disagree on whether input includes cached
+/// tokens.
 fn output_tokens(event: &Event) -> Option<u64> {
     event.usage.map(|usage| usage.output_tokens)
 }
@@ -35,12 +38,14 @@ impl Intercepted {
         }
     }
 
-    /// Whether a call ended during this span, and as the span did. Each call matches only once.
+    /// Whether an intercepted call ended during this span with the same outcome. The call is then
+    /// removed, so that it matches only once.
     pub fn take_match(&mut self, span: &Event) -> bool {
         let Some((start, took)) = span.ts.zip(span.latency) else { return false };
         let during = start - CLOCK_DRIFT..=start + took + REPORT_DELAY;
         let is_it = |call: &Call| {
-            // A span may fail on an answer that came whole, if its caller cannot use that.
+            // A failed span can match a successful call, because the caller may have been unable to
+            // use the answer.
             during.contains(&call.ended)
                 && (!call.has_failed || span.kind.is_failure())
                 && call.output_tokens.zip(output_tokens(span)).is_none_or(|(a, b)| a == b)

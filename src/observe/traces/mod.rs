@@ -1,7 +1,8 @@
-//! Fits spans into their traces, and turns them into events.
+//! Groups spans into their traces, and turns them into events.
 //!
-//! A span is exported when it ends, so the ancestor that names its agent comes after it, often in a
-//! later batch. Each span therefore waits here until its trace has told what there is to tell.
+//! A span is exported when it ends, so the ancestor that names its agent arrives after it, often in
+//! a later batch. Each span therefore waits here until its agent and conversation are known, or
+//! until a timeout.
 
 mod events;
 mod intercepted;
@@ -20,11 +21,14 @@ use super::memory::{Memory, Share};
 use super::table::{Table, heap_of};
 use crate::model::{Event, Extra, Hello, Operation, Point, Span, Text, Timestamp};
 
-/// An agent that loops for ever never ends its own span, so the wait for that has to end.
+/// How long to wait for an ancestor that names the agent. A limit is needed because an agent that
+/// loops for ever never ends its span.
 const WAIT_FOR_AGENT: Duration = Duration::from_secs(60);
-/// Two exports of an SDK's batch processor. The trace is a good stand-in for the conversation.
+/// How long to wait for a span that names the conversation: two export intervals of an SDK's batch
+/// processor. After that, the trace itself serves as the conversation.
 const WAIT_FOR_CONVERSATION: Duration = Duration::from_secs(10);
-/// An interceptor's report of the same call comes by way of the bus, and so may be slower.
+/// How long to wait for an interceptor's report of the same call, which travels over the bus and so
+/// may be slower.
 const WAIT_FOR_INTERCEPTOR: Duration = Duration::from_secs(3);
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -34,32 +38,35 @@ pub type Ready = (Event, Option<Timestamp>);
 struct Waiting {
     event: Event,
     span: Span,
-    /// Absent in a plain file, where spans come in any order and so wait for as long as they can.
+    /// `None` in a plain file. There spans come in any order, so they wait until memory is full or
+    /// the file ends.
     arrived: Option<Timestamp>,
     bytes: usize,
 }
 
 #[derive(Default)]
 struct Trace {
-    /// The conversation of its earliest span that names one, and when that began.
+    /// The conversation named by the earliest span that names one, and that span's start time.
     conversation: Option<(Text, Option<Timestamp>)>,
-    /// Some of its spans have left, so its conversation cannot change any more.
+    /// Some of its spans have been released, so its conversation cannot change any more.
     is_settled: bool,
-    /// An interceptor reported its latest model call, and so reports the tools that follow too.
+    /// An interceptor reported its latest model call, and so will also report the tool calls that
+    /// follow.
     is_intercepted: bool,
 }
 
 pub struct Traces {
     tree: Tree,
     known: Table<Trace>,
-    /// By trace, the one that has been quiet for longest first. Its spans leave in their order.
+    /// The waiting spans of each trace, in the order in which they are released. The trace that has
+    /// been quiet for longest comes first.
     waiting: LinkedHashMap<u64, VecDeque<Waiting>>,
     bytes: usize,
     budget: usize,
     next_sweep: Timestamp,
     intercepted: Intercepted,
     has_interceptors: bool,
-    /// One of them reports model calls, under names of its own for the agents.
+    /// Some interceptor reports model calls. It uses its own names for the agents.
     has_model_interceptor: bool,
 }
 
@@ -89,7 +96,7 @@ impl Traces {
         self.intercepted.add(event);
     }
 
-    /// Takes the spans of one message. Returns what need not wait any longer.
+    /// Adds the spans of one message. Returns the events that need not wait any longer.
     pub fn add(&mut self, mut batch: Vec<Event>, now: Option<Timestamp>) -> Vec<Ready> {
         batch.sort_by_key(events::end_of);
         let mut touched: Vec<_> = batch.into_iter().filter_map(|it| self.hold(it, now)).collect();
@@ -106,7 +113,7 @@ impl Traces {
         ready
     }
 
-    /// Returns what has waited long enough.
+    /// Returns the events whose wait is over.
     pub fn on_tick(&mut self, now: Timestamp) -> Vec<Ready> {
         let mut ready = Vec::new();
         if now >= self.next_sweep {
@@ -118,7 +125,7 @@ impl Traces {
         ready
     }
 
-    /// Returns all that still waits.
+    /// Releases all the spans that are still waiting.
     pub fn drain(&mut self) -> Vec<Ready> {
         let mut ready = Vec::new();
         while let Some((&trace, _)) = self.waiting.front() {
@@ -127,7 +134,7 @@ impl Traces {
         ready
     }
 
-    /// Returns the span's trace, unless the span was seen before.
+    /// Queues a span and returns its trace. Returns `None` if the span was seen before.
     fn hold(&mut self, mut event: Event, arrived: Option<Timestamp>) -> Option<u64> {
         let Extra::Span(span) = *event.extra.take()? else { return None };
         if !self.tree.add(&event, &span) {
@@ -149,7 +156,7 @@ impl Traces {
         Some(trace)
     }
 
-    /// How long after its arrival a span may leave, as its trace stands now.
+    /// How long a span must wait after its arrival, given what is known of its trace so far.
     fn wait_of(&self, span: &Span) -> Duration {
         let is_placed = |trace: &Trace| trace.is_settled || trace.conversation.is_some();
         let is_whole = self.tree.reaches_root(span);
@@ -170,7 +177,7 @@ impl Traces {
         self.release(trace, count, ready);
     }
 
-    /// Lets the first `count` spans of a trace go.
+    /// Releases the first `count` spans of a trace.
     fn release(&mut self, trace: u64, count: usize, ready: &mut Vec<Ready>) {
         let Some(queue) = self.waiting.get_mut(&trace) else { return };
         let mut leaving: Vec<_> = queue.drain(..count.min(queue.len())).collect();
@@ -186,7 +193,7 @@ impl Traces {
         }
     }
 
-    /// Fills in what the span's trace says of it, and adds its events to `events`.
+    /// Fills in the span's agent and conversation from its trace, and adds its events to `events`.
     fn resolve(&mut self, mut event: Event, span: Span, events: &mut Vec<Event>) {
         let below = self.tree.below(&span);
         let is_model_call = span.operation == Operation::Model && !below.model_call;
@@ -196,23 +203,26 @@ impl Traces {
                 (true, was_intercepted.unwrap_or(it.is_intercepted));
             (it.conversation.as_ref().map(|(name, _)| name.clone()), it.is_intercepted)
         });
-        // A framework that traces no model calls would list each agent a second time, for nothing.
+        // Skip spans that add nothing to an interceptor's reports. Otherwise a framework that
+        // traces no model calls would list each agent a second time.
         let shows_model = span.operation == Operation::Model || below.model_call || below.usage;
         let shows_more = span.has_content || event.tokens() > 0 || event.kind.is_failure();
         if is_intercepted || (self.has_model_interceptor && !shows_model && !shows_more) {
             return;
         }
-        // Where only the model's client is traced, each call is a trace, which is no conversation.
+        // If only the model client is instrumented, each call is its own trace. Such a trace is not
+        // a conversation.
         let is_call = matches!(span.operation, Operation::Model | Operation::Tool);
         let is_alone = is_call && span.parent.is_none() && below == tree::Below::default();
         event.conversation = conversation.or(event.conversation.filter(|_| !is_alone));
-        // A span around the agents, such as a request's or a workflow's, is no agent of its own.
+        // A span that encloses the agents, such as that of a request or a workflow, is not an agent
+        // itself. It takes the name of the first agent below it.
         let named = self.tree.agent_of(&span);
         let is_around = !is_call && named.is_none_or(|(_, is_guessed)| is_guessed);
         if let Some(agent) = below.agent.as_ref().filter(|_| is_around).or(named.map(|it| it.0)) {
             event.agent.clone_from(agent);
         }
-        // A parent that is exported later, or never, is not a lost event.
+        // Drop the id of a parent that has not arrived, so that it is not reported as a lost event.
         event.parent_id = event.parent_id.filter(|_| self.tree.has_parent_of(&span));
         if event.tokens() > 0 && !self.tree.claim_usage(&span, &below) {
             event.usage = None;

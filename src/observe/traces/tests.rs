@@ -5,7 +5,7 @@ fn at(seconds: i64) -> Timestamp {
     Timestamp::from_millis(seconds * 1000)
 }
 
-/// A span that starts at the second of its key, and lasts for one.
+/// A span that starts at second `key` and lasts one second.
 fn span(key: u64, parent: Option<u64>, operation: Operation, agent: Option<&str>) -> Event {
     let agent = agent.map(Text::from);
     Event {

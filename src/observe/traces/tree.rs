@@ -1,26 +1,27 @@
-//! Remembers recent spans by their parents, to answer what lies above and below each.
+//! The tree of recent spans, used to look up a span's ancestors and descendants.
 
 use std::ops::BitOrAssign;
 
 use crate::model::{Event, Operation, Span, Text, Timestamp};
 use crate::observe::table::{Table, heap_of, key_of};
 
-/// Bounds each walk, and so ends one that goes in a circle.
+/// Limits each walk up the tree, so that it ends even if the parent ids form a cycle.
 const MAX_ANCESTORS: usize = 128;
 
-/// What the spans below a span have reported, which it may only repeat.
+/// What a span's descendants have reported. The span itself may just repeat that.
 #[derive(Clone, Default, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Below {
     pub usage: bool,
     pub content: bool,
-    /// These four are of the calls with no tool or agent between them and the span. Beyond one of
-    /// those, a call is another call, and not the same one as an inner layer saw it.
+    /// This field and the next three cover only descendants with no tool or agent span in between.
+    /// Such a call is the same call as seen by an inner layer, while one inside a tool or agent is
+    /// a separate call.
     pub model_call: bool,
     pub model_usage: bool,
     pub model_content: bool,
     pub tool_with_content: Option<u64>,
-    /// The first agent that was named.
+    /// The first agent that a descendant named.
     pub agent: Option<Text>,
 }
 
@@ -38,7 +39,7 @@ impl Below {
         }
     }
 
-    /// What of it shows above a span of this operation.
+    /// The part of this that is still visible above a span with this operation.
     fn through(self, operation: Operation) -> Self {
         if is_boundary(operation) {
             Self { usage: self.usage, content: self.content, agent: self.agent, ..Self::default() }
@@ -70,14 +71,14 @@ pub fn tool_of(event: &Event) -> Option<u64> {
 
 #[derive(Default)]
 struct Node {
-    /// False while only its children have named it.
+    /// False while the span is known only as the parent of other spans.
     has_arrived: bool,
     start: Option<Timestamp>,
     parent: Option<u64>,
     operation: Operation,
     agent: Option<Text>,
     is_agent_guessed: bool,
-    /// Its tokens have gone to the board.
+    /// Its tokens have been counted.
     is_counted: bool,
     below: Below,
 }
@@ -90,7 +91,7 @@ impl Tree {
         Self(Table::new(budget, heap))
     }
 
-    /// Returns false if the span is here already, as it is when an export is sent again.
+    /// Adds a span. Returns false if it is already here, as when an export is retried.
     pub fn add(&mut self, event: &Event, span: &Span) -> bool {
         let mut news = Below::of(event, span);
         if let Some(key) = span.key {
@@ -117,7 +118,7 @@ impl Tree {
         true
     }
 
-    /// Those that have arrived, nearest first.
+    /// The ancestors that have arrived, nearest first.
     fn ancestors(&self, span: &Span) -> impl Iterator<Item = &Node> {
         let node = |key: Option<u64>| self.0.get(key?).filter(|node| node.has_arrived);
         std::iter::successors(node(span.parent), move |child| node(child.parent))
@@ -128,12 +129,13 @@ impl Tree {
         self.ancestors(span).next().is_some()
     }
 
-    /// Whether all its ancestors have arrived, so that there is no more to learn from above.
+    /// Whether all the ancestors of `span` have arrived.
     pub fn reaches_root(&self, span: &Span) -> bool {
         span.parent.is_none() || self.ancestors(span).any(|node| node.parent.is_none())
     }
 
-    /// The agent that it or its nearest ancestor names, and whether that is only a span's name.
+    /// The agent named by `span` or by its nearest ancestor that names one, and whether the name
+    /// was only guessed from a span's name.
     pub fn agent_of<'a>(&'a self, span: &'a Span) -> Option<(&'a Text, bool)> {
         let named = |node: &'a Node| Some((node.agent.as_ref()?, node.is_agent_guessed));
         let own = span.agent.as_ref().map(|agent| (agent, span.is_agent_guessed));
@@ -144,8 +146,8 @@ impl Tree {
         span.key.and_then(|key| self.0.get(key)).map(|node| node.below.clone()).unwrap_or_default()
     }
 
-    /// Whether the span's tokens are to be counted. They are not if they are the sum of those
-    /// below it, or part of a sum above it that was counted before it arrived.
+    /// Whether to count the span's tokens. They are not counted if they are the sum of its
+    /// descendants' tokens, or are included in an ancestor's sum that was already counted.
     pub fn claim_usage(&mut self, span: &Span, below: &Below) -> bool {
         let is_sum =
             if span.operation == Operation::Model { below.model_usage } else { below.usage };
