@@ -44,7 +44,7 @@ pub struct Digest {
     pub name: Name,
     pub keys: Keys,
     /// The event as the loop detector compares it. That detector moves it out.
-    pub turn: Option<loops::Entry>,
+    pub turn: Option<loops::SketchedTurn>,
     /// The payload's structure. `None` if the payload is not JSON, or if the event is a failure,
     /// whose payload is free-form.
     pub outline: Option<Outline>,

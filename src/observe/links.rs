@@ -10,7 +10,7 @@ use super::table::{Table, heap_of, joined};
 use crate::model::{Event, EventKind, Text, Timestamp};
 
 /// The slowest latency seen on a route decays by 1/50 (2%) with each answer.
-const FADING: u32 = 50;
+const DECAY_DIVISOR: u32 = 50;
 
 /// How an event relates to earlier events.
 #[derive(Clone, Copy, Default)]
@@ -48,7 +48,7 @@ pub struct Parent {
 
 /// An earlier event that a later one may answer.
 #[derive(Clone)]
-struct Prompt {
+struct EarlierEvent {
     agent: Text,
     time: Option<Timestamp>,
     /// The key of its recipient, and the key of its route (recipient and type).
@@ -57,8 +57,8 @@ struct Prompt {
 
 /// What is remembered of an event that has an id.
 #[derive(Clone)]
-struct Named {
-    prompt: Prompt,
+struct KnownEvent {
+    prompt: EarlierEvent,
     as_parent: Parent,
     content: u64,
 }
@@ -66,7 +66,7 @@ struct Named {
 /// What linking keeps in a conversation's record.
 #[derive(Default)]
 pub struct Part {
-    latest: Option<Prompt>,
+    latest: Option<EarlierEvent>,
     /// One bit for each agent that has sent an event. Agents can share a bit.
     speakers: u128,
     /// The arrival number of the conversation's first event, if that event had no parent.
@@ -85,7 +85,7 @@ impl conversations::Part for Part {
 }
 
 pub struct Links {
-    by_id: Table<Named>,
+    by_id: Table<KnownEvent>,
     /// The slowest recent answer, by recipient and type.
     routes: Table<Duration>,
     /// True once a chain of parents has ended with an unaddressed message. From then on, an
@@ -103,7 +103,7 @@ fn speaker_bit(agent: u64) -> u128 {
 impl Links {
     pub fn new(memory: Memory) -> Self {
         Self {
-            by_id: Table::new(memory.share(Share::Ids), |named: &Named| {
+            by_id: Table::new(memory.share(Share::Ids), |named: &KnownEvent| {
                 heap_of(&named.prompt.agent)
             })
             .keeping_evicted_keys(),
@@ -153,7 +153,7 @@ impl Links {
             agent: sender, type_name: type_key, to, conversation, parent: parent_key, ..
         } = *keys;
         let address = to.map(|to| (to, to ^ type_key.rotate_left(1)));
-        let this = Prompt { agent: event.agent.clone(), time: event.time, address };
+        let this = EarlierEvent { agent: event.agent.clone(), time: event.time, address };
         let parent = parent_key.and_then(|key| self.by_id.get(key)).cloned();
         if let (Some(key), None) = (parent_key, &parent) {
             self.by_id.note_absence(key);
@@ -204,12 +204,12 @@ impl Links {
         self.unbroken_since.max(oldest.map_or(0, |it| it.as_parent.arrival))
     }
 
-    fn remember(&mut self, event: &Event, keys: &Keys, prompt: &Prompt, link: &mut Link) {
+    fn remember(&mut self, event: &Event, keys: &Keys, prompt: &EarlierEvent, link: &mut Link) {
         let Some(key) = keys.id else { return };
         let thread = *link.thread.get_or_insert(key);
         let as_parent =
             Parent { kind: event.kind, arrival: event.arrival, partition: link.partition, thread };
-        let named = Named { prompt: prompt.clone(), as_parent, content: link.content };
+        let named = KnownEvent { prompt: prompt.clone(), as_parent, content: link.content };
         if let Some(earlier) = self.by_id.insert(key, named)
             && earlier.content == link.content
         {
@@ -219,7 +219,7 @@ impl Links {
         }
     }
 
-    fn answer(&mut self, event: &mut Event, sender: u64, prompt: Prompt, link: &Link) {
+    fn answer(&mut self, event: &mut Event, sender: u64, prompt: EarlierEvent, link: &Link) {
         let took = event.time.zip(prompt.time).map(|(now, then)| now.since(then));
         let is_reply = event.kind.is_result() || prompt.agent != event.agent;
         // Keep a latency that is already set, such as a span's own duration.
@@ -233,7 +233,7 @@ impl Links {
             // A latency of an hour or more means that a clock is wrong.
             let took = took.filter(|took| took.as_secs() < 3600).unwrap_or_default();
             self.routes.update(route, Duration::default, |slowest| {
-                *slowest = took.max(slowest.saturating_sub(*slowest / FADING));
+                *slowest = took.max(slowest.saturating_sub(*slowest / DECAY_DIVISOR));
             });
             self.marks_endings |=
                 link.parent.is_some() && event.to.is_none() && event.kind == EventKind::Message;

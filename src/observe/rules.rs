@@ -140,9 +140,9 @@ pub(super) use rule;
 /// A duration, written like `30s`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(transparent)]
-pub struct Span(#[serde(with = "written")] pub Duration);
+pub struct ConfigDuration(#[serde(with = "written")] pub Duration);
 
-impl Span {
+impl ConfigDuration {
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }

@@ -136,7 +136,7 @@ impl Forgotten {
 
 /// The order of eviction: earlier variants are evicted first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Standing {
+enum EvictionClass {
     Finished,
     /// It looks finished, but a timeout is still running.
     Awaited,
@@ -149,21 +149,21 @@ impl Conversations {
         let usual_pause = self.pace.longest_usual_pause();
         let spared = self.slots.len() as u64 / SPARED;
         let rank = |slot: &Slot| match self.events - slot.used {
-            silence if silence <= spared => (Standing::JustUsed, slot.used),
-            silence if silence <= usual_pause => (Standing::Live, u64::MAX - slot.number),
-            _ if slot.has_open_question => (Standing::Awaited, u64::MAX - slot.number),
-            _ => (Standing::Finished, slot.used),
+            silence if silence <= spared => (EvictionClass::JustUsed, slot.used),
+            silence if silence <= usual_pause => (EvictionClass::Live, u64::MAX - slot.number),
+            _ if slot.has_open_question => (EvictionClass::Awaited, u64::MAX - slot.number),
+            _ => (EvictionClass::Finished, slot.used),
         };
         let mut ranked: Vec<_> = self.slots.iter().map(|(key, slot)| (rank(slot), *key)).collect();
         let mut awaited: Vec<_> = ranked
             .iter_mut()
             .map(|(rank, _)| rank)
-            .filter(|it| it.0 == Standing::Awaited)
+            .filter(|it| it.0 == EvictionClass::Awaited)
             .collect();
         let surplus = awaited.len().saturating_sub(self.slots.len() / AWAITED);
         if surplus < awaited.len() {
             awaited.select_nth_unstable(surplus);
-            awaited[surplus..].iter_mut().for_each(|rank| rank.0 = Standing::Live);
+            awaited[surplus..].iter_mut().for_each(|rank| rank.0 = EvictionClass::Live);
         }
         let (slack, most) = ((self.budget + self.loan) / (2 * SLACK), self.budget + self.loan);
         // Until some conversation has had a second event, there is no way to tell which are
@@ -179,7 +179,7 @@ impl Conversations {
             for (place, ((standing, _), key)) in stretch.iter().enumerate() {
                 stretch.get(place + 4).inspect(|(_, key)| self.prefetch_record(*key));
                 stretch.get(place + 2).inspect(|(_, key)| self.prefetch_parts(*key));
-                let limit = if *standing == Standing::Finished { for_finished } else { most };
+                let limit = if *standing == EvictionClass::Finished { for_finished } else { most };
                 if self.bytes <= limit - slack {
                     break 'evicting;
                 }

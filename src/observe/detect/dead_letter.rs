@@ -12,7 +12,7 @@ use crate::observe::conversations::Conversations;
 use crate::observe::digest::Digest;
 use crate::observe::look::Use;
 use crate::observe::memory::{Memory, Share};
-use crate::observe::rules::{AtLeast, Globs, Rules, Span, rule};
+use crate::observe::rules::{AtLeast, ConfigDuration, Globs, Rules, rule};
 use crate::observe::table::{Table, key_of};
 
 const QUEUE_WORDS: [&str; 5] = ["dlq", "dlt", "dlx", "deadletter", "deadletters"];
@@ -23,7 +23,7 @@ pub type Part = ();
 rule! {
     min_letters: AtLeast<1> = AtLeast(1),
     /// An episode ends after this long without a dead letter.
-    window: Span = Span::seconds(60),
+    window: ConfigDuration = ConfigDuration::seconds(60),
     /// Patterns for dead-letter topics whose names are not recognised automatically.
     topics: Globs = Globs::default(),
 }

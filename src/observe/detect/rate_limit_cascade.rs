@@ -13,7 +13,7 @@ use crate::observe::conversations::{self, ByKey, Conversations, Stake};
 use crate::observe::digest::Digest;
 use crate::observe::look::Use;
 use crate::observe::memory::{Memory, Share};
-use crate::observe::rules::{AtLeast, Rules, Span, rule};
+use crate::observe::rules::{AtLeast, ConfigDuration, Rules, rule};
 use crate::observe::table::{Table, key_of};
 
 const MAX_SIGNS: usize = 256;
@@ -24,7 +24,7 @@ rule! {
     retries: AtLeast<1> = AtLeast(3),
     /// How many 429s it takes, across all agents.
     rejections: AtLeast<1> = AtLeast(4),
-    window: Span = Span::seconds(60),
+    window: ConfigDuration = ConfigDuration::seconds(60),
 }
 
 /// The state of an agent's latest call in one conversation.

@@ -14,7 +14,7 @@ use crate::observe::conversations::{self, Agenda, Conversations, Listing, Stake}
 use crate::observe::digest::Digest;
 use crate::observe::look::Use;
 use crate::observe::memory::{Memory, Share};
-use crate::observe::rules::{Globs, Rules, Span, rule};
+use crate::observe::rules::{ConfigDuration, Globs, Rules, rule};
 use crate::observe::table::{Table, heap_of, key_of};
 
 const MAX_STEPS: usize = 64;
@@ -27,7 +27,7 @@ const COMPENSATIONS: [(&str, &str); 5] = [
 ];
 
 rule! {
-    timeout: Span = Span::seconds(30),
+    timeout: ConfigDuration = ConfigDuration::seconds(30),
     /// What undoes each kind of step.
     compensations: BTreeMap<Text, Text> =
         COMPENSATIONS.into_iter().map(|(step, undo)| (step.into(), undo.into())).collect(),
@@ -87,14 +87,14 @@ impl conversations::Part for Part {
 
 /// What an event's type and state say about its saga.
 #[derive(Clone, Copy)]
-struct Saying {
+struct SagaSignal {
     failed: bool,
     /// The event's type, and not only its state, says that it failed.
     failed_by_type: bool,
     completed: bool,
 }
 
-impl Saying {
+impl SagaSignal {
     fn of(event: &Event, rule: &Rule) -> Self {
         let says =
             |globs: &Globs, name: &Option<Text>| name.as_ref().is_some_and(|it| globs.matches(it));
@@ -111,7 +111,7 @@ impl Saying {
 pub struct SagaIncomplete {
     rules: Rules<Rule>,
     /// A cache by sender, type and state, because patterns are slow to match.
-    sayings: Table<Saying>,
+    signals: Table<SagaSignal>,
     failures: Agenda,
     gaps: u64,
 }
@@ -163,7 +163,7 @@ fn finding_of(failure: Failure, steps: Vec<Step>, timeout: Duration) -> Finding 
 impl SagaIncomplete {
     pub fn new(rules: Rules<Rule>, memory: Memory) -> Self {
         let failures = Agenda::new(|record| Some(&mut record.saga_incomplete.0.as_mut()?.listing));
-        Self { rules, sayings: Table::new(memory.share(Share::Names), |_| 0), failures, gaps: 0 }
+        Self { rules, signals: Table::new(memory.share(Share::Names), |_| 0), failures, gaps: 0 }
     }
 }
 
@@ -187,8 +187,8 @@ impl Detector for SagaIncomplete {
         }
         let rule = self.rules.of(&event.agent);
         let key = digest.keys.stream ^ event.state.as_ref().map_or(0, |state| key_of(&[state]));
-        let Saying { failed, failed_by_type, completed } =
-            self.sayings.update(key, || Saying::of(event, rule), |it| *it);
+        let SagaSignal { failed, failed_by_type, completed } =
+            self.signals.update(key, || SagaSignal::of(event, rule), |it| *it);
         let failed = failed || link.is_dead_letter;
         // A compensation may carry the saga's failed state, and still counts as done.
         let is_undo = |effect: &&Text| rule.compensations.values().any(|v| v == split(effect).0);

@@ -16,7 +16,7 @@ use crate::observe::digest::Digest;
 use crate::observe::look::Use;
 use crate::observe::memory::{Memory, Share};
 use crate::observe::name::Name;
-use crate::observe::rules::{AtLeast, Rules, Span, rule};
+use crate::observe::rules::{AtLeast, ConfigDuration, Rules, rule};
 use crate::observe::table::{Table, key_of};
 
 const NAMES_KEPT: usize = 8;
@@ -27,7 +27,7 @@ const LONE_CALL_PATIENCE: u32 = 4;
 pub type Part = ();
 
 rule! {
-    timeout: Span = Span::seconds(30),
+    timeout: ConfigDuration = ConfigDuration::seconds(30),
     min_waiting: AtLeast<1> = AtLeast(3),
 }
 

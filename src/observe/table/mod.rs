@@ -55,7 +55,7 @@ pub fn heap_of(text: &Text) -> usize {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Use {
+enum Recency {
     New,
     Used,
     SecondTurn,
@@ -63,7 +63,7 @@ enum Use {
 
 struct Slot<V> {
     key: u64,
-    used: Use,
+    used: Recency,
     /// `None` once the entry has been removed.
     value: Option<V>,
 }
@@ -167,7 +167,7 @@ impl<V> Table<V> {
     /// Stores `value` as the newest entry, and returns the one that it replaces.
     pub fn insert(&mut self, key: u64, value: V) -> Option<V> {
         let replaced = self.remove(key);
-        self.push(key, Use::New, value);
+        self.push(key, Recency::New, value);
         self.trim(key);
         replaced
     }
@@ -182,7 +182,7 @@ impl<V> Table<V> {
         let result = if let Some(place) = self.place_of(key)
             && let Slot { used, value: Some(value), .. } = &mut self.queue[place]
         {
-            *used = Use::Used;
+            *used = Recency::Used;
             let (before, result) = ((self.heap_of)(value), change(value));
             self.bytes = self.bytes + (self.heap_of)(value) - before;
             result
@@ -190,7 +190,7 @@ impl<V> Table<V> {
             self.note_absence(key);
             let mut value = create();
             let result = change(&mut value);
-            self.push(key, Use::New, value);
+            self.push(key, Recency::New, value);
             result
         };
         self.trim(key);
@@ -216,7 +216,7 @@ impl<V> Table<V> {
 
     /// The oldest entry. No entry that was added or used after it has been evicted.
     pub fn oldest(&self) -> Option<&V> {
-        let slots = self.queue.iter().filter(|slot| slot.used != Use::SecondTurn);
+        let slots = self.queue.iter().filter(|slot| slot.used != Recency::SecondTurn);
         slots.chain(self.queue.back()).find_map(|slot| slot.value.as_ref())
     }
 
@@ -241,7 +241,7 @@ impl<V> Table<V> {
         }
     }
 
-    fn push(&mut self, key: u64, used: Use, value: V) {
+    fn push(&mut self, key: u64, used: Recency, value: V) {
         if self.queue.len() == self.queue.capacity() {
             self.grow();
         }
@@ -297,8 +297,8 @@ impl<V> Table<V> {
             let Slot { key, used, .. } = self.queue[0];
             let value = self.take(0);
             self.close_holes();
-            match value.filter(|_| used == Use::Used || key == in_hand) {
-                Some(value) => self.push(key, Use::SecondTurn, value),
+            match value.filter(|_| used == Recency::Used || key == in_hand) {
+                Some(value) => self.push(key, Recency::SecondTurn, value),
                 None => self.count_eviction(key),
             }
         }

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::readings::Evidence;
-use super::site::{Site, Strike, Touch};
+use super::site::{HitRow, Site, Touch};
 use super::trace::{Trace, source_key, source_of};
 use crate::model::text::shorten;
 use crate::model::{
@@ -62,7 +62,7 @@ impl Commands {
     /// A command is one piece of work, so a hit on any of its calls touches all of them.
     pub fn spread(&self, trace: &Trace, site: &Site<'_>, touches: &mut [Touch]) {
         let is_own = |row: usize| self.own.is_some() && trace.rows[row].source == self.own;
-        if site.has_untraced_hits || site.strikes.iter().any(|strike| is_own(strike.row)) {
+        if site.has_untraced_hits || site.hit_rows.iter().any(|hit_row| is_own(hit_row.row)) {
             (0..touches.len())
                 .filter(|row| is_own(*row))
                 .for_each(|row| touches[row] = Touch::Event);
@@ -84,15 +84,15 @@ impl Commands {
             last_of_thread.insert(row.thread, index);
         }
         let owes_result = matches!(site.kind, FaultKind::BadToolCall | FaultKind::RepeatToolCall);
-        let is_last = |strike: &&Strike<'_>| {
-            let row = &trace.rows[strike.row];
-            let ends_at_it = |last: Option<&usize>| last.is_none_or(|last| *last <= strike.row);
+        let is_last = |hit_row: &&HitRow<'_>| {
+            let row = &trace.rows[hit_row.row];
+            let ends_at_it = |last: Option<&usize>| last.is_none_or(|last| *last <= hit_row.row);
             row.source.is_some_and(|it| Some(it) != self.own && !self.survivors.contains(&it))
                 && (ends_at_it(last_of_source.get(&row.source))
                     || (owes_result && ends_at_it(last_of_thread.get(&row.thread))))
         };
-        let strike = site.strikes.iter().find(is_last)?;
-        Some(LastWord { agent: site.agent.clone(), call: strike.name.clone() })
+        let hit_row = site.hit_rows.iter().find(is_last)?;
+        Some(LastWord { agent: site.agent.clone(), call: hit_row.name.clone() })
     }
 }
 

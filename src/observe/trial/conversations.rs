@@ -5,7 +5,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::ledger::{Balance, Ledger, route_of};
-use super::stages::Account;
+use super::stages::AuditResult;
 use crate::model::{Event, Example, Text, Timestamp};
 use crate::observe::Memory;
 use crate::observe::conclusion::LEAST_PATIENCE;
@@ -192,7 +192,7 @@ impl Conversations {
         &self,
         ledger: &Ledger,
         balance: &Balance<'_>,
-        stages: &mut Account,
+        stages: &mut AuditResult,
     ) -> Outcomes {
         let by_workflow = self.completed_by.is_none();
         let mut outcomes =

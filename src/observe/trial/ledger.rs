@@ -28,7 +28,7 @@ enum Sign {
 /// An addressed event that has no `Sign` yet.
 struct Delivery {
     missing: Missing,
-    entry: Entry,
+    entry: SentEvent,
     thread: Option<u64>,
     /// It expects an answer. A reply does not, because it may end the conversation.
     asks: bool,
@@ -38,7 +38,7 @@ struct Delivery {
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct SentEvent {
     to: u64,
     route: u64,
     sent: Timestamp,
@@ -71,7 +71,7 @@ pub enum Fate {
 
 /// What the ledger knows of one event.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Account {
+pub enum DeliveryState {
     /// It was answered, received or dead-lettered.
     Signed,
     /// It has no `Sign` yet, and will count as lost or in flight unless one comes.
@@ -116,9 +116,9 @@ pub struct Ledger {
     open: HashMap<u64, Delivery>,
     most_open: usize,
     open_by_thread: HashMap<u64, Vec<u64>>,
-    /// The sign of each settled event. A sign can arrive before its event, and has no `Entry` until
-    /// then.
-    signs: Table<(Sign, Option<Entry>)>,
+    /// The sign of each settled event. A sign can arrive before its event, and has no `SentEvent`
+    /// until then.
+    signs: Table<(Sign, Option<SentEvent>)>,
     latest_by_thread: Table<u64>,
     recipients: HashMap<u64, Recipient>,
     answered_routes: HashSet<u64>,
@@ -192,7 +192,7 @@ impl Ledger {
 
     fn add(&mut self, key: u64, event: &Event, link: &Link, at: Timestamp, counts: bool) {
         let (Some(to), Some(route)) = (&event.to, route_of(event)) else { return };
-        let entry = Entry { to: key_of(&[to]), route, sent: at, counts };
+        let entry = SentEvent { to: key_of(&[to]), route, sent: at, counts };
         if let Some(thread) = link.thread {
             self.latest_by_thread.insert(thread, key);
         }
@@ -240,7 +240,14 @@ impl Ledger {
         }
     }
 
-    fn book(&mut self, key: u64, entry: Entry, earlier: Option<Sign>, sign: Sign, at: Timestamp) {
+    fn book(
+        &mut self,
+        key: u64,
+        entry: SentEvent,
+        earlier: Option<Sign>,
+        sign: Sign,
+        at: Timestamp,
+    ) {
         let strongest = earlier.map_or(sign, |earlier| earlier.max(sign));
         self.signs.insert(key, (strongest, Some(entry)));
         if entry.counts {
@@ -292,14 +299,14 @@ impl Ledger {
         gives_signs && !is_sink(&delivery.missing.to)
     }
 
-    pub fn account(&self, key: u64, is_sink: impl Fn(&str) -> bool) -> Account {
+    pub fn account(&self, key: u64, is_sink: impl Fn(&str) -> bool) -> DeliveryState {
         match (self.open.get(&key), self.signs.get(key)) {
-            (Some(delivery), _) if self.owes_a_sign(delivery, is_sink) => Account::Owed,
-            (Some(_), _) => Account::Assumed,
+            (Some(delivery), _) if self.owes_a_sign(delivery, is_sink) => DeliveryState::Owed,
+            (Some(_), _) => DeliveryState::Assumed,
             // An answer alone does not show that the event was addressed: anyone may answer an
             // unaddressed one.
-            (None, None | Some((Sign::Answer, None))) => Account::Unaddressed,
-            (None, Some(_)) => Account::Signed,
+            (None, None | Some((Sign::Answer, None))) => DeliveryState::Unaddressed,
+            (None, Some(_)) => DeliveryState::Signed,
         }
     }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use super::trace::{Name, Row, Trace};
+use super::trace::{NameId, Row, Trace};
 use crate::model::{BlindSpot, Cause};
 
 /// It takes this many conversations in the warm-up to conclude that a step happens only once.
@@ -22,7 +22,7 @@ struct Done {
 /// `is_touched` has one flag for each row: whether a fault touched it.
 pub fn unseen_repeats(trace: &Trace, is_touched: &[bool]) -> Vec<BlindSpot> {
     let ties: [fn(&Row) -> Option<u64>; 2] = [|row| row.thread, |row| row.key];
-    let mut by_topic = BTreeMap::<Name, u64>::new();
+    let mut by_topic = BTreeMap::<NameId, u64>::new();
     for tie_of in ties {
         let mut steps = HashMap::<_, HashMap<u64, Done>>::default();
         for (row, is_touched) in trace.rows.iter().zip(is_touched) {

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 
 use super::conversations::Conversations;
-use super::ledger::{Account, Dropped, Ledger};
-use super::site::{Site, Strike};
-use super::trace::{Name, Row, Sort, Stream, Trace};
+use super::ledger::{DeliveryState, Dropped, Ledger};
+use super::site::{HitRow, Site};
+use super::trace::{NameId, Row, Sort, Stream, Trace};
 use crate::model::{
     BlindSpot, Cause, FaultKind, FindingKind, Missing, Point, Subjects, Text, Timestamp,
 };
@@ -103,7 +103,7 @@ impl<'a> Risk<'a> {
         indices.map(|index| (index, &self.trace.rows[index]))
     }
 
-    fn account(&self, row: &Row) -> Account {
+    fn account(&self, row: &Row) -> DeliveryState {
         self.ledger.account(row.name, |agent| self.settings.sinks.matches(agent))
     }
 
@@ -141,11 +141,13 @@ impl<'a> Risk<'a> {
         let row = &self.trace.rows[index];
         let mut after = self.after(index).map(|(_, later)| later);
         match self.account(row) {
-            Account::Signed | Account::Owed => true,
-            Account::Assumed if !is_input => after.any(|later| later.sort == Sort::DeadLetter),
+            DeliveryState::Signed | DeliveryState::Owed => true,
+            DeliveryState::Assumed if !is_input => {
+                after.any(|later| later.sort == Sort::DeadLetter)
+            }
             // A later event counts only if there was a warm-up. Without one, nothing would show
             // whether the work was lost a step later.
-            Account::Assumed | Account::Unaddressed => after.any(|later| {
+            DeliveryState::Assumed | DeliveryState::Unaddressed => after.any(|later| {
                 let goes_on =
                     later.stream() != row.stream() && (!is_input || site.may_have_sent(later));
                 later.sort == Sort::DeadLetter || (goes_on && !self.habits.is_empty())
@@ -159,8 +161,8 @@ impl<'a> Risk<'a> {
         let rows = &self.trace.rows;
         let stops_publishing = matches!(site.kind, FaultKind::Drop | FaultKind::Error);
         let harms_recipient = site.kind.changes_content() || site.kind == FaultKind::Reorder;
-        let strikes = site.strikes.iter().filter(|it| it.is_consumed || harms_recipient);
-        let mut at_risk: Vec<_> = strikes.map(|it| (it.row, it.is_consumed)).collect();
+        let hit_rows = site.hit_rows.iter().filter(|it| it.is_consumed || harms_recipient);
+        let mut at_risk: Vec<_> = hit_rows.map(|it| (it.row, it.is_consumed)).collect();
         if site.has_untraced_hits && site.is_at(Point::Publish) && harms_recipient {
             at_risk.extend(site.outputs().map(|row| (row, false)));
         }
@@ -173,7 +175,7 @@ impl<'a> Risk<'a> {
         {
             let before = at_risk.len();
             at_risk.extend(site.inputs().map(|row| (row, true)));
-            if at_risk.len() == before && !site.strikes.iter().any(|it| it.is_consumed) {
+            if at_risk.len() == before && !site.hit_rows.iter().any(|it| it.is_consumed) {
                 let endings_are_named = self.conversations.endings_are_named();
                 self.note(
                     Cause::UnknownInput { agent: site.agent.clone(), endings_are_named },
@@ -187,11 +189,11 @@ impl<'a> Risk<'a> {
 
     fn find_dropped(&mut self, site: &Site<'_>) -> HashSet<usize> {
         let rows = &self.trace.rows;
-        let strikes =
-            || site.strikes.iter().filter(|it| it.is_consumed && site.kind == FaultKind::Drop);
-        let struck: HashSet<usize> = strikes().map(|it| it.row).collect();
+        let hit_rows =
+            || site.hit_rows.iter().filter(|it| it.is_consumed && site.kind == FaultKind::Drop);
+        let struck: HashSet<usize> = hit_rows().map(|it| it.row).collect();
         let mut deliveries = HashMap::<(&Text, u64), u64>::default();
-        strikes().for_each(|it| *deliveries.entry((it.name, rows[it.row].name)).or_default() += 1);
+        hit_rows().for_each(|it| *deliveries.entry((it.name, rows[it.row].name)).or_default() += 1);
         // If a message is alone in its thread, only its key or body can show that it was sent
         // again.
         let likeness = |row: &Row| (row.stream(), row.to, row.key.unwrap_or(row.body));
@@ -200,8 +202,8 @@ impl<'a> Risk<'a> {
             .filter(|(_, row)| row.thread.is_none_or(|it| it == row.name) && !struck.is_empty())
             .map(|(index, row)| (likeness(row), index))
             .collect();
-        let is_lost = |strike: &&Strike<'_>| {
-            let row = &rows[strike.row];
+        let is_lost = |hit_row: &&HitRow<'_>| {
+            let row = &rows[hit_row.row];
             let makes_up_for_it = |(index, later): (usize, &Row)| {
                 let is_sent_again = later.stream() == row.stream() && later.to == row.to;
                 later.sort == Sort::DeadLetter
@@ -212,16 +214,16 @@ impl<'a> Risk<'a> {
                     }
             };
             row.sort == Sort::Turn
-                && strike.hits >= deliveries[&(strike.name, row.name)]
+                && hit_row.hits >= deliveries[&(hit_row.name, row.name)]
                 && !self.ledger.has_receipt(row.name)
-                && !self.after(strike.row).any(makes_up_for_it)
-                && last_alike.get(&likeness(row)).is_none_or(|last| *last < strike.row)
+                && !self.after(hit_row.row).any(makes_up_for_it)
+                && last_alike.get(&likeness(row)).is_none_or(|last| *last < hit_row.row)
         };
-        let lost: Vec<_> = strikes().filter(is_lost).collect();
-        self.found.dropped.extend(lost.iter().map(|strike| {
-            let row = &rows[strike.row];
+        let lost: Vec<_> = hit_rows().filter(is_lost).collect();
+        self.found.dropped.extend(lost.iter().map(|hit_row| {
+            let row = &rows[hit_row.row];
             let missing = Missing {
-                event: strike.name.clone(),
+                event: hit_row.name.clone(),
                 from: self.trace.name(row.agent).clone(),
                 to: site.agent.clone(),
                 conversation: row.thread.and_then(|thread| self.conversations.name_of(thread)),
@@ -229,7 +231,7 @@ impl<'a> Risk<'a> {
             };
             Dropped { key: row.name, thread: row.thread, sent: row.at, missing }
         }));
-        lost.into_iter().map(|strike| strike.row).collect()
+        lost.into_iter().map(|hit_row| hit_row.row).collect()
     }
 
     /// Records a blind spot where a fault removed a field that a check needs from published events.
@@ -237,7 +239,7 @@ impl<'a> Risk<'a> {
         if !(site.kind.changes_content() && site.is_at(Point::Publish)) {
             return;
         }
-        let mut stripped = BTreeMap::<Name, (Subjects, u64)>::new();
+        let mut stripped = BTreeMap::<NameId, (Subjects, u64)>::new();
         for row in site.outputs().map(|index| &self.trace.rows[index]) {
             let usual = self.habits.get(&row.stream()).map_or(Subjects::NONE, |it| it.always_read);
             let missing = (usual & OF_SINGLE_FIELDS) - row.look.read;
@@ -300,7 +302,7 @@ impl<'a> Risk<'a> {
                 && !is_repeat
                 && self.next[index].is_none()
                 && !self.accounted_for.contains(&index)
-                && matches!(self.account(row), Account::Assumed | Account::Unaddressed)
+                && matches!(self.account(row), DeliveryState::Assumed | DeliveryState::Unaddressed)
             {
                 self.assumed.entry(index).or_default();
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 use wildmatch::WildMatch;
 
-use super::trace::{Name, Row, Sort, Stream, Trace};
+use super::trace::{NameId, Row, Sort, Stream, Trace};
 use crate::model::agent_name::process_of;
 use crate::model::{FaultKind, Point, Text, Timestamp};
 use crate::observe::board::FaultRecord;
@@ -16,7 +16,7 @@ use crate::observe::table::key_of;
 const SLACK: Duration = Duration::from_secs(1);
 
 /// A row that a hit named.
-pub struct Strike<'a> {
+pub struct HitRow<'a> {
     pub row: usize,
     pub name: &'a Text,
     /// How many hits named it.
@@ -40,27 +40,27 @@ pub struct Site<'a> {
     pub agent: &'a Text,
     points: Vec<Point>,
     /// The topics that the fault selects; absent if it selects all.
-    topics: Option<HashSet<Name>>,
+    topics: Option<HashSet<NameId>>,
     window: RangeInclusive<Timestamp>,
     /// The names that the agent has as a sender. `recipients` has those under which it is
     /// addressed.
-    senders: HashSet<Name>,
-    recipients: HashSet<Name>,
+    senders: HashSet<NameId>,
+    recipients: HashSet<NameId>,
     /// The topics that the agent reads, if its interceptor reports them.
-    reads: HashSet<Name>,
+    reads: HashSet<NameId>,
     /// The streams that come right after those topics in a conversation. `None` if that is unknown.
     follows_reads: Option<HashSet<Stream>>,
-    pub strikes: Vec<Strike<'a>>,
+    pub hit_rows: Vec<HitRow<'a>>,
     /// Some hits had no name, or named nothing that the tap saw.
     pub has_untraced_hits: bool,
     /// The topic and recipient of each message that was hit as the agent consumed it.
-    inlets: HashSet<(Name, Option<Name>)>,
+    inlets: HashSet<(NameId, Option<NameId>)>,
 }
 
 /// The items of `names` that refer to `agent`: the exact name if it is there, and otherwise similar
 /// names, such as `payout-service` for `payout`.
-fn aliases(trace: &Trace, agent: &str, names: impl Iterator<Item = Name>) -> HashSet<Name> {
-    let mut names: HashSet<Name> = names.collect();
+fn aliases(trace: &Trace, agent: &str, names: impl Iterator<Item = NameId>) -> HashSet<NameId> {
+    let mut names: HashSet<NameId> = names.collect();
     if names.iter().any(|name| trace.name(*name) == agent) {
         names.retain(|name| trace.name(*name) == agent);
     } else {
@@ -74,7 +74,7 @@ fn aliases(trace: &Trace, agent: &str, names: impl Iterator<Item = Name>) -> Has
 }
 
 /// The streams whose events come straight after one on these topics, in some conversation.
-fn streams_after(trace: &Trace, topics: &HashSet<Name>) -> Option<HashSet<Stream>> {
+fn streams_after(trace: &Trace, topics: &HashSet<NameId>) -> Option<HashSet<Stream>> {
     let (mut latest, mut streams, mut is_linked) = (HashMap::default(), HashSet::default(), false);
     for row in trace.rows.iter().filter(|row| row.is_on_bus() && !topics.is_empty()) {
         let previous = row.ties().filter_map(|tie| latest.insert(tie, row.stream()));
@@ -114,7 +114,7 @@ impl<'a> Site<'a> {
         let named_senders = on_bus().filter(|row| !row.is_anonymous()).map(|row| row.agent);
         let reads = trace.reads.get(process_of(agent)).into_iter().flatten();
         let reads =
-            reads.filter_map(|topic| Some(trace.names.get_index_of(topic)? as Name)).collect();
+            reads.filter_map(|topic| Some(trace.names.get_index_of(topic)? as NameId)).collect();
         let mut site = Self {
             follows_reads: streams_after(trace, &reads),
             reads,
@@ -126,17 +126,17 @@ impl<'a> Site<'a> {
             window: record.armed - SLACK..=record.end() + SLACK,
             senders: aliases(trace, process_of(agent), named_senders),
             recipients: aliases(trace, process_of(agent), on_bus().filter_map(|row| row.to)),
-            strikes: Vec::new(),
+            hit_rows: Vec::new(),
             has_untraced_hits: false,
             inlets: HashSet::default(),
         };
         let names = trace.hits.get(&(record.arm.id.clone(), agent.clone()));
-        site.has_untraced_hits = site.find_strikes(names.map_or(&[], Vec::as_slice)) < hits;
+        site.has_untraced_hits = site.find_hit_rows(names.map_or(&[], Vec::as_slice)) < hits;
         site
     }
 
     /// Matches the names of the hits to rows. Returns how many hits were matched.
-    fn find_strikes(&mut self, names: &'a [Text]) -> u64 {
+    fn find_hit_rows(&mut self, names: &'a [Text]) -> u64 {
         let mut named: HashMap<u64, (&Text, u64, bool)> = HashMap::default();
         for name in names {
             named.entry(key_of(&[name])).or_insert((name, 0, false)).1 += 1;
@@ -153,7 +153,7 @@ impl<'a> Site<'a> {
             if is_consumed {
                 self.inlets.insert((row.topic, row.to));
             }
-            self.strikes.push(Strike { row: index, name, hits: *hits, is_consumed });
+            self.hit_rows.push(HitRow { row: index, name, hits: *hits, is_consumed });
         }
         named.values().filter(|(.., is_found)| *is_found).map(|(_, hits, _)| hits).sum()
     }
@@ -164,9 +164,9 @@ impl<'a> Site<'a> {
 
     /// Whether the fault hit model or tool calls, or may have.
     pub fn is_in_calls(&self) -> bool {
-        let struck_call = |strike: &Strike<'_>| !self.trace.rows[strike.row].is_on_bus();
+        let struck_call = |hit_row: &HitRow<'_>| !self.trace.rows[hit_row.row].is_on_bus();
         (self.is_at(Point::Llm) || self.is_at(Point::Tool))
-            && (self.has_untraced_hits || self.strikes.iter().any(struck_call))
+            && (self.has_untraced_hits || self.hit_rows.iter().any(struck_call))
     }
 
     /// Whether the agent sent `row`, or may have sent it under an unknown name.
@@ -230,7 +230,7 @@ impl<'a> Site<'a> {
     /// at all.
     pub fn touches(&self, is_linked: bool) -> Vec<Touch> {
         let rows = &self.trace.rows;
-        let mut seeds: Vec<_> = self.strikes.iter().map(|it| (it.row, it.is_consumed)).collect();
+        let mut seeds: Vec<_> = self.hit_rows.iter().map(|it| (it.row, it.is_consumed)).collect();
         let only_consumes = self.points == [Point::Consume];
         let suspects = |with_outputs: bool| {
             let inputs = self.inputs().filter(|_| self.points != [Point::Publish]);

@@ -41,7 +41,7 @@ pub struct Stages {
 
 /// What the workflow adds to an experiment's evidence.
 #[derive(Default)]
-pub struct Account {
+pub struct AuditResult {
     pub blind_spots: Vec<BlindSpot>,
     /// The conversations that it accounts for.
     pub threads: HashSet<u64>,
@@ -93,7 +93,7 @@ struct Audit<'a> {
     lost: HashSet<&'a Text>,
     /// The steps at which conversations that no fault touched have ended.
     endings: HashSet<u16>,
-    account: Account,
+    account: AuditResult,
     /// By step, how many conversations stopped at what may or may not be an ending.
     doubtful_endings: HashMap<u16, u64>,
     doubtful_repeats: HashMap<u16, u64>,
@@ -113,7 +113,7 @@ impl Trial {
         board: &Board,
         excuses: &Excuses,
         balance: &mut Balance<'_>,
-    ) -> Account {
+    ) -> AuditResult {
         let is_followed = |passage: &Passage| {
             workflow.was_linked(passage.generation)
                 && !workflow.is_fragment(&passage.course)
@@ -143,7 +143,7 @@ impl Trial {
             faults_began: self.start_of(Phase::Faults),
             lost: board.findings.of_kind(FindingKind::LostEvent).map(|it| &it.event).collect(),
             endings: endings.collect(),
-            account: Account::default(),
+            account: AuditResult::default(),
             doubtful_endings: HashMap::default(),
             doubtful_repeats: HashMap::default(),
             cooldown_began: self.start_of(Phase::Cooldown),
@@ -256,8 +256,9 @@ impl Audit<'_> {
         for visit in &course.visits {
             let step = &map[visit.step];
             let is_open = !step.names_effects && !map.has_effect_elsewhere(course, visit.step);
-            let is_new_ending =
-                is_open && position == Position::Unknown(visit.step) && step.word.is_once.is_none();
+            let is_new_ending = is_open
+                && position == Position::Unknown(visit.step)
+                && step.declaration.is_once.is_none();
             let is_reported = step.is_once() && course.repeats(visit) > 0;
             let is_repeated = visit.count > 1
                 || (visit.has_twin && !self.reach.copied_topics.contains(&step.topic));
@@ -297,7 +298,7 @@ impl Audit<'_> {
         }
     }
 
-    fn conclude(mut self, ran_in_full: bool) -> Account {
+    fn conclude(mut self, ran_in_full: bool) -> AuditResult {
         let (map, spots) = (&self.workflow.map, &mut self.account.blind_spots);
         let endings = (!self.conversations.endings_are_named()).then_some(&self.doubtful_endings);
         let endings = endings.into_iter().flatten().map(|it| (Cause::UnknownStep, it));

@@ -21,7 +21,7 @@ const MAX_TOPICS_READ: usize = 200;
 const WARMUP_SHARE: usize = 4;
 
 /// An agent or a topic, as an index into [`Trace::names`].
-pub type Name = u32;
+pub type NameId = u32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sort {
@@ -37,7 +37,7 @@ pub enum Sort {
 }
 
 /// Events of one sender, topic and type.
-pub type Stream = (Name, Name, u32);
+pub type Stream = (NameId, NameId, u32);
 
 pub struct Row {
     /// The key of the event's name. An interceptor may report a hit by this, or by `place`, the key
@@ -51,9 +51,9 @@ pub struct Row {
     pub body: u64,
     /// The key of its effect's verb and tool, and the key of the whole effect.
     pub effect: Option<(u64, u64)>,
-    pub agent: Name,
-    pub topic: Name,
-    pub to: Option<Name>,
+    pub agent: NameId,
+    pub topic: NameId,
+    pub to: Option<NameId>,
     type_key: u32,
     pub at: Timestamp,
     pub look: Look,
@@ -129,13 +129,13 @@ impl Trace {
         }
     }
 
-    pub fn name(&self, name: Name) -> &Text {
+    pub fn name(&self, name: NameId) -> &Text {
         &self.names[name as usize]
     }
 
-    fn intern(&mut self, name: &Text) -> Name {
+    fn intern(&mut self, name: &Text) -> NameId {
         let known = self.names.get_index_of(name);
-        known.unwrap_or_else(|| self.names.insert_full(name.clone()).0) as Name
+        known.unwrap_or_else(|| self.names.insert_full(name.clone()).0) as NameId
     }
 
     pub fn on_event(
@@ -194,7 +194,7 @@ impl Trace {
         let was = event.former_name().and_then(|was| self.names.get_index_of(&was));
         let Some(was) = was.filter(|_| !self.names.contains(&event.agent)) else { return };
         let name = self.intern(&event.agent);
-        let own = self.rows.iter_mut().filter(|row| row.agent == was as Name && !row.is_on_bus());
+        let own = self.rows.iter_mut().filter(|row| row.agent == was as NameId && !row.is_on_bus());
         own.for_each(|row| row.agent = name);
     }
 

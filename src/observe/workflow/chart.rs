@@ -25,7 +25,7 @@ fn ending_of(step: &Step) -> Ending {
         () if step.is_failure => Ending::Failure,
         () if step.is_final() => Ending::Always,
         () if step.must_go_on() => Ending::Never,
-        () if step.endings > 0 || step.word.may_end == Some(true) => Ending::Sometimes,
+        () if step.endings > 0 || step.declaration.may_end == Some(true) => Ending::Sometimes,
         () => Ending::Unknown,
     }
 }

@@ -58,7 +58,7 @@ impl Default for Declared {
 
 /// What the user has declared about one step.
 #[derive(Default)]
-pub struct Word {
+pub struct Declaration {
     pub routes: Vec<Names>,
     pub may_end: Option<bool>,
     pub is_once: Option<bool>,
@@ -67,13 +67,13 @@ pub struct Word {
 impl Declared {
     /// Collects what is declared about a step. `names` holds the names of the step and of its
     /// topic. An unreadable event may be of any type on that topic.
-    pub fn of(&self, names: [&str; 2], is_unreadable: bool) -> Word {
+    pub fn of(&self, names: [&str; 2], is_unreadable: bool) -> Declaration {
         let is_in = |list: &Names| list.include(names);
         let from_here = self.routes.iter().filter(|(from, _)| is_in(&vec![(*from).clone()].into()));
         let routes: Vec<_> = from_here.map(|(_, to)| to.clone()).collect();
         let is_ending = is_in(&self.endings) || routes.iter().any(|to| to.whole.is_empty());
         let may_end = (is_ending || !routes.is_empty()).then_some(is_ending);
         let is_decided = |once: &&Names| !(is_unreadable && once.include_a_type_on(names[1]));
-        Word { routes, may_end, is_once: self.once.as_ref().filter(is_decided).map(is_in) }
+        Declaration { routes, may_end, is_once: self.once.as_ref().filter(is_decided).map(is_in) }
     }
 }

@@ -8,13 +8,13 @@ use crate::model::{BlindSpot, Cause};
 /// Applies to a step where conversations end too often to be reported as lost, if the user has not
 /// declared whether they may end there.
 fn possible_losses(step: &Step) -> Option<(Cause, u32)> {
-    let is_open = step.word.may_end.is_none() && !step.is_final() && !step.must_go_on();
+    let is_open = step.declaration.may_end.is_none() && !step.is_final() && !step.must_go_on();
     is_open.then_some((Cause::PossibleFilter, step.endings))
 }
 
 /// Applies to a final step that repeats too often for that to be reported as a duplicate.
 fn possible_repeats(step: &Step) -> Option<(Cause, u32)> {
-    let is_open = step.word.is_once.is_none() && !step.names_effects;
+    let is_open = step.declaration.is_once.is_none() && !step.names_effects;
     let is_last = step.is_final() && step.has_predecessor();
     (is_open && is_last && !step.habit(Duty::Once).holds())
         .then_some((Cause::UnjudgedRepeats, step.repeating))

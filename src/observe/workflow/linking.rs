@@ -25,7 +25,7 @@ struct Choice {
 }
 
 #[derive(Default)]
-struct Step {
+struct StepLinking {
     choice: Option<Choice>,
     /// Until this time, the step's events may have been put in other conversations than `choice`
     /// would give.
@@ -45,7 +45,7 @@ pub struct Linking {
     /// The choices are made again when the sample has this many events.
     next_review: u64,
     reviewed: u64,
-    steps: HashMap<u64, Step>,
+    steps: HashMap<u64, StepLinking>,
     /// The keys of the paths that any step has chosen.
     chosen_paths: HashSet<u64>,
 }
@@ -71,7 +71,7 @@ impl Linking {
             if self.steps.len() == MAX_STEPS {
                 return false;
             }
-            self.steps.insert(step, Step::default());
+            self.steps.insert(step, StepLinking::default());
         }
         self.sample.add(step, ties, keys.conversation);
         let events = self.sample.events;
@@ -91,7 +91,7 @@ impl Linking {
         let mut families = self.sample.families();
         families.retain(|family| !(is_forgetful && family.fitness == Fitness::Loose));
         let steps = &mut self.steps;
-        let is_chosen = |steps: &HashMap<u64, Step>, field: &Field| {
+        let is_chosen = |steps: &HashMap<u64, StepLinking>, field: &Field| {
             let choice = steps.get(&field.step).and_then(|step| step.choice.as_ref());
             choice.is_some_and(|choice| choice.path_key == field.path_key)
         };
@@ -176,7 +176,7 @@ impl Linking {
     }
 }
 
-impl Step {
+impl StepLinking {
     /// Returns the most likely of the event's values that match a known conversation. `None` if
     /// there is none, or if the conversation that the decoder found is already known.
     fn guess<'t>(

@@ -59,8 +59,9 @@ impl Map {
         let mut unfounded = Vec::new();
         for step in &mut self.steps {
             unfounded.extend(step.findings.iter().flatten().map(|(_, episode)| *episode));
-            let Step { name, topic, key, agent, is_failure, word, .. } = std::mem::take(step);
-            *step = Step { name, topic, key, agent, is_failure, word, ..Step::default() };
+            let Step { name, topic, key, agent, is_failure, declaration, .. } =
+                std::mem::take(step);
+            *step = Step { name, topic, key, agent, is_failure, declaration, ..Step::default() };
         }
         unfounded
     }
@@ -74,15 +75,24 @@ impl Map {
         let id = (self.steps.len() < self.room).then_some(self.steps.len() as StepId)?;
         let topic = event.message.topic.clone();
         let name = Stage::name_of(event);
-        let (word, agent) =
+        let (declaration, agent) =
             (self.declared.of([&name, &topic], event.is_salvaged), event.agent.clone());
-        self.steps.push(Step { name, topic, key, agent, is_failure, word, ..Step::default() });
+        self.steps.push(Step {
+            name,
+            topic,
+            key,
+            agent,
+            is_failure,
+            declaration,
+            ..Step::default()
+        });
         self.ids.insert(key, id);
         Some(id)
     }
 
     pub fn is_known(&self) -> bool {
-        self.sample >= LEAST_SAMPLE || self.steps.iter().any(|step| step.word.may_end.is_some())
+        self.sample >= LEAST_SAMPLE
+            || self.steps.iter().any(|step| step.declaration.may_end.is_some())
     }
 
     /// The steps that follow `from`, the usual one first.

@@ -34,7 +34,7 @@ impl Map {
             return Position::Short(Duty::GoOn, step, None);
         }
         let step = &self[furthest];
-        if step.word.may_end == Some(true) {
+        if step.declaration.may_end == Some(true) {
             return Position::Ended;
         }
         if self.has_finished(course) {
@@ -51,7 +51,8 @@ impl Map {
 
     /// Finds a step with declared routes of which the conversation took none.
     fn unfollowed_route(&self, course: &Course) -> Option<StepId> {
-        let declared = course.visits.iter().filter(|it| self[it.step].word.may_end == Some(false));
+        let declared =
+            course.visits.iter().filter(|it| self[it.step].declaration.may_end == Some(false));
         let mut steps = declared.map(|visit| visit.step);
         steps.rfind(|from| {
             let leads_on = |to: &Visit| to.step != *from && self[*from].leads_to(&self[to.step]);
@@ -80,7 +81,8 @@ impl Map {
         course.visits.iter().rev().find_map(|visit| {
             let step = &self[visit.step];
             let always = step.relations.iter().filter(|it| it.after >= step.runs);
-            let is_known = u64::from(step.runs) >= LEAST_SAMPLE && step.word.may_end != Some(true);
+            let is_known =
+                u64::from(step.runs) >= LEAST_SAMPLE && step.declaration.may_end != Some(true);
             let mut owed = always.map(|relation| relation.other).filter(|_| is_known);
             Some((visit.step, owed.find(|owed| is_missing(visit, *owed))?))
         })

@@ -167,7 +167,8 @@ impl Workflow {
                 && course.visits.len() > 1
                 && !self.map.has_effect_elsewhere(course, step)
         };
-        !self.map[step].names_effects && self.map[step].word.is_once.unwrap_or_else(is_learned)
+        !self.map[step].names_effects
+            && self.map[step].declaration.is_once.unwrap_or_else(is_learned)
     }
 
     /// Returns the most rounds that a healthy conversation made of the same cycle, and the number

@@ -142,7 +142,7 @@ impl Map {
             }
         }
         let is_suspect = matches!(position, Position::Short(duty, step, _)
-            if self[step].habit(duty).holds() || self[step].word.may_end == Some(false));
+            if self[step].habit(duty).holds() || self[step].declaration.may_end == Some(false));
         if !is_suspect {
             self.tally(course, 1);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::declared::Word;
+use super::declared::Declaration;
 use super::gate::Gate;
 use super::habit::Habit;
 use crate::model::{GroupLag, Text, Timestamp};
@@ -10,7 +10,7 @@ use crate::observe::context::Episode;
 
 const MAX_RELATIONS: usize = 48;
 /// The slowest handover seen decays by 1/200 (0.5%) with each new handover.
-const FADING: u32 = 200;
+const DECAY_DIVISOR: u32 = 200;
 
 pub type StepId = u16;
 
@@ -63,7 +63,7 @@ pub struct Step {
     pub names_effects: bool,
     /// Unreadable events have no type, so they may belong to any step of this topic.
     pub has_unreadable_events: bool,
-    pub word: Word,
+    pub declaration: Declaration,
     /// Counts a conversation's further events at this step that came in parallel with another.
     /// `apart` counts the rest.
     pub side_by_side: u32,
@@ -116,9 +116,9 @@ impl Step {
     /// Whether the user has declared this duty for the step.
     pub fn declares(&self, duty: Duty) -> bool {
         match duty {
-            Duty::GoOn => self.word.may_end == Some(false),
+            Duty::GoOn => self.declaration.may_end == Some(false),
             Duty::Finish => false,
-            Duty::Once => self.word.is_once == Some(true),
+            Duty::Once => self.declaration.is_once == Some(true),
         }
     }
 
@@ -155,7 +155,7 @@ impl Step {
     }
 
     pub fn must_go_on(&self) -> bool {
-        self.word.may_end.map_or_else(|| self.habit(Duty::GoOn).holds(), |may_end| !may_end)
+        self.declaration.may_end.map_or_else(|| self.habit(Duty::GoOn).holds(), |may_end| !may_end)
     }
 
     /// Whether this is a last step. It still is if parallel steps sometimes finish later, or if up
@@ -164,8 +164,8 @@ impl Step {
         let is_beside = |it: &Relation| it.after == 0 || it.is_beside();
         let is_learned = self.endings > 0
             && (self.endings >= self.runs - self.runs / 5 || self.relations.iter().all(is_beside));
-        match self.word.may_end {
-            Some(true) if self.word.routes.is_empty() && self.runs == 0 => true,
+        match self.declaration.may_end {
+            Some(true) if self.declaration.routes.is_empty() && self.runs == 0 => true,
             Some(false) => false,
             _ => is_learned && !self.is_failure,
         }
@@ -179,13 +179,13 @@ impl Step {
     pub fn is_once(&self) -> bool {
         let is_learned =
             || self.habit(Duty::Once).holds() && self.is_final() && self.has_predecessor();
-        self.word.is_once.unwrap_or_else(is_learned)
+        self.declaration.is_once.unwrap_or_else(is_learned)
     }
 
     /// Whether the step might have a side effect: healthy conversations take it once, and the user
     /// has not declared which steps have effects.
     pub fn may_have_an_effect(&self) -> bool {
-        self.word.is_once.is_none()
+        self.declaration.is_once.is_none()
             && !(self.names_effects || self.is_failure)
             && self.has_predecessor()
             && self.habit(Duty::Once).holds()
@@ -193,11 +193,11 @@ impl Step {
 
     /// Whether it has a learned relation to another step, or a declared route or ending.
     pub fn is_linked(&self) -> bool {
-        !self.relations.is_empty() || self.word.may_end.is_some()
+        !self.relations.is_empty() || self.declaration.may_end.is_some()
     }
 
     pub fn leads_to(&self, other: &Self) -> bool {
-        self.word.routes.iter().any(|to| {
+        self.declaration.routes.iter().any(|to| {
             to.include([&other.name, &other.topic])
                 || (other.has_unreadable_events && to.include_a_type_on(&other.topic))
         })
@@ -217,7 +217,7 @@ impl Step {
         if since > self.exit.stalled_until.max(self.entrance.stalled_until)
             && pause.as_secs() < 3600
         {
-            self.slowest = pause.max(self.slowest.saturating_sub(self.slowest / FADING));
+            self.slowest = pause.max(self.slowest.saturating_sub(self.slowest / DECAY_DIVISOR));
         }
     }
 }

@@ -224,7 +224,7 @@ impl Workflow {
             let step = &self.map[run.course.furthest()?.step];
             let habit = step.habit(Duty::GoOn);
             let may_be_lost =
-                habit.sample() > 0 && !habit.is_disproved() && step.word.may_end.is_none();
+                habit.sample() > 0 && !habit.is_disproved() && step.declaration.may_end.is_none();
             return (may_be_lost && run.lesson.is_some() && !step.is_final())
                 .then_some(now + RECHECK);
         };

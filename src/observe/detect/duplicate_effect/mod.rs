@@ -71,7 +71,7 @@ impl Reports {
     }
 
     /// Raises or extends the finding. `say` builds the summary from a count such as `twice`.
-    fn tell(
+    fn report(
         &mut self,
         list: usize,
         event: &Event,
@@ -135,7 +135,7 @@ impl DuplicateEffect {
             if is_repeat {
                 let say =
                     |times: &str| format!("{} did {} {times}", event.agent, shorten(effect, 60));
-                reports.tell(list, event, context, say);
+                reports.report(list, event, context, say);
             }
             is_repeat
         }))
@@ -155,7 +155,7 @@ impl DuplicateEffect {
                 let (agent, tool) = (&event.agent, shorten(&done.tool, 60));
                 let say =
                     |times: &str| format!("{agent} ran {tool} {times} with the same arguments");
-                reports.tell(list, event, context, say);
+                reports.report(list, event, context, say);
             }
         });
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::ignore::without_fields;
 use super::record::{Mark, Speaker};
 use super::thread::{self, Halves, Threads};
-use super::{Entry, Occasion, Part, Step, Tuning};
+use super::{LoopStatus, Occasion, Part, SketchedTurn, Tuning};
 use crate::model::{Event, EventKind};
 use crate::observe::board::Coverage;
 use crate::observe::context::Context;
@@ -58,7 +58,7 @@ impl Judging<'_> {
     /// Judges one turn, which was made from `payload`. An event that holds both a call and its
     /// result is judged as two turns.
     #[inline]
-    fn take(&mut self, mut turn: Entry, payload: &[u8], context: &mut Context<'_>) {
+    fn take(&mut self, mut turn: SketchedTurn, payload: &[u8], context: &mut Context<'_>) {
         let Self { event, digest, rule, .. } = *self;
         let kept = without_fields(payload, &rule.ignore_fields);
         if let Some(kept) = &kept {
@@ -76,31 +76,31 @@ impl Judging<'_> {
         };
         let (most, voice) = (rule.max_rounds.map(|most| most.0), turn.voice);
         let step = if self.part.is_over_the_cap() {
-            Step::StillStuck
+            LoopStatus::StillStuck
         } else {
             self.part.push(turn, &occasion, digest.failure.is_some(), rule)
         };
         let excess = most.and_then(|most| Some((self.part.count(voice, most)?, most)));
-        if step != Step::StillStuck {
+        if step != LoopStatus::StillStuck {
             self.mark(is_charged);
         }
         let part = &mut *self.part;
         match (step, excess, part.episode) {
-            (Step::Moving, None, _) => part.episode = None,
-            (Step::Moving, Some((rounds, most)), _) => {
+            (LoopStatus::Moving, None, _) => part.episode = None,
+            (LoopStatus::Moving, Some((rounds, most)), _) => {
                 let grounds = format!("; `max_rounds` is {most}");
                 let finding = part.finding(event, part.latest_round(), rounds, &grounds);
                 part.raise(finding, context);
             }
-            (Step::Stuck { turns, rounds, verbatim }, ..) => {
+            (LoopStatus::Stuck { turns, rounds, verbatim }, ..) => {
                 let how = if verbatim { "word for word" } else { "in other words" };
                 let grounds = format!(" without progress, {how} (limit {})", part.rounds_allowed);
                 part.raise(part.finding(event, turns, rounds, &grounds), context);
             }
-            (Step::StillStuck, _, Some(episode)) if is_charged => {
+            (LoopStatus::StillStuck, _, Some(episode)) if is_charged => {
                 context.extend(episode, |it| it.waste(event));
             }
-            (Step::StillStuck, ..) => {}
+            (LoopStatus::StillStuck, ..) => {}
         }
     }
 

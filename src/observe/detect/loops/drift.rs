@@ -5,14 +5,14 @@
 use std::ops::BitOr;
 
 use super::value::{Sort, Value};
-use super::window::Entry;
+use super::window::SketchedTurn;
 
 /// A number that is still rising after this many steps is not treated as a score that is improving.
 const MOST_STEPS: usize = 8;
 /// Scores and percentages go up to this.
 const FULL_MARKS: f32 = 100.0;
 /// A falling number above this is more likely a budget than a count of errors left to fix.
-const MOST_FAULTS: f32 = 1000.0;
+const MAX_ERRORS_LEFT: f32 = 1000.0;
 /// A number counts as elapsed time if its step is within 10% of the time between the events.
 const CLOCK_TOLERANCE: f32 = 0.1;
 
@@ -46,8 +46,8 @@ impl Drift {
     /// latest first. `in_prose` selects the values in free text or those in fields. Returns `None`
     /// if any change is progress.
     pub fn of<'a>(
-        new: &Entry,
-        earlier: &(impl Iterator<Item = &'a Entry> + Clone),
+        new: &SketchedTurn,
+        earlier: &(impl Iterator<Item = &'a SketchedTurn> + Clone),
         in_prose: bool,
     ) -> Option<Self> {
         let last = earlier.clone().next()?;
@@ -78,8 +78,8 @@ impl Drift {
     /// Classifies the change in one value. Returns `None` if it is progress.
     fn of_value<'a>(
         value: Value,
-        new: &Entry,
-        history: impl Iterator<Item = (Value, &'a Entry)> + Clone,
+        new: &SketchedTurn,
+        history: impl Iterator<Item = (Value, &'a SketchedTurn)> + Clone,
     ) -> Option<Self> {
         let (before, last) = history.clone().next()?;
         let Some((size, before)) = value.size().zip(before.size()) else {
@@ -100,7 +100,7 @@ impl Drift {
             // A request that counts down by one may just be counting its remaining attempts.
             let is_request = new.kind.is_call() || new.debut == 1;
             let counts_down = is_request && is_whole && step > -2.0 && !value.in_prose();
-            (size > MOST_FAULTS || counts_down).then_some(Self::UNEXPLAINED)
+            (size > MAX_ERRORS_LEFT || counts_down).then_some(Self::UNEXPLAINED)
         } else if is_whole && step <= f32::from(new.ordinal.wrapping_sub(last.ordinal)) {
             let is_from_the_start = size <= f32::from(new.ordinal);
             Some(if is_from_the_start { Self::COUNTS_ROUNDS } else { Self::UNEXPLAINED })

@@ -27,7 +27,7 @@ pub use detector::{Loop, Rule};
 use progress::Progress;
 pub use record::Part;
 pub use thread::turn_of;
-pub use window::Entry;
+pub use window::SketchedTurn;
 
 use crate::model::EventKind;
 
@@ -86,7 +86,7 @@ impl Default for Tuning {
 
 /// The state of a conversation after a turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum LoopStatus {
     Moving,
     /// A loop has just been detected.
     Stuck {

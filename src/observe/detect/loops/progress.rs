@@ -1,9 +1,9 @@
 //! The loop state of one conversation. It counts fruitless rounds, and reports each loop only once.
 
 use super::round::Round;
-use super::window::{Aside, Change, Entry, MAX_TURNS, Window};
+use super::window::{Aside, Change, MAX_TURNS, SketchedTurn, Window};
 use super::words::{WordSet, share};
-use super::{Occasion, Step, Tuning, small_talk};
+use super::{LoopStatus, Occasion, Tuning, small_talk};
 use crate::model::EventKind;
 
 /// How many turns with new content end a loop. A single one is usually a detour within the same
@@ -34,7 +34,12 @@ struct Episode {
 
 impl Progress {
     /// Takes the conversation's next turn.
-    pub fn push(&mut self, mut entry: Entry, occasion: &Occasion<'_>, tuning: &Tuning) -> Step {
+    pub fn push(
+        &mut self,
+        mut entry: SketchedTurn,
+        occasion: &Occasion<'_>,
+        tuning: &Tuning,
+    ) -> LoopStatus {
         self.pushed = self.pushed.wrapping_add(1);
         if entry.kind.is_llm() && !entry.has_payload {
             return self.ongoing();
@@ -68,7 +73,7 @@ impl Progress {
         step
     }
 
-    fn compare(&mut self, entry: &mut Entry, occasion: &Occasion<'_>, tuning: &Tuning) {
+    fn compare(&mut self, entry: &mut SketchedTurn, occasion: &Occasion<'_>, tuning: &Tuning) {
         let mut words = WordSet::new();
         words.insert_all(entry.sketch.words());
         (entry.change, entry.drift) = self.window.change(entry, &words);
@@ -95,7 +100,7 @@ impl Progress {
     }
 
     /// Counts every two turns of small talk as one fruitless round, whoever speaks.
-    fn count_small_talk(&self, entry: &mut Entry) {
+    fn count_small_talk(&self, entry: &mut SketchedTurn) {
         let Some((first, turns)) = small_talk::stretch(&self.window, entry) else { return };
         let rounds = u16::try_from(turns.div_ceil(2)).unwrap_or(u16::MAX);
         if rounds > entry.rounds || (entry.doubtful && rounds == entry.rounds) {
@@ -122,24 +127,24 @@ impl Progress {
         self.window.bytes()
     }
 
-    fn ongoing(&self) -> Step {
-        if self.episode.is_some() { Step::StillStuck } else { Step::Moving }
+    fn ongoing(&self) -> LoopStatus {
+        if self.episode.is_some() { LoopStatus::StillStuck } else { LoopStatus::Moving }
     }
 
-    fn begin(&mut self, entry: &Entry, tuning: &Tuning) -> Step {
+    fn begin(&mut self, entry: &SketchedTurn, tuning: &Tuning) -> LoopStatus {
         // Do not count the round that a call opens, because its answer may still be new.
         let rounds = u32::from(entry.rounds) - u32::from(entry.kind.is_call());
         let factor = if entry.doubtful { BENEFIT_OF_THE_DOUBT } else { 1 };
         if rounds < tuning.rounds.max(2).saturating_mul(factor) || self.is_waiting {
-            return Step::Moving;
+            return LoopStatus::Moving;
         }
         self.episode = Some(Episode { llm: entry.kind.is_llm(), idle: 0, news: 0 });
         let turns = usize::from(self.pushed.wrapping_sub(entry.since)) + 1;
-        Step::Stuck { turns, rounds, verbatim: entry.verbatim }
+        LoopStatus::Stuck { turns, rounds, verbatim: entry.verbatim }
     }
 
-    fn follow(&mut self, entry: &Entry, tuning: &Tuning) -> Step {
-        let Some(mut episode) = self.episode else { return Step::Moving };
+    fn follow(&mut self, entry: &SketchedTurn, tuning: &Tuning) -> LoopStatus {
+        let Some(mut episode) = self.episode else { return LoopStatus::Moving };
         if entry.rounds > 1 {
             episode = Episode { llm: episode.llm && entry.kind.is_llm(), idle: 0, news: 0 };
         } else if episode.llm || !entry.kind.is_llm() {
@@ -155,7 +160,7 @@ impl Progress {
         self.ongoing()
     }
 
-    fn is_news(&self, entry: &Entry, tuning: &Tuning) -> bool {
+    fn is_news(&self, entry: &SketchedTurn, tuning: &Tuning) -> bool {
         if !matches!(entry.change, Change::First | Change::Worded) {
             return entry.change != Change::Same;
         }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::thread::Ties;
-use super::{Entry, Occasion, Progress, Rule, Step, Tuning};
+use super::{LoopStatus, Occasion, Progress, Rule, SketchedTurn, Tuning};
 use crate::model::{Event, EventKind, Finding, FindingKind, Text};
 use crate::observe::context::{Context, Episode};
 use crate::observe::conversations::{self, Stake, growth_of};
@@ -40,7 +40,7 @@ pub struct Mark {
 }
 
 #[derive(Default)]
-struct Tally {
+struct TurnCounts {
     turns: Vec<(u32, u32)>,
     is_exceeded: bool,
 }
@@ -50,7 +50,7 @@ pub struct Part {
     progress: Progress,
     pub(super) ties: Ties,
     /// The number of turns of each voice. Kept only if `max_rounds` is set.
-    tally: Option<Box<Tally>>,
+    tally: Option<Box<TurnCounts>>,
     trail: VecDeque<Mark>,
     /// How many speakers this thread allocated. They are counted towards its memory.
     pub(super) own_speakers: u8,
@@ -64,7 +64,7 @@ pub struct Part {
 impl conversations::Part for Part {
     fn heap(&self, per_name: usize) -> usize {
         self.progress.bytes()
-            + self.tally.as_ref().map_or(0, |it| size_of::<Tally>() + size_of_val(&*it.turns))
+            + self.tally.as_ref().map_or(0, |it| size_of::<TurnCounts>() + size_of_val(&*it.turns))
             + self.trail.capacity() * size_of::<Mark>()
             + self.trail.len() * per_name
             + self.trail.len().min(self.own_speakers.into()) * SPEAKER_BYTES
@@ -133,11 +133,11 @@ impl Part {
 
     pub(super) fn push(
         &mut self,
-        turn: Entry,
+        turn: SketchedTurn,
         occasion: &Occasion<'_>,
         is_transient: bool,
         rule: &Rule,
-    ) -> Step {
+    ) -> LoopStatus {
         if !turn.kind.is_call() {
             self.retrying = turn.kind == EventKind::Error && is_transient;
         }

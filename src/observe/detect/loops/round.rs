@@ -4,7 +4,7 @@ use super::drift::Drift;
 use super::sketch::Form;
 use super::small_talk::EMPTY_WORDS;
 use super::tone::Tone;
-use super::window::{Aside, Change, Entry, Window};
+use super::window::{Aside, Change, SketchedTurn, Window};
 use super::words::{WordSet, share};
 use super::{Occasion, Tuning};
 use crate::model::EventKind;
@@ -32,7 +32,7 @@ const CHEAP_TOKENS_PER_SECOND: f32 = 10_000.0 / 60.0;
 pub struct Round<'a> {
     window: &'a Window,
     start: usize,
-    end: &'a Entry,
+    end: &'a SketchedTurn,
     occasion: &'a Occasion<'a>,
 }
 
@@ -41,14 +41,14 @@ impl<'a> Round<'a> {
     /// holds the words of `end`.
     pub fn fruitless(
         window: &'a Window,
-        (end, occasion): (&'a Entry, &'a Occasion<'a>),
+        (end, occasion): (&'a SketchedTurn, &'a Occasion<'a>),
         set: &WordSet,
         tuning: &Tuning,
     ) -> Option<Self> {
         if matches!(end.change, Change::Moved | Change::Tweaked) {
             return None;
         }
-        let alike = |old: &Entry| {
+        let alike = |old: &SketchedTurn| {
             (end.change == Change::Same
                 && end.drift != Drift::NONE
                 && old.sketch.template == end.sketch.template)
@@ -70,7 +70,7 @@ impl<'a> Round<'a> {
             .filter(|round| round.drifts_idly() && !round.serves_a_new_request())
     }
 
-    pub fn first(&self) -> &'a Entry {
+    pub fn first(&self) -> &'a SketchedTurn {
         &self.window.turns[self.start]
     }
 
@@ -82,7 +82,8 @@ impl<'a> Round<'a> {
     pub fn is_doubtful(&self) -> bool {
         let is_a_sample =
             self.end.kind == EventKind::LlmResult || self.is_redone() || self.is_said_again();
-        let drifts = |turn: &Entry| turn.drift.has(Drift::DOUBTFUL) || self.puts_a_new_case(turn);
+        let drifts =
+            |turn: &SketchedTurn| turn.drift.has(Drift::DOUBTFUL) || self.puts_a_new_case(turn);
         // New text between identical calls may be the work itself, unless the calls fail.
         let mut turns = self.window.turns.range(self.start + 1..);
         let may_be_writing = turns.any(|it| it.is(Aside::Thought) && it.change != Change::Same)
@@ -117,24 +118,25 @@ impl<'a> Round<'a> {
         })
     }
 
-    fn between(&self) -> impl Iterator<Item = &'a Entry> + Clone {
+    fn between(&self) -> impl Iterator<Item = &'a SketchedTurn> + Clone {
         let end = self.end;
         self.window.turns.range(self.start + 1..).filter(move |turn| bears_on(turn, end))
     }
 
-    fn turns(&self) -> impl Iterator<Item = &'a Entry> + Clone {
+    fn turns(&self) -> impl Iterator<Item = &'a SketchedTurn> + Clone {
         self.between().chain([self.end])
     }
 
     /// Whether `turn` applies a fixed prompt to new content and gets a short verdict. Short
     /// verdicts naturally repeat, while a long answer that repeats shows that the content made no
     /// difference.
-    fn puts_a_new_case(&self, turn: &Entry) -> bool {
-        let is_verdict = |it: &Entry| it.sketch.length <= LONGEST_VERDICT && self.is_answer(it);
+    fn puts_a_new_case(&self, turn: &SketchedTurn) -> bool {
+        let is_verdict =
+            |it: &SketchedTurn| it.sketch.length <= LONGEST_VERDICT && self.is_answer(it);
         turn.drift.has(Drift::FILLED_IN) && !self.is_answer(turn) && self.turns().any(is_verdict)
     }
 
-    fn is_answer(&self, turn: &Entry) -> bool {
+    fn is_answer(&self, turn: &SketchedTurn) -> bool {
         match turn.kind {
             EventKind::Message => self.turns().any(|other| other.debut < turn.debut),
             kind => !kind.is_call(),
@@ -185,7 +187,7 @@ impl<'a> Round<'a> {
     /// Whether the values that changed, if any, are only counters, measurements and random values.
     /// Such values can also number the items of a batch, so the tone of the answer decides.
     fn drifts_idly(&self) -> bool {
-        let may_be_work = |turn: &&Entry| {
+        let may_be_work = |turn: &&SketchedTurn| {
             turn.drift.has(Drift::MAY_BE_WORK)
                 || (turn.drift.has(Drift::DOUBTFUL) && !self.is_answer(turn))
                 || self.puts_a_new_case(turn)
@@ -196,7 +198,7 @@ impl<'a> Round<'a> {
         }
         // A changing field next to a sentence is only metadata. In a payload of fields alone, it is
         // the content.
-        let is_aside = |turn: &Entry| {
+        let is_aside = |turn: &SketchedTurn| {
             turn.sketch.is_sentence() && !turn.drift.has(Drift::IN_PROSE | Drift::FILLED_IN)
         };
         match self.answer() {
@@ -210,7 +212,8 @@ impl<'a> Round<'a> {
     /// between.
     fn fails_the_same_way(&self) -> bool {
         let (end, first) = (self.end, self.first());
-        let is_action = |turn: &&Entry| end.kind == EventKind::Message || turn.kind.is_call();
+        let is_action =
+            |turn: &&SketchedTurn| end.kind == EventKind::Message || turn.kind.is_call();
         let mut actions = self.between().filter(is_action);
         let (Some(action), None) = (actions.next(), actions.next()) else { return false };
         let mut before = self.window.turns.range(..self.start).rev();
@@ -239,7 +242,7 @@ impl<'a> Round<'a> {
         let turns = self.window.turns.range(self.start.saturating_sub(1)..).filter(|turn| {
             !uses_a_tool || turn.kind != EventKind::Message || turn.change == Change::Same
         });
-        let is_new = |turn: &Entry, kind| turn.kind == kind && turn.change != Change::Same;
+        let is_new = |turn: &SketchedTurn, kind| turn.kind == kind && turn.change != Change::Same;
         let mut pairs = turns.clone().zip(turns.skip(1));
         // A fixed message right after a tool's result is the hand-off itself, not an answer.
         let all = self.window.turns.range(self.start..).chain([self.end]);
@@ -300,8 +303,9 @@ impl<'a> Round<'a> {
         let (end, turns) = (self.end, &self.window.turns);
         let chats =
             || turns.iter().filter(|turn| turn.kind == EventKind::Message && turn.sketch.is_chat());
-        let said_more =
-            |turn: &Entry| turn.agent == end.agent && turn.sketch.template != end.sketch.template;
+        let said_more = |turn: &SketchedTurn| {
+            turn.agent == end.agent && turn.sketch.template != end.sketch.template
+        };
         end.sketch.is_chat()
             && !end.sketch.stamped
             && chats().any(|turn| turn.agent != end.agent)
@@ -345,7 +349,7 @@ impl<'a> Round<'a> {
 /// Whether `turn` is relevant to the round that ends with `end`. Model calls are an agent's private
 /// reasoning, so they are relevant only to rounds of model calls. Likewise, thoughts are relevant
 /// only to rounds of messages.
-fn bears_on(turn: &Entry, end: &Entry) -> bool {
+fn bears_on(turn: &SketchedTurn, end: &SketchedTurn) -> bool {
     (end.kind.is_llm() || !turn.kind.is_llm())
         && (end.kind == EventKind::Message || !turn.is(Aside::Thought))
 }

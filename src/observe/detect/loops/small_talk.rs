@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use super::Occasion;
 use super::drift::Drift;
 use super::sketch::{Form, Sketch};
-use super::window::{Aside, Change, Entry, Window};
+use super::window::{Aside, Change, SketchedTurn, Window};
 use super::words::{WordSet, share};
 use crate::model::EventKind;
 
@@ -60,7 +60,7 @@ fn set_of(lists: &[&str]) -> WordSet {
 
 /// Whether `entry` is small talk: an empty message, or one that adds nothing new and is either a
 /// courtesy or a reply to an empty message.
-pub fn is_small_talk(window: &Window, entry: &Entry, occasion: &Occasion<'_>) -> bool {
+pub fn is_small_talk(window: &Window, entry: &SketchedTurn, occasion: &Occasion<'_>) -> bool {
     let new = &entry.sketch;
     if entry.kind != EventKind::Message || new.form == Form::Blank {
         return entry.kind == EventKind::Message;
@@ -94,7 +94,7 @@ pub fn is_small_talk(window: &Window, entry: &Entry, occasion: &Occasion<'_>) ->
 
 /// Returns the first turn and the length of the run of small talk that `end` continues. `None`
 /// until a speaker has spoken twice, so a single round of goodbyes does not count.
-pub fn stretch<'a>(window: &'a Window, end: &Entry) -> Option<(&'a Entry, usize)> {
+pub fn stretch<'a>(window: &'a Window, end: &SketchedTurn) -> Option<(&'a SketchedTurn, usize)> {
     let said = window.turns.iter().rev().filter(|turn| !turn.kind.is_llm());
     let talk = said.take_while(|turn| turn.is(Aside::SmallTalk) || turn.repeats_a_message());
     let goes_round = talk.clone().any(|turn| turn.voice == end.voice)

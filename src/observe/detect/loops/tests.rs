@@ -6,14 +6,14 @@ mod numbers;
 mod quiet;
 mod retries;
 
-use super::{Entry, Occasion, Progress, Step, Tuning, Turn};
+use super::{LoopStatus, Occasion, Progress, SketchedTurn, Tuning, Turn};
 use crate::model::EventKind::{self, Error, LlmCall, LlmResult, Message, ToolCall, ToolResult};
 
 #[derive(Default)]
 struct Script {
     progress: Progress,
     tuning: Tuning,
-    steps: Vec<Step>,
+    steps: Vec<LoopStatus>,
     /// The time and the tokens of the turns to come.
     seconds: usize,
     tokens: u64,
@@ -34,7 +34,7 @@ impl Script {
         let turn = Turn { agent, to, kind, tool, payload };
         let (payload, millis) = (payload.as_bytes(), self.seconds as u32 * 1000);
         let occasion = Occasion { payload, millis, tokens: self.tokens, ..Occasion::default() };
-        self.steps.push(self.progress.push(Entry::new(&turn), &occasion, &self.tuning));
+        self.steps.push(self.progress.push(SketchedTurn::new(&turn), &occasion, &self.tuning));
     }
 
     fn send(&mut self, agent: &str, to: &str, payload: &str) {
@@ -75,7 +75,8 @@ impl Script {
 
     #[track_caller]
     fn finds(&self, episodes: usize) {
-        let found = self.steps.iter().filter(|step| matches!(step, Step::Stuck { .. })).count();
+        let found =
+            self.steps.iter().filter(|step| matches!(step, LoopStatus::Stuck { .. })).count();
         assert_eq!(found, episodes, "{:?}", self.steps);
     }
 }
@@ -94,9 +95,9 @@ fn uuid(n: usize) -> String {
 #[test]
 fn an_episode_is_reported_once_with_its_span() {
     let script = Script::rounds(500, |s, _| s.talk("Is the ferry booked?", "Which ferry?"));
-    assert!(script.steps[..5].iter().all(|&step| step == Step::Moving));
-    assert_eq!(script.steps[5], Step::Stuck { turns: 5, rounds: 3, verbatim: true });
-    assert!(script.steps[6..].iter().all(|&step| step == Step::StillStuck));
+    assert!(script.steps[..5].iter().all(|&step| step == LoopStatus::Moving));
+    assert_eq!(script.steps[5], LoopStatus::Stuck { turns: 5, rounds: 3, verbatim: true });
+    assert!(script.steps[6..].iter().all(|&step| step == LoopStatus::StillStuck));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{Entry, Part, Turn};
+use super::{Part, SketchedTurn, Turn};
 use crate::model::{Event, EventKind};
 use crate::observe::conversations::Conversations;
 use crate::observe::digest::Keys;
@@ -41,7 +41,7 @@ impl Ties {
 }
 
 /// Sketches an event as a turn. `None` if it cannot belong to any thread.
-pub fn turn_of(event: &Event, payload: &str) -> Option<Entry> {
+pub fn turn_of(event: &Event, payload: &str) -> Option<SketchedTurn> {
     let is_linked = event.conversation.is_some() || event.parent_id.is_some();
     if is_linked
         || event.kind.is_call()
@@ -56,12 +56,12 @@ pub fn turn_of(event: &Event, payload: &str) -> Option<Entry> {
     turn.filter(|turn| turn.sketch.is_chat() || turn.sketch.is_sentence() || event.usage.is_some())
 }
 
-pub fn entry_as(event: &Event, kind: EventKind, payload: &str) -> Entry {
+pub fn entry_as(event: &Event, kind: EventKind, payload: &str) -> SketchedTurn {
     let (to, tool) = (event.to.as_deref(), event.tool.as_deref());
     // A transcript may use one name for both sides, so give the user's side its own.
     let prompter = event.is_prompt.then(|| format!("user of {}", event.agent));
     let agent = prompter.as_deref().unwrap_or(&event.agent);
-    Entry::new(&Turn { agent, to, kind, tool, payload })
+    SketchedTurn::new(&Turn { agent, to, kind, tool, payload })
 }
 
 /// The payload of a result that includes its call.

@@ -52,7 +52,7 @@ pub enum Aside {
 
 /// A turn as the window stores it: its sketch, and how it compared with earlier turns.
 #[derive(Clone)]
-pub struct Entry {
+pub struct SketchedTurn {
     pub sketch: Sketch,
     pub agent: u32,
     /// Zero when unknown.
@@ -83,7 +83,7 @@ pub struct Entry {
     pub doubtful: bool,
 }
 
-impl Entry {
+impl SketchedTurn {
     pub fn new(turn: &Turn<'_>) -> Self {
         let name = |name: &str| short(xxh3_64(name.as_bytes())) | 1;
         let (agent, to) = (name(turn.agent), turn.to.map_or(0, name));
@@ -143,12 +143,12 @@ fn is_pause(turn: &Turn<'_>) -> bool {
 
 #[derive(Clone, Default)]
 pub struct Window {
-    pub turns: VecDeque<Entry>,
+    pub turns: VecDeque<SketchedTurn>,
     sketch_bytes: usize,
 }
 
 impl Window {
-    pub fn push(&mut self, entry: Entry) {
+    pub fn push(&mut self, entry: SketchedTurn) {
         self.sketch_bytes += entry.sketch.bytes();
         while self.turns.len() >= MAX_TURNS || self.sketch_bytes > MAX_SKETCH_BYTES {
             let Some(oldest) = self.turns.pop_front() else { break };
@@ -164,8 +164,8 @@ impl Window {
 
     /// Marks the latest unaddressed messages of the agent that makes `call` as thoughts. A message
     /// that relays a model's answer is the agent's real output, and is not marked.
-    pub fn mark_thoughts(&mut self, call: &Entry) {
-        let is_own = |turn: &Entry| {
+    pub fn mark_thoughts(&mut self, call: &SketchedTurn) {
+        let is_own = |turn: &SketchedTurn| {
             turn.kind == EventKind::Message && turn.agent == call.agent && turn.to == 0
         };
         let count = self.turns.iter().rev().take_while(|turn| is_own(turn)).count();
@@ -178,7 +178,7 @@ impl Window {
     }
 
     pub fn bytes(&self) -> usize {
-        self.turns.capacity() * size_of::<Entry>() + self.sketch_bytes
+        self.turns.capacity() * size_of::<SketchedTurn>() + self.sketch_bytes
     }
 
     pub fn prefetch(&self) {
@@ -186,7 +186,7 @@ impl Window {
     }
 
     /// Compares a new turn, whose words are in `set`, with what its voice said before.
-    pub fn change(&self, entry: &Entry, set: &WordSet) -> (Change, Drift) {
+    pub fn change(&self, entry: &SketchedTurn, set: &WordSet) -> (Change, Drift) {
         let new = &entry.sketch;
         let earlier = self.turns.iter().rev().filter(|old| old.voice == entry.voice);
         if earlier.clone().any(|old| old.sketch.gist == new.gist) {
@@ -206,8 +206,8 @@ impl Window {
 
 /// Compares a turn with earlier ones that have the same words. `None` if its values show progress.
 fn with_other_values<'a>(
-    entry: &Entry,
-    earlier: &(impl Iterator<Item = &'a Entry> + Clone),
+    entry: &SketchedTurn,
+    earlier: &(impl Iterator<Item = &'a SketchedTurn> + Clone),
 ) -> Option<Drift> {
     let new = &entry.sketch;
     // If a request consists of a single number, a new number is a new request.
@@ -221,8 +221,8 @@ fn with_other_values<'a>(
 
 /// Compares a turn whose wording is new with the earlier turns. `None` if it shows progress.
 fn with_other_words<'a>(
-    entry: &Entry,
-    turns: &(impl Iterator<Item = &'a Entry> + Clone),
+    entry: &SketchedTurn,
+    turns: &(impl Iterator<Item = &'a SketchedTurn> + Clone),
     set: &WordSet,
 ) -> Option<(Change, Drift)> {
     let (new, earlier) = (&entry.sketch, || turns.clone().map(|turn| &turn.sketch));

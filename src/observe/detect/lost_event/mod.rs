@@ -19,7 +19,7 @@ use crate::observe::look::Use;
 use crate::observe::memory::{Memory, Share};
 use crate::observe::name::Name;
 use crate::observe::prefetch::prefetch;
-use crate::observe::rules::{Rules, Span, rule};
+use crate::observe::rules::{ConfigDuration, Rules, rule};
 use crate::observe::table::{Table, key_of};
 
 const MAX_WAITS: usize = 64;
@@ -28,7 +28,7 @@ const MAX_WAITS: usize = 64;
 const SLOWNESS: u32 = 2;
 
 rule! {
-    timeout: Span = Span::seconds(30),
+    timeout: ConfigDuration = ConfigDuration::seconds(30),
 }
 
 #[derive(Default)]
@@ -186,7 +186,7 @@ fn due(wait: &Wait, rules: &Rules<Rule>) -> Timestamp {
     wait.since + rules.of(subject_of(wait)).timeout.0
 }
 
-enum Verdict {
+enum WaitOutcome {
     Waiting,
     Harmless,
     Lost(Loss),
@@ -197,12 +197,12 @@ fn judge(
     rules: &Rules<Rule>,
     habits: &Table<Habits>,
     context: &Context<'_>,
-) -> Verdict {
+) -> WaitOutcome {
     let subject = subject_of(wait);
     let timeout = rules.of(subject).timeout.0.min(context.longest_wait);
     let waited = context.now.since(wait.since);
     if waited < timeout || context.is_held_up(wait.recipient().map(Text::as_str)) {
-        return Verdict::Waiting;
+        return WaitOutcome::Waiting;
     }
     let habits = habits.get(key_of(&[subject])).copied().unwrap_or_default();
     // If an agent's parents or `seq` numbers are usually missing, they are on a topic that is not
@@ -212,18 +212,22 @@ fn judge(
         Missing::Numbers { .. } => habits.skips <= 1 + habits.steps,
         Missing::Answer { to, route } => {
             let slowest = context.slowest_answer(*route).filter(|_| !context.is_sink(to));
-            let Some(slowest) = slowest else { return Verdict::Harmless };
+            let Some(slowest) = slowest else { return WaitOutcome::Harmless };
             let limit = timeout.max(slowest.saturating_mul(SLOWNESS));
             let passed_over = habits.answered_up_to > wait.since;
             let is_catching_up = !passed_over && context.now.since(habits.answered_at) < timeout;
             if waited < limit || is_catching_up {
-                return Verdict::Waiting;
+                return WaitOutcome::Waiting;
             }
             let silence = key_of(&[to]) ^ habits.answered_at.micros() as u64;
-            return Verdict::Lost(Loss { limit, silence: (!passed_over).then_some(silence) });
+            return WaitOutcome::Lost(Loss { limit, silence: (!passed_over).then_some(silence) });
         }
     };
-    if is_lost { Verdict::Lost(Loss { limit: timeout, silence: None }) } else { Verdict::Harmless }
+    if is_lost {
+        WaitOutcome::Lost(Loss { limit: timeout, silence: None })
+    } else {
+        WaitOutcome::Harmless
+    }
 }
 
 impl Detector for LostEvent {
@@ -305,9 +309,9 @@ impl Detector for LostEvent {
             let Part { waits, conversation, listing, losses, .. } = &mut record.lost_event;
             waits.retain(|wait| {
                 let loss = match judge(wait, rules, habits, context) {
-                    Verdict::Waiting => return true,
-                    Verdict::Harmless => return false,
-                    Verdict::Lost(loss) => loss,
+                    WaitOutcome::Waiting => return true,
+                    WaitOutcome::Harmless => return false,
+                    WaitOutcome::Lost(loss) => loss,
                 };
                 let has_receipt = receipts.get(key_of(&[&wait.name.text()])).is_some();
                 let may_have_had = forgotten.is_some_and(|until| wait.since <= until);

@@ -9,7 +9,7 @@ const BEYOND_MEAN: f64 = 10.0;
 /// Whole numbers below this are counts, which vary by any factor.
 const SMALL_COUNT: f64 = 100.0;
 /// The mean is a moving average over about this many values.
-const MEMORY: f64 = 100.0;
+const AVERAGED_OVER: f64 = 100.0;
 
 pub struct Range {
     low: f64,
@@ -80,7 +80,7 @@ impl Range {
     fn learn(&mut self, number: f64) {
         self.has_fallen |= number < self.high;
         (self.low, self.high) = (self.low.min(number), self.high.max(number));
-        self.weight = MEMORY.min(self.weight + 1.0);
+        self.weight = AVERAGED_OVER.min(self.weight + 1.0);
         self.mean += (number - self.mean) / self.weight;
         self.fractional = self.fractional || number.fract() != 0.0;
     }

@@ -20,7 +20,7 @@ use crate::observe::digest::Digest;
 use crate::observe::look::Use;
 use crate::observe::memory::{Memory, Share};
 use crate::observe::name::Name;
-use crate::observe::rules::{AtLeast, Between, Rules, Span, rule};
+use crate::observe::rules::{AtLeast, Between, ConfigDuration, Rules, rule};
 use crate::observe::table::Table;
 
 /// A call up to this many times the expected size counts as normal growth of the context.
@@ -34,7 +34,7 @@ rule! {
     factor: Between<1, 1000> = Between(3.5),
     min_calls: AtLeast<1> = AtLeast(30),
     /// How long a higher rate must last.
-    sustain: Span = Span::seconds(15),
+    sustain: ConfigDuration = ConfigDuration::seconds(15),
     budget_per_call: Option<AtLeast<1>> = None,
     budget_per_minute: Option<AtLeast<1>> = None,
     budget_per_conversation: Option<AtLeast<1>> = None,

@@ -9,7 +9,7 @@ use crate::model::Timestamp;
 const STRETCHES: u32 = 3;
 const CALLS_PER_STRETCH: u64 = 10;
 /// The baseline is a moving average over about this many stretches.
-const MEMORY: u64 = 60;
+const AVERAGED_OVER: u64 = 60;
 /// Once the baseline is in use, this many stretches are added to its weight so that it moves
 /// slowly.
 const INERTIA: u64 = 10;
@@ -101,10 +101,11 @@ impl Rate {
             return;
         }
         self.learnt += 1;
-        self.peak = self.latest.max(self.peak * (1.0 - 1.0 / MEMORY as f64));
-        self.lull = if self.latest < usual / LULL { MEMORY } else { self.lull.saturating_sub(1) };
+        self.peak = self.latest.max(self.peak * (1.0 - 1.0 / AVERAGED_OVER as f64));
+        self.lull =
+            if self.latest < usual / LULL { AVERAGED_OVER } else { self.lull.saturating_sub(1) };
         let behind = self.learnt + if factor.is_some() { INERTIA } else { 0 };
-        self.usual = Some(usual + (self.latest - usual) / behind.min(MEMORY) as f64);
+        self.usual = Some(usual + (self.latest - usual) / behind.min(AVERAGED_OVER) as f64);
     }
 
     /// Discards what was learned during the opening burst, but remembers that the agent has bursts.
@@ -113,7 +114,7 @@ impl Rate {
             (Some(burst.ended), burst.calls_since, burst.tokens_since);
         (self.learnt, self.usual, self.peak) = (0, None, self.peak.max(burst.rate));
         if self.opening.rate.is_some_and(|since| since < burst.overall_rate / LULL) {
-            self.lull = MEMORY;
+            self.lull = AVERAGED_OVER;
         }
     }
 }

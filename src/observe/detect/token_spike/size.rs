@@ -7,7 +7,7 @@ use crate::observe::name::Name;
 /// Calls that are judged together.
 pub const WINDOW: usize = 8;
 /// The baseline is a moving average over about this many calls.
-const MEMORY: u64 = 200;
+const AVERAGED_OVER: u64 = 200;
 /// A spike must also be this many standard errors above the baseline. That matters for an agent
 /// whose calls vary a lot.
 const STANDARD_ERRORS: f64 = 5.0;
@@ -40,7 +40,7 @@ pub struct Reading {
 impl Size {
     pub fn learn(&mut self, tokens: f64) {
         self.learnt += 1;
-        let (weight, distance) = (1.0 / self.learnt.min(MEMORY) as f64, tokens - self.mean);
+        let (weight, distance) = (1.0 / self.learnt.min(AVERAGED_OVER) as f64, tokens - self.mean);
         self.mean += weight * distance;
         self.variance = (1.0 - weight) * (self.variance + weight * distance * distance);
     }

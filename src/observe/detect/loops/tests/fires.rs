@@ -1,6 +1,6 @@
 //! Loops, each of which is one finding.
 
-use super::{Error, LlmCall, LlmResult, Script, Step, ToolCall, ToolResult, uuid};
+use super::{Error, LlmCall, LlmResult, LoopStatus, Script, ToolCall, ToolResult, uuid};
 
 #[test]
 fn verbatim_rounds_with_or_without_recipients() {
@@ -31,7 +31,9 @@ fn reworded_rounds() {
     ];
     let script = Script::rounds(4, |s, n| s.talk(rounds[n - 1].0, rounds[n - 1].1));
     script.finds(1);
-    assert!(script.steps.iter().any(|step| matches!(step, Step::Stuck { verbatim: false, .. })));
+    assert!(
+        script.steps.iter().any(|step| matches!(step, LoopStatus::Stuck { verbatim: false, .. }))
+    );
 }
 
 #[test]
