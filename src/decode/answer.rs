@@ -1,5 +1,6 @@
-//! Recognises the parts of one answer, and tokens that other events report too. The observer
-//! then takes no part for a duplicate, and counts each token once.
+//! Recognises events that are parts of one answer, such as the chunks of a stream, and token counts
+//! that other events repeat. With this, the observer does not mistake a part for a duplicate, and
+//! counts each token once.
 
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -11,6 +12,7 @@ use super::search::{Candidate, Place, Search};
 use super::usage::Breakdown;
 use crate::model::{AnswerPart, Event, Extra, TokenReport, Usage};
 
+/// Values of `status` which mean that the work is still going on.
 const UNFINISHED: [&str; 8] = [
     "queued",
     "pending",
@@ -21,19 +23,20 @@ const UNFINISHED: [&str; 8] = [
     "working",
     "waiting",
 ];
-/// Beside one of these and the usage, an `id` is that of a model's answer and not, say, an order's.
+/// If an object has token usage and one of these fields, its `id` identifies a model's response and
+/// not, say, an order.
 const RESPONSE_FIELDS: [&str; 5] = ["choices", "content", "role", "object", "stop_reason"];
 const TOTAL_PREFIXES: [&str; 3] = ["total", "cumulative", "accumulated"];
 const MAX_TOTALS: usize = 8;
 
-/// What the search passed on its way through an event.
+/// Hints, collected while an event's fields are searched, about how it relates to its answer.
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Signs<'a> {
     is_chunk: bool,
-    /// The chunk's text is in the envelope itself, so no outer message can own the id.
+    /// The chunk's text is at the top level, so the event's id cannot belong to an outer message.
     has_own_delta: bool,
-    /// The whole answer follows, with its tokens.
+    /// The event is marked as partial. The whole answer follows later, with its token counts.
     is_partial: bool,
     is_block: bool,
     is_unfinished: bool,
@@ -68,7 +71,8 @@ impl<'a> Signs<'a> {
         }
     }
 
-    /// `usage` is the value of one of the members of `owner`, which stands under `owner_name`.
+    /// Notes a field that holds token usage. `usage` is its value, `owner` the members of the
+    /// object that has the field, and `owner_name` that object's own key.
     pub fn note_usage(&mut self, usage: &'a str, owner: &[Member<'a>], owner_name: &str) {
         if usage.starts_with('[') {
             self.usage_list.get_or_insert(usage);
@@ -110,8 +114,9 @@ impl<'a> Signs<'a> {
     }
 }
 
-/// Fills in what `search` says of the answer that `event` belongs to. `id` is where its id came
-/// from, and `has_input` says whether it has a count of its own input.
+/// Sets which part of an answer `event` is, and how to count its tokens, from the hints in
+/// `search`. `id` is the field that gave the event its id. `has_input` says whether the event has
+/// its own count of input tokens.
 pub fn describe(
     event: &mut Event,
     search: &Search<'_>,
@@ -125,7 +130,7 @@ pub fn describe(
     if event.usage.is_none() && event.part.is_none() && signs.are_none() {
         return;
     }
-    // A mapped id has no name, so the name is taken from the field with the same value.
+    // The candidate for a mapped id has no name, so find the fields that have the same value.
     let names_of_id = || {
         let is_it =
             |it: &&Candidate<'_>| it.role == Role::Id && id.is_some_and(|id| id.raw == it.raw);
@@ -144,7 +149,8 @@ pub fn describe(
         event.usage = None;
     }
     let answer = event.usage.and_then(|_| {
-        // An event that is a whole answer, sent twice, is a duplicate whose tokens were wasted.
+        // Do not group a whole answer by its own id. If it is sent twice, the second is a
+        // duplicate, and its tokens count as wasted.
         let is_whole =
             |it: &&str| event.part.is_none() && id.is_some_and(|id| id.raw.written() == *it);
         let message_id = || search.candidates.iter().find(|it| is_message_id(it));
@@ -163,7 +169,8 @@ fn starts_with(name: &str, prefix: &str) -> bool {
     name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
 }
 
-/// A header's message id is the transport's.
+/// Whether the field is the id of a chat message. A header does not count, because a message id
+/// there belongs to the transport.
 fn is_message_id(candidate: &Candidate<'_>) -> bool {
     let name = candidate.name;
     candidate.role == Role::Id
@@ -174,7 +181,8 @@ fn is_message_id(candidate: &Candidate<'_>) -> bool {
 fn without_total_prefix<'a>(member: &Member<'a>) -> Member<'a> {
     let prefix = TOTAL_PREFIXES.iter().find(|prefix| starts_with(member.key, prefix));
     let key = &member.key[prefix.map_or(0, |prefix| prefix.len())..];
-    // What is left of `cumulative_tokens` does not say that it is input and output together.
+    // Without its prefix, `cumulative_tokens` is just `tokens`. Rename it to show that it counts
+    // input and output together.
     let is_both = names::meaning(&[key]).wrapper == Some(Scope::Usage);
     Member { key: if is_both { "total_tokens" } else { key }, value: member.value }
 }
@@ -190,7 +198,7 @@ fn usage_in(members: &[Member<'_>]) -> Option<Usage> {
     draft.usage()
 }
 
-/// Of a list that has an item for each model or call.
+/// The total usage in a list that has an item for each model or call.
 fn sum_of(list: &str) -> Option<Usage> {
     let items = json::items(list).ok()?.into_iter();
     items.filter_map(|item| usage_in(&json::members(item))).reduce(|mut sum, usage| {

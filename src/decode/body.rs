@@ -1,4 +1,4 @@
-//! Tells a body that may hold events from one that does not, and says what is there instead.
+//! Decides whether a body holds JSON, and identifies its format if it does not.
 
 use std::borrow::Cow;
 
@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::Body;
 
+/// The format of a body that is not a JSON object or array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Foreign {
     Empty,
@@ -26,13 +27,16 @@ impl Foreign {
         };
         match (body, std::str::from_utf8(body).ok().filter(is_text)) {
             (_, Some(text)) if text.trim().is_empty() => Self::Empty,
-            // A message of strings alone can pass for text, but text seldom starts with a newline.
+            // Protobuf that holds only strings can look like text. It starts with 0x0a, the tag of
+            // field 1, which is also a newline. Real text seldom starts with one.
             ([b'\n', ..], _) if is_protobuf(body) => Self::Protobuf,
             (_, Some(text)) if is_delimited(text) => Self::Delimited,
             (_, Some(_)) => Self::Text,
+            // Confluent's frame is a zero byte and a schema id of four bytes.
             ([0, _, _, _, _, ..], _) => Self::Confluent,
             ([b'O', b'b', b'j', 1, ..], _) => Self::AvroContainer,
             ([0xc3, 1, ..], _) => Self::AvroSingle,
+            // The magic numbers of gzip and zstd.
             ([0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..], _) => Self::Compressed,
             _ if is_protobuf(body) => Self::Protobuf,
             _ => Self::Binary,
@@ -53,7 +57,8 @@ impl Foreign {
         }
     }
 
-    /// Someone meant to send this, as opposed to JSON gone wrong.
+    /// Whether this format needs a schema. Such a body was sent on purpose, and is not damaged
+    /// JSON.
     pub fn has_schema(self) -> bool {
         matches!(self, Self::Confluent | Self::AvroContainer | Self::AvroSingle | Self::Protobuf)
     }
@@ -64,7 +69,7 @@ fn is_delimited(text: &str) -> bool {
     !text.contains("\":") && [',', ';', '\t'].into_iter().any(|delimiter| parts(delimiter) > 2)
 }
 
-/// Whether it is a run of whole fields in Protobuf's wire format.
+/// Whether `bytes` are a sequence of complete fields in Protobuf's wire format.
 fn is_protobuf(mut bytes: &[u8]) -> bool {
     fn varint(bytes: &mut &[u8]) -> Option<u64> {
         let last = bytes.iter().take(10).position(|byte| byte & 0x80 == 0)?;
@@ -72,6 +77,8 @@ fn is_protobuf(mut bytes: &[u8]) -> bool {
         Some(digits.iter().rev().fold(0, |number, byte| number << 7 | u64::from(byte & 0x7f)))
     }
     fn skip_field(bytes: &mut &[u8]) -> Option<()> {
+        // A tag is a field number above three bits of wire type: 0 for a varint, 1 for 64 bits, 2
+        // for a value with a length, and 5 for 32 bits.
         let length = match varint(bytes).filter(|tag| tag >> 3 > 0)? & 7 {
             0 => varint(bytes).map(|_| 0)?,
             1 => 8,
@@ -89,7 +96,7 @@ fn is_protobuf(mut bytes: &[u8]) -> bool {
     true
 }
 
-/// `body`, opened, if what it holds looks like a JSON object or array.
+/// Opens `body` if its content looks like a JSON object or array.
 pub fn structured(body: &[u8]) -> Option<Body<'_>> {
     Body::open(body).filter(|opened| match *opened.json {
         [b'{', .., b'}'] => true,

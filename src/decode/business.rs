@@ -1,20 +1,26 @@
-//! Tells an envelope's fields from business data of the same name.
+//! Distinguishes an envelope's fields from business data that has the same names.
 //!
-//! An order has an `id` and a `state`, and an email a `to`. Taken for roles, they would raise
-//! duplicates and lost events that never happened. Passing one over only makes a detector say
-//! what it lacks.
+//! An order has an `id` and a `state`, and an email has a `to`. If such fields were given roles,
+//! detectors would report duplicates and lost events that never happened. Ignoring a real envelope
+//! field is the safer mistake: a detector then only reports that it lacks the field.
 
 use super::Role;
 use super::json::Member;
 use super::search::{Candidate, Place, Search};
 
+/// The score at which an object counts as an envelope. A clear sender or payload scores this much
+/// alone, and each weaker hint scores one.
 const SIGNS_NEEDED: i32 = 2;
+/// Fields that hold what an agent said.
 const SPEECH: [&str; 3] = ["content", "text", "message"];
-/// Beside these, an `id` is usually that of a thing that changes, not of an event.
+/// In an object with one of these fields, `id` usually identifies an entity, such as an order, and
+/// not an event.
 const ENTITY: [&str; 8] =
     ["status", "state", "amount", "price", "currency", "quantity", "sku", "address"];
 
-/// For an object of no known format. `has_mapped_sender` is one that no usual name gives.
+/// Discards the candidates with ambiguous names in an object of no known format, unless the object
+/// looks like an envelope. `has_mapped_sender` says that the user's mapping found a sender which
+/// the usual names would have missed.
 pub fn pass_over_in_unknown(
     search: &mut Search<'_>,
     members: &[Member<'_>],
@@ -69,11 +75,12 @@ fn is_in_doubt(candidate: &Candidate<'_>) -> bool {
     candidate.place == Place::Top && candidate.doubtful
 }
 
-/// In any format but the strictly native: values that give a field away, whatever its name.
+/// Discards the candidates whose values show that they are business data, such as a `to` that holds
+/// an email address. This applies to every format but the strict native envelope.
 pub fn pass_over_by_value(search: &mut Search<'_>) {
     let has_source = search.candidates.iter().any(|c| c.name.eq_ignore_ascii_case("source"));
     search.pass_over(|c| match c.role {
-        // Alone, these are as often a city or a language.
+        // Without a `source` field, these are just as likely to name a city or a language.
         Role::To if ["target", "destination"].iter().any(|n| c.name.eq_ignore_ascii_case(n)) => {
             !has_source
         }
@@ -84,7 +91,7 @@ pub fn pass_over_by_value(search: &mut Search<'_>) {
     });
 }
 
-/// An email address or a phone number.
+/// Whether the JSON value `written` looks like an email address or a phone number.
 fn is_contact(written: &str) -> bool {
     let is_email = written.split_once('@').is_some_and(|(user, host)| {
         !user.contains('/') && host.contains('.') && !host.starts_with(|c: char| c.is_ascii_digit())

@@ -1,4 +1,4 @@
-//! An event while its roles are being filled.
+//! An event under construction, whose fields are filled in one role at a time.
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    /// False, with nothing changed, if `raw` is no value for `role`.
+    /// Sets the field for `role`. Returns false, and changes nothing, if `raw` is not valid for it.
     pub fn fill(&mut self, role: Role, raw: Raw<'a>) -> bool {
         fn set<T>(slot: &mut Option<T>, value: Option<T>) -> bool {
             value.map(|value| *slot = Some(value)).is_some()

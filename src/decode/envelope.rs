@@ -22,7 +22,7 @@ use crate::model::{Event, EventKind, Message};
 /// Where a `CloudEvent` holds its data if that is not written as JSON.
 pub const BASE64_DATA: &str = "data_base64";
 
-/// The candidate that fills each role.
+/// The candidate chosen for each role, indexed by `Role as usize`.
 type Chosen<'a> = [Option<Candidate<'a>>; Role::ALL.len()];
 
 /// What is needed to read the events of one message.
@@ -33,7 +33,8 @@ pub struct Reading<'r> {
 }
 
 impl<'r> Reading<'r> {
-    /// The event, if it is plainly native and nothing else has a say in it.
+    /// The fast path for the native envelope. Returns `None` if the object is in another format, or
+    /// if a mapping, a header or the survey needs the full search.
     pub fn native(&mut self, body: &Bytes, members: &[Member<'_>]) -> Option<Event> {
         let message = self.message;
         if self.notes.survey.is_some()
@@ -47,7 +48,7 @@ impl<'r> Reading<'r> {
         Some(draft.finish(message, payload))
     }
 
-    /// `object` is a slice of `body`, and `members` are its members.
+    /// Makes an event of `object`, which is a slice of `body` and has these `members`.
     pub fn object(&mut self, body: &Bytes, object: &str, members: &[Member<'_>]) -> Event {
         let profile = Profile::of(self.message, members);
         let mut search = Search::in_headers(self.message);
@@ -85,7 +86,9 @@ impl<'r> Reading<'r> {
         event
     }
 
-    /// Trajectories are files. What an envelope or the user says of an event counts for more.
+    /// Whether the event may be a step of a trajectory, whose type must be guessed from its shape.
+    /// Trajectories come from files, so they have no topic. Nothing is guessed if the envelope or
+    /// the user's mapping already says what the event is.
     fn may_be_a_step(&mut self, event: &Event, profile: Profile) -> bool {
         let is_mapped = |rule: &mut Rule| matches!(rule.role, Role::Type | Role::Payload);
         (event.kind == EventKind::Message && event.to.is_none() && self.message.topic.is_empty())
@@ -96,7 +99,8 @@ impl<'r> Reading<'r> {
             && !self.rules.for_topic("").any(is_mapped)
     }
 
-    /// Mapping a field that would have been found anyway changes nothing else.
+    /// Whether the mapping gives a sender that the search did not find. Other mapped senders do not
+    /// count, so that mapping a field which is found anyway has no effect on the other roles.
     fn has_mapped_sender(&mut self, search: &Search<'_>, members: &[Member<'_>]) -> bool {
         let message = self.message;
         let rules = self.rules.for_topic(&message.topic).filter(|rule| rule.role == Role::Agent);
@@ -105,15 +109,15 @@ impl<'r> Reading<'r> {
         found.any(|raw| !search.candidates.iter().any(|c| c.role == Role::Agent && c.raw == raw))
     }
 
-    /// The event that the key and headers describe, if they do. `foreign` is what the body is,
-    /// unless it is JSON or absent.
+    /// Makes an event from the key and headers alone, if they describe one. `foreign` is the body's
+    /// format, or `None` if the body is JSON or absent.
     pub fn outside(&mut self, foreign: Option<Foreign>) -> Option<Event> {
         let message: &'r Message = self.message;
         let mut search = Search::in_headers(message);
         let profile = Profile::of(message, &[]);
         profile.search(&[], &mut search);
         let has_schema = foreign.is_some_and(Foreign::has_schema);
-        // Tracing adds a header to everything, so that alone does not make an event.
+        // Tracing adds `traceparent` to every message, so that header alone does not make an event.
         let tells = |role| matches!(role, Role::Id | Role::Agent | Role::Conversation);
         let has_source = |rule: &mut Rule| {
             tells(rule.role) && rule.paths.iter().any(|path| follow(path, message, &[]).is_some())
@@ -124,7 +128,7 @@ impl<'r> Reading<'r> {
         if !is_event {
             return None;
         }
-        // Avro without a frame looks like any other bytes.
+        // Unknown binary data counts too, because Avro without a frame looks like any other bytes.
         let is_binary = has_schema || foreign == Some(Foreign::Binary);
         match message.key().and_then(header_value).filter(|_| is_binary) {
             Some(Raw::Plain(key)) if key.starts_with('{') => {
@@ -146,6 +150,9 @@ impl<'r> Reading<'r> {
         Some(event)
     }
 
+    /// Picks a field for each role: the mapped one if the role is mapped, and otherwise the
+    /// best-ranked candidate with a valid value. Records the choices in the survey, if there is
+    /// one.
     fn choose<'a>(
         &mut self,
         search: &Search<'a>,
@@ -218,7 +225,8 @@ impl<'r> Reading<'r> {
             Profile::Run => transcript::type_run(event, members),
             _ => {}
         }
-        // An id is unique only within its source, but `causationid` refers to it bare.
+        // A CloudEvent's id is unique only within its source, so `id@source` is the idempotency
+        // key. The id itself stays as it is, because `causationid` refers to it without the source.
         if profile.is_cloud_event() && event.idempotency_key.is_none() {
             let mut headers = self.message.headers();
             let header = headers.find(|(name, _)| names::cloud_attribute(name) == Some("source"));
@@ -232,7 +240,8 @@ impl<'r> Reading<'r> {
     }
 }
 
-/// The path that a mapping would give for `raw`; empty for a field of a JSON key, which has none.
+/// The path of `raw`, as a user would write it in a mapping. It is empty for a field inside a
+/// message key that is JSON, because no path can name that.
 fn path_to(raw: Raw<'_>, message: &Message, object: &str) -> String {
     let written = raw.written();
     let is_here =
@@ -250,7 +259,8 @@ fn path_to(raw: Raw<'_>, message: &Message, object: &str) -> String {
     }
 }
 
-/// The object less its envelope; `None` if that is all of it.
+/// The object without its envelope fields, for use as the payload. Returns `None` if there are no
+/// fields to remove.
 fn remainder<'a>(
     members: &[Member<'a>],
     search: &mut Search<'a>,
@@ -276,7 +286,8 @@ fn base64_data(members: &[Member<'_>]) -> Option<Bytes> {
     Some(opaque(&data))
 }
 
-/// Any bytes as a payload: JSON as it is, text as a string, and the rest as a fingerprint.
+/// Turns any bytes into a JSON payload. JSON stays as it is, text becomes a string, and anything
+/// else becomes a hash of the bytes.
 pub fn opaque(data: &[u8]) -> Bytes {
     let is_json = |text| {
         !json::is_deeper_than(text, MAX_DEPTH)

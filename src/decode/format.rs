@@ -1,6 +1,6 @@
-//! The formats in which a body can hold JSON. The observer, the faults and redaction all open a
-//! body here, and put their edits back here. A format that needs a schema is turned into JSON before
-//! that, by [`super::schema`].
+//! The ways in which a body can hold JSON. The observer, the faults and redaction all use this
+//! module to get the JSON out of a body and to put edited JSON back. A format that needs a schema
+//! is first turned into JSON by [`super::schema`].
 
 use std::borrow::Cow;
 
@@ -11,16 +11,17 @@ use crate::model::encoding::unmarked;
 pub enum Format {
     /// The body is the JSON, apart from white space and a byte order mark.
     Plain,
-    /// A schema registry's frame stands before it.
+    /// The JSON follows a schema registry's frame: a magic byte and a schema id.
     Registry,
-    /// It was serialised twice, as when a JSON serialiser is handed JSON text.
+    /// The JSON was serialised twice, so the body is a JSON string that contains it.
     Quoted,
 }
 
-/// A body that is opened to its JSON.
+/// A body, split into its JSON and the bytes around that.
 pub struct Body<'a> {
     pub format: Format,
-    /// What should be JSON. Nothing has checked that, because each reader parses it anyway.
+    /// The bytes that should be JSON. They are not validated, because each reader parses them
+    /// anyway.
     pub json: Cow<'a, [u8]>,
     before: &'a [u8],
     after: &'a [u8],
@@ -45,7 +46,7 @@ impl<'a> Body<'a> {
         Some(Self { format, json, before, after: &rest[inside.len()..] })
     }
 
-    /// The body in the same format and the same frame, with `json` in place of its own.
+    /// Rebuilds the body in its original format and frame, with `json` in place of its own JSON.
     pub fn close(&self, json: &[u8]) -> Vec<u8> {
         match self.format {
             Format::Plain | Format::Registry => [self.before, json, self.after].concat(),

@@ -1,4 +1,4 @@
-//! JSON read in place: every value is a slice of the text that it came from.
+//! Reads JSON without copying it: every value is a slice of the original text.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
-    /// Without its quotes, but with any escapes.
+    /// The key without its quotes. Escapes are not decoded.
     pub key: &'a str,
     pub value: &'a str,
 }
@@ -31,7 +31,7 @@ impl<'a> Visitor<'a> for Collect<'a, '_> {
     }
 }
 
-/// The members of `object`, which this also checks to be well formed.
+/// The members of `object`, or an error if it is not a well-formed JSON object.
 pub fn parse(object: &str) -> serde_json::Result<Vec<Member<'_>>> {
     if let Some(members) = super::scan::members(object) {
         return Ok(members);
@@ -42,7 +42,7 @@ pub fn parse(object: &str) -> serde_json::Result<Vec<Member<'_>>> {
     reader.end().map(|()| members)
 }
 
-/// Empty for anything but an object.
+/// The members of `value`, or an empty list if it is not a well-formed object.
 pub fn members(value: &str) -> Vec<Member<'_>> {
     if value.starts_with('{') { parse(value).unwrap_or_default() } else { Vec::new() }
 }
@@ -69,7 +69,7 @@ pub fn unescape(text: &str) -> Cow<'_, str> {
 }
 
 fn without_escapes(text: &str) -> Cow<'_, str> {
-    // Half of a surrogate pair has no character, so it stays as it was written.
+    // A lone surrogate cannot be decoded, so text that has one keeps its escapes.
     serde_json::from_str(&format!("\"{text}\"")).map_or(Cow::Borrowed(text), Cow::Owned)
 }
 
@@ -94,7 +94,7 @@ fn is_same(a: &str, b: &str) -> bool {
     a.as_ptr() == b.as_ptr()
 }
 
-/// The dotted path at which the slice `inner` stands in `outer`.
+/// The dotted path from `outer` to `inner`, which is a slice of it.
 pub fn path_of(outer: &str, inner: &str) -> String {
     let (mut here, mut steps) = (outer, Vec::new());
     while !is_same(here, inner) {
@@ -108,7 +108,8 @@ pub fn path_of(outer: &str, inner: &str) -> String {
     steps.join(".")
 }
 
-/// Writes the object without the values in `cuts`, or nothing if that leaves it empty.
+/// Writes `object` without the members whose values are in `cuts`. Values are matched by address,
+/// so they must be slices of the same text. Writes nothing if no member is left.
 pub fn write_without(object: &[Member<'_>], cuts: &[&str], out: &mut String) {
     let start = out.len();
     for member in object.iter().filter(|m| !cuts.iter().any(|cut| is_same(cut, m.value))) {
@@ -129,7 +130,8 @@ pub fn write_without(object: &[Member<'_>], cuts: &[&str], out: &mut String) {
     }
 }
 
-/// With `null` for each `NaN` and `Infinity`, which Python writes; `None` if there are none.
+/// Replaces each `NaN` and `Infinity` with `null`. Python writes these, though JSON forbids them.
+/// Returns `None` if there are none.
 pub fn without_non_finite(text: &str) -> Option<String> {
     replace_non_finite(text, |_| "null")
 }

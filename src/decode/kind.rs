@@ -1,9 +1,9 @@
-//! What an event's type means, in whichever words a framework puts it.
+//! Works out the kind of an event from its type name, which each framework words differently.
 
 use crate::model::text::words_of;
 use crate::model::{EventKind, Memo};
 
-/// The last word of a type that names one chunk of a stream.
+/// A type name that ends in one of these words is that of a chunk of a stream.
 const CHUNK_WORDS: [&str; 5] = ["chunk", "delta", "partial", "stream", "token"];
 
 /// The kind of event, and whether it is a chunk of a stream.
@@ -29,13 +29,15 @@ fn names_chunk(type_name: &str) -> bool {
     words.find(|word| !is_filler(word)).is_some_and(|word| CHUNK_WORDS.contains(&word))
 }
 
+/// Whether the word says nothing about the kind, as with `event` or a version such as `v2`.
 fn is_filler(word: &str) -> bool {
     matches!(word, "" | "event" | "message" | "msg" | "item")
         || word.trim_start_matches('v').bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Reads from the end, since a prefix such as `com.example.` says nothing. An unknown word
-/// between the subject and the end, as in `model_review_request`, makes it a plain message.
+/// Reads the words from last to first, since a prefix such as `com.example.` means nothing. If an
+/// unknown word follows the subject (`tool`, `model` and so on), as in `model_review_request`, the
+/// event is a plain message.
 fn from_words(type_name: &str) -> EventKind {
     use EventKind as Kind;
     let spaced = spaced(type_name);

@@ -1,4 +1,4 @@
-//! Shows where the decoder would look in a body, so that values can be replaced there without
+//! Locates the values that the decoder would read in a body, so that they can be replaced without
 //! making the body unreadable.
 
 use std::ops::Range;
@@ -12,18 +12,20 @@ use crate::model::encoding::repair;
 
 /// A body whose JSON the decoder can read.
 pub struct Layout<'a> {
-    /// `written` with a number of the same length for each `NaN`, which makes it strict JSON.
+    /// A copy of `written` that is strict JSON. Each `NaN` or `Infinity` is replaced by a number of
+    /// the same length, so offsets are the same in both.
     json: String,
     written: String,
     body: Body<'a>,
 }
 
-/// A value that the decoder takes out of whatever holds it.
+/// A value that the decoder extracts from its container, such as an event in a batch or an
+/// attribute of a span.
 pub struct Part {
-    /// What it goes by once it is taken out; empty for an event.
+    /// The value's name once it is extracted. It is empty for an event.
     pub name: String,
     pub span: Range<usize>,
-    /// It is a string of base64, and the name is that of its content.
+    /// The value is a base64 string, and `name` refers to its decoded content.
     pub is_base64: bool,
 }
 
@@ -44,8 +46,8 @@ impl<'a> Layout<'a> {
         &self.json
     }
 
-    /// The whole document, then all that is unwrapped from it. `None` if the decoder would give up
-    /// before it had seen all of it.
+    /// The whole document, followed by every value that the decoder extracts from it. Returns
+    /// `None` if the decoder would give up before the end.
     pub fn parts(&self) -> Option<Vec<Part>> {
         let (mut parts, members) = (vec![self.part("", &self.json)], json::members(&self.json));
         let array = Some(&*self.json).filter(|text| text.starts_with('['));
@@ -78,8 +80,8 @@ impl<'a> Layout<'a> {
         Part { name: name.to_owned(), span: start..start + value.len(), is_base64: false }
     }
 
-    /// The body, framed as it was, with these spans of [`Self::json`] replaced. A span that lies
-    /// inside another goes with it.
+    /// The body in its original frame, with these ranges of [`Self::json`] replaced. An edit whose
+    /// range lies inside another is skipped.
     pub fn replace(&self, mut edits: Vec<(Range<usize>, String)>) -> Bytes {
         edits.sort_by_key(|(span, _)| span.start);
         let (mut text, mut copied) = (String::with_capacity(self.written.len()), 0);
@@ -94,8 +96,9 @@ impl<'a> Layout<'a> {
     }
 }
 
-/// A body that holds only `text`, which is short, and that the decoder treats as it does
-/// `unreadable`. An Avro message, say, makes an event of its key and headers, and plain text does not.
+/// A replacement for the body `unreadable`, which holds only the short `text`. It starts with the
+/// magic bytes of the same format, so that the decoder treats both alike. For example, an Avro
+/// message makes an event from its key and headers, and plain text does not.
 pub fn stand_in_for(unreadable: &[u8], text: &str) -> Bytes {
     let start: &[u8] = match Foreign::of(unreadable) {
         Foreign::Empty => return Bytes::copy_from_slice(unreadable),

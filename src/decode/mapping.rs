@@ -1,4 +1,4 @@
-//! The user's own word on which field plays which role.
+//! The user's mapping, which says which field plays which role.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,7 +10,7 @@ use wildmatch::WildMatch;
 
 use super::{Path, Role};
 
-/// The table within `[mapping]` that holds what `--map` said.
+/// The name of the table within `[mapping]` that holds the `--map` flags.
 const FLAGS: &str = "command_line";
 
 /// The `[mapping]` table of the config file.
@@ -18,7 +18,8 @@ const FLAGS: &str = "command_line";
 pub struct Mapping {
     every_topic: Table,
     topics: BTreeMap<String, Table>,
-    /// Kept apart so that it wins over the topics of a config file or a recording.
+    /// The `--map` flags. They are kept separate so that they override even the per-topic tables of
+    /// a config file or a recording.
     flags: Option<Box<Mapping>>,
 }
 
@@ -32,7 +33,7 @@ enum Paths {
 }
 
 impl Mapping {
-    /// The `[mapping]` table that `--map [TOPIC:]ROLE=PATH` stands for.
+    /// Converts `--map [TOPIC:]ROLE=PATH` to the equivalent `[mapping]` table.
     pub fn table_of_flag(flag: &str) -> Result<Value, String> {
         let (name, path) = flag.split_once('=').ok_or("write ROLE=PATH, such as agent=meta.by")?;
         let (topic, role) = name.rsplit_once(':').map_or((None, name), |(t, r)| (Some(t), r));
@@ -43,12 +44,13 @@ impl Mapping {
         })
     }
 
-    /// Whether some topic's own table says where `role` is.
+    /// Whether any per-topic table maps `role`.
     pub fn places_by_topic(&self, role: Role) -> bool {
         self.tables().iter().any(|(topic, table)| topic.is_some() && table.contains_key(&role))
     }
 
-    /// Each with the topics that it is for, the most particular first.
+    /// Every table with its topic or glob (`None` for all topics), in order of precedence: flags
+    /// first, then exact names, then globs from the longest, then the table for all topics.
     fn tables(&self) -> Vec<(Option<&str>, &Table)> {
         let mut topics: Vec<_> = self.topics.iter().collect();
         topics.sort_by_key(|(name, _)| (is_glob(name), usize::MAX - name.len()));
@@ -69,7 +71,7 @@ impl<'de> Deserialize<'de> for Mapping {
     }
 }
 
-// By hand, because `flatten` would lose the line of a mistake.
+// Not derived, because errors under `#[serde(flatten)]` lose their line numbers.
 impl<'de> Visitor<'de> for Mapping {
     type Value = Self;
 
@@ -125,7 +127,7 @@ enum Topics {
     Glob(WildMatch),
 }
 
-/// A mapping, ready for use. The first rule for a role that fits the topic decides.
+/// A compiled [`Mapping`]. For each role, the first rule that applies to the topic is used.
 #[derive(Clone, Default)]
 pub struct Rules(Vec<(Topics, Vec<Rule>)>);
 
@@ -136,7 +138,7 @@ impl Rules {
                 Paths::One(path) => std::slice::from_ref(path),
                 Paths::FirstOf(paths) => paths,
             };
-            // An empty path is none, which turns its role off.
+            // Empty paths are dropped. A rule with no paths turns its role off.
             let texts = paths.iter().map(|text| text.trim()).filter(|text| !text.is_empty());
             let paths = texts.map(Path::parse).collect();
             Rule { role: *role, paths, has_matched: false, was_tried: false }
@@ -153,7 +155,7 @@ impl Rules {
         Self(groups.collect())
     }
 
-    /// At most one rule for each role.
+    /// The rules that apply to `topic`, at most one for each role. Marks them as tried.
     pub fn for_topic(&mut self, topic: &str) -> impl Iterator<Item = &mut Rule> {
         let mut decided = [false; Role::ALL.len()];
         let groups = self.0.iter_mut().filter(move |(topics, _)| match topics {
@@ -168,7 +170,7 @@ impl Rules {
         })
     }
 
-    /// Takes over what a copy has tried and matched.
+    /// Merges in which rules a clone has tried and matched.
     pub fn absorb(&mut self, copy: &Self) {
         let own = self.0.iter_mut().flat_map(|(_, rules)| rules);
         for (rule, copy) in own.zip(copy.0.iter().flat_map(|(_, rules)| rules)) {

@@ -52,11 +52,14 @@ use crate::model::encoding::repair;
 use crate::model::text::grouped;
 use crate::model::{Event, Message};
 
-/// Below the depth at which `serde_json` gives up, so that every payload can be parsed.
+/// The deepest JSON that is accepted. It is below `serde_json`'s own limit, so that the payload of
+/// every event can be parsed later.
 const MAX_DEPTH: usize = 100;
+/// The most events that one message may hold.
 const MAX_BATCH: usize = 100_000;
 
-/// What it makes of a message never depends on those before, so copies can share the work.
+/// Turns messages into events. The result for a message never depends on earlier messages, so
+/// clones can decode in parallel.
 #[derive(Clone)]
 pub struct Decoder {
     rules: Rules,
@@ -69,14 +72,16 @@ impl Decoder {
         Self { rules: Rules::new(mapping), notes: Notes::default(), lists_ties: false }
     }
 
-    /// Makes it list with each event the values that may stand for its conversation.
+    /// Makes the decoder fill in each event's `ties`: the values that may identify its
+    /// conversation.
     #[must_use]
     pub fn listing_ties(self) -> Self {
         Self { lists_ties: true, ..self }
     }
 
-    /// Adds the events in `message` to `events`, and says why if any of it is unreadable. It can
-    /// do both: the headers of an Avro message still make an event.
+    /// Adds the events in `message` to `events`, and returns an error if any of it is unreadable.
+    /// Both can happen at once: an Avro body may be unreadable while its headers still make an
+    /// event.
     pub fn decode(
         &mut self,
         message: &Arc<Message>,
@@ -86,7 +91,7 @@ impl Decoder {
         Unpacking { reading, start: events.len(), events, lists_ties: self.lists_ties }.run()
     }
 
-    /// For what interceptors publish, to which the user's mapping does not apply.
+    /// Decodes without the user's mapping, which does not apply to what interceptors publish.
     pub fn decode_unmapped(
         &mut self,
         message: &Arc<Message>,
@@ -99,28 +104,29 @@ impl Decoder {
         result
     }
 
-    /// Takes over the warnings of a copy that has decoded the next stretch of the input.
+    /// Merges in the warnings of a clone that has decoded the next part of the input.
     pub fn absorb(&mut self, later: Self) {
         self.rules.absorb(&later.rules);
         self.notes.absorb(later.notes);
     }
 
-    /// Mapped paths that have never matched, and values that could not be used.
+    /// Warnings about mapped paths that have never matched, and values that could not be used.
     pub fn warnings(&self) -> Vec<String> {
         self.rules.warnings().chain(self.notes.warnings()).collect()
     }
 
-    /// What has been found since the last call. The first call starts the survey.
+    /// Returns the formats and fields found since the last call. Nothing is collected before the
+    /// first call.
     pub fn take_survey(&mut self) -> Survey {
         self.notes.survey.replace(Survey::new()).unwrap_or_default()
     }
 }
 
-/// Takes one message apart into the objects that are its events.
+/// Splits one message into the objects that are its events.
 struct Unpacking<'r> {
     reading: Reading<'r>,
     events: &'r mut Vec<Event>,
-    /// Where this message's events begin.
+    /// The index in `events` of this message's first event.
     start: usize,
     lists_ties: bool,
 }
@@ -133,7 +139,7 @@ impl Unpacking<'_> {
         let decoded_as = schema::decoded_as(self.reading.message);
         for event in events {
             event.siblings = siblings;
-            // On a topic of several kinds of record, the schema may be all that tells them apart.
+            // If a topic has several kinds of record, only the schema's name may distinguish them.
             if let Some((_, name)) = decoded_as.filter(|(_, name)| !name.is_empty()) {
                 event
                     .type_name
@@ -162,7 +168,7 @@ impl Unpacking<'_> {
         let export = || spans::protobuf::recognise(body).map(Bytes::from);
         let Some(part) = body::json_part(body).filter(is_json).or_else(export) else {
             let foreign = if is_framed() { Foreign::Confluent } else { Foreign::of(body) };
-            // There the data may be anything, and the event is whole without it.
+            // A binary-mode CloudEvent is complete in its headers, so its body need not be JSON.
             if matches!(foreign, Foreign::Empty | Foreign::Text | Foreign::Delimited)
                 && is_cloud_event()
             {
@@ -188,6 +194,8 @@ impl Unpacking<'_> {
         result
     }
 
+    /// Makes an event from the key and headers of a message whose body is unreadable, if they say
+    /// enough.
     fn salvage(&mut self, foreign: Foreign, format: &'static str) {
         self.outside(Some(foreign), format);
         if self.events.len() == self.start && self.wants_ties() {
@@ -196,6 +204,7 @@ impl Unpacking<'_> {
         self.events[self.start..].iter_mut().for_each(|event| event.is_salvaged = true);
     }
 
+    /// Adds the event that the key and headers describe, if any.
     fn outside(&mut self, foreign: Option<Foreign>, format: &'static str) {
         self.reading.notes.format(self.reading.message, format);
         if let Some(event) = self.reading.outside(foreign) {
@@ -215,7 +224,8 @@ impl Unpacking<'_> {
         self.events.push(event);
     }
 
-    /// `text` is `body`, known to be UTF-8.
+    /// Decodes the body. If that fails before any event is added, tries again with `null` for each
+    /// `NaN` and `Infinity`. `text` is `body` as a string.
     fn lenient(&mut self, body: &Bytes, text: &str) -> Result<(), String> {
         self.document(body, text).or_else(|reason| {
             let mended = json::without_non_finite(text).filter(|_| self.events.len() == self.start);
@@ -225,7 +235,7 @@ impl Unpacking<'_> {
     }
 
     fn document(&mut self, body: &Bytes, text: &str) -> Result<(), String> {
-        // The quick scan gives up well before the limit, so what it accepts is shallow enough.
+        // The quick scan has a lower depth limit, so JSON that it accepts needs no depth check.
         let scanned = scan::members(text);
         if scanned.is_none() && json::is_deeper_than(text, MAX_DEPTH) {
             return Err(format!("JSON nested more than {MAX_DEPTH} deep"));
@@ -250,7 +260,8 @@ impl Unpacking<'_> {
         Ok(())
     }
 
-    /// An id in the headers makes the message one event, whatever its body is.
+    /// Whether a header gives an event id. If so, the message is one event even if its body looks
+    /// like a batch.
     fn has_own_id(&self) -> bool {
         let search = search::Search::in_headers(self.reading.message);
         search.candidates.iter().any(|candidate| candidate.role == Role::Id)
@@ -288,12 +299,13 @@ impl Unpacking<'_> {
     }
 }
 
-/// The array of events in `text`, if that is an object that only wraps one.
+/// The array of events in `text`, if `text` is an object that only wraps such an array.
 pub fn batch_in(text: &str) -> Option<&str> {
     wrapped_batch(&json::members(text))
 }
 
-/// The array in an object such as `{"events": […], "count": 2}`, which is no event itself.
+/// The array in a wrapper such as `{"events": […], "count": 2}`. Returns `None` if the object has
+/// fields of an event itself, such as an id or a sender.
 fn wrapped_batch<'a>(members: &[Member<'a>]) -> Option<&'a str> {
     let is_batch = |member: &&Member<'_>| {
         member.value.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'))
@@ -312,7 +324,7 @@ fn broken(error: &serde_json::Error) -> String {
     if error.is_eof() {
         return "JSON that is cut short".to_owned();
     }
-    // Its line would be taken for the file's.
+    // Drop the line number. It counts within this message, but would be read as a line of the file.
     let cause = error.to_string();
     let cause = cause.split(" at line ").next().unwrap_or_default();
     format!("broken JSON: {cause} at column {}", error.column())

@@ -7,10 +7,10 @@ use foldhash::HashMap;
 use super::Role;
 use crate::model::Memo;
 
-/// Where a name can be trusted to be the envelope's.
+/// Where in a message a field name can be trusted to have its role.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
-    /// Business data uses it too, so only where the envelope itself is. Marked `?` below.
+    /// Only in the envelope itself, because business data uses the name too. Marked `?` below.
     Envelope,
     /// Also in objects such as `context` and `trace`.
     Context,
@@ -18,8 +18,9 @@ pub enum Reach {
     Anywhere,
 }
 
-/// Tiers run from likeliest to least likely, parted by `|`. Two names of one tier are a tie,
-/// which the earlier wins.
+/// The field names for each role. `|` separates tiers, from the likeliest to the least likely. Two
+/// names in one tier count as a tie, and the earlier one is used. [`Reach`] explains the prefixes
+/// `?` and `*`.
 pub(super) const FIELDS: [(Role, &str); 17] = [
     (Role::Id, "event_id message_id msg_id event_uuid | ?id ?uuid"),
     (
@@ -70,10 +71,10 @@ pub(super) const FIELDS: [(Role, &str); 17] = [
     (Role::Payload, "payload | ?data ?body"),
 ];
 
-/// The tier of a conversation's names that holds those of traces.
+/// The tier of `Role::Conversation` in [`FIELDS`] that holds `trace_id` and `traceparent`.
 pub const TRACE_TIER: u8 = 2;
 
-/// What kind of object the fields in hand belong to.
+/// The kind of object whose fields are being searched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Envelope,
@@ -82,6 +83,7 @@ pub enum Scope {
     Payload,
 }
 
+/// The keys of nested objects that are searched, with the scope that applies inside each.
 pub(super) const WRAPPERS: [(Scope, &str); 3] = [
     (Scope::Envelope, "meta metadata header headers envelope"),
     (
@@ -92,7 +94,7 @@ pub(super) const WRAPPERS: [(Scope, &str); 3] = [
     (Scope::Usage, "usage token_usage models_usage usage_metadata llm_usage usage_details tokens"),
 ];
 
-/// A field that hints at how an event stands to the other events of its answer.
+/// A field that hints at how an event relates to the other events of the same answer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sign {
     Delta,
@@ -102,9 +104,9 @@ pub enum Sign {
     Content,
     Index,
     Status,
-    /// It stands beside the tokens of a whole turn.
+    /// A field that shows that the event's token counts cover a whole turn.
     TurnSummary,
-    /// It holds the tokens so far.
+    /// A running total of tokens.
     Total,
 }
 
@@ -126,8 +128,8 @@ const SIGNS: [(Sign, &str); 8] = [
     ),
 ];
 
-/// A count that says more about the input or the output. Those that end in `Apart` are by custom
-/// not included in it.
+/// A token count that breaks down the input or the output. By convention, the variants that end in
+/// `Apart` are not included in the source's own input or output count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
     CacheRead,
@@ -136,7 +138,7 @@ pub enum Part {
     CacheWriteApart,
     Reasoning,
     ReasoningApart,
-    /// Input from a tool that Gemini ran itself, which is never included.
+    /// Input tokens from a tool that Gemini ran itself. The input count never includes them.
     ToolPrompt,
     /// An object that holds more such counts.
     Details,
@@ -180,10 +182,11 @@ pub struct Field {
     pub role: Role,
     pub reach: Reach,
     pub tier: u8,
-    /// Its place among the role's names.
+    /// The name's position in the role's list in [`FIELDS`].
     pub order: u8,
 }
 
+/// What the tables above say about one field name.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Meaning {
     pub field: Option<Field>,
@@ -229,7 +232,8 @@ static MEANINGS: LazyLock<HashMap<Vec<u8>, Meaning>> = LazyLock::new(|| {
 });
 
 const SEPARATOR: u8 = b'_';
-/// Each byte in lower case, and each separator as one. A branch here would often be mispredicted.
+/// Maps each byte to lower case, and every separator to `SEPARATOR`. It is a table because a branch
+/// here would often be mispredicted.
 static FOLDED: [u8; 256] = {
     let (mut folded, mut byte) = ([0; 256], 0_u8);
     while byte < u8::MAX {
@@ -240,7 +244,7 @@ static FOLDED: [u8; 256] = {
     folded
 };
 
-/// The meaning of `parts` run together, as `trace` and `id` make `trace_id`.
+/// Looks up the name that `parts` make when joined. For example, `trace` and `id` make `trace_id`.
 #[inline]
 pub fn meaning(parts: &[&str]) -> Meaning {
     thread_local!(static KNOWN: Memo<Meaning> = const { Memo::new() });
@@ -283,7 +287,7 @@ pub fn cloud_attribute(header: &str) -> Option<&str> {
     without_prefix(header, &["ce_", "ce-", "cloudevents_", "cloudevents:"])
 }
 
-/// Whether a header of this name is taken for an id, a sender or the like.
+/// Whether the decoder gives a header of this name a role, such as id or sender.
 pub fn is_role_header(header: &str) -> bool {
     field(&[bare_header(header)]).is_some()
 }

@@ -1,4 +1,4 @@
-//! The native envelope, which needs no search.
+//! The fast path for faultdeck's native envelope, whose field names are fixed.
 
 use super::Role;
 use super::draft::Draft;
@@ -30,7 +30,8 @@ pub fn is_field(key: &str) -> bool {
     key == "usage" || role_of(key).is_some()
 }
 
-/// What the search would find, only sooner. `None` at the first thing out of the ordinary.
+/// Fills `draft` with the same result as the full search, but faster, and returns the payload.
+/// Returns `None` for anything unusual, such as an unknown or repeated field.
 pub fn read<'a>(members: &[Member<'a>], draft: &mut Draft<'a>) -> Option<&'a str> {
     let mut filled = [false; Role::ALL.len()];
     let mut fill = |role: Role, value| {

@@ -1,4 +1,4 @@
-//! What the decoder noticed on the way: values that it could not use and, for `doctor`, which
+//! What the decoder records as it works: values that it could not use and, for `doctor`, which
 //! field it chose for each role.
 
 use std::collections::BTreeMap;
@@ -15,7 +15,7 @@ const MAX_TOPICS: usize = 1000;
 const MAX_FIELDS_PER_TOPIC: usize = 100;
 const EXAMPLE_CHARS: usize = 48;
 
-/// What was found on each topic. A plain file's topic has no name.
+/// What was found on each topic. Events from a plain file are under the empty topic name.
 pub type Survey = BTreeMap<Text, TopicSurvey>;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -24,9 +24,9 @@ pub struct TopicSurvey {
     pub unreadable: u64,
     /// How many objects or bodies were of each format.
     pub formats: BTreeMap<&'static str, u64>,
-    /// By role, and within a role the likeliest first.
+    /// The chosen fields, sorted by role and then from the likeliest.
     pub fields: Vec<FieldSurvey>,
-    /// Fields with a role's name that were taken for business data.
+    /// Fields that have a role's name but were judged to be business data.
     pub passed_over: Vec<FieldSurvey>,
 }
 
@@ -36,7 +36,7 @@ pub struct FieldSurvey {
     pub path: String,
     pub events: u64,
     pub example: String,
-    /// A field that was just as likely, and had another value.
+    /// The path of another field that was just as likely, and had a different value.
     pub tie: Option<String>,
     #[serde(skip)]
     rank: Rank,
@@ -86,6 +86,7 @@ fn example(role: Role, raw: Raw<'_>) -> String {
     shorten(&words.join(" "), EXAMPLE_CHARS).into_owned()
 }
 
+/// How many events had an invalid value for one role, with the first as an example.
 #[derive(Clone)]
 struct Misfits {
     events: u64,
@@ -95,10 +96,10 @@ struct Misfits {
 
 #[derive(Clone, Default)]
 pub struct Notes {
-    /// Kept only on request, since it is slow.
+    /// Collected only on request, because that is slow.
     pub survey: Option<Survey>,
     misfits: BTreeMap<Role, Misfits>,
-    /// Events with neither a sender nor a topic.
+    /// The number of events with neither a sender nor a topic.
     pub nameless: u64,
 }
 
@@ -115,7 +116,7 @@ impl Notes {
         }
     }
 
-    /// The field for `role` was there, but held no time or count.
+    /// Records that the field for `role` was present, but was not a valid time or count.
     pub fn misfit(&mut self, message: &Message, role: Role, raw: Raw<'_>) {
         let first = || Misfits { events: 0, place: message.place(), example: example(role, raw) };
         self.misfits.entry(role).or_insert_with(first).events += 1;

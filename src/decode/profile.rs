@@ -1,4 +1,5 @@
-//! Envelopes that are known by sight, and what each says beyond the usual names.
+//! Recognises well-known envelope formats, and applies each one's rules on top of the usual field
+//! names.
 
 use super::json::{self, Member};
 use super::names::{self, Scope};
@@ -13,7 +14,8 @@ const A2A_WRAPPERS: [&str; 8] =
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Profile {
-    /// With `strict`, it has no field that the native envelope lacks; else it has an `agent`.
+    /// faultdeck's own envelope. If `strict`, the object has only native fields. Otherwise it has
+    /// an `agent` field, and some fields that are not native.
     Native {
         strict: bool,
     },
@@ -43,7 +45,7 @@ impl Profile {
         } else if message.headers().any(|(name, _)| is_binary(name)) {
             Self::CloudEventsBinary
         } else if members.iter().all(|member| native::is_field(member.key))
-            // An `id` and a `state` alone may as well be an order's.
+            // With none of these three fields, a `state` could just as well belong to an order.
             && (!has("state") || ["agent", "conversation", "payload"].into_iter().any(has))
             && !members.is_empty()
         {
@@ -64,7 +66,8 @@ impl Profile {
         members.iter().find_map(|member| match member.key {
             "invocationId" | "invocation_id" if has("author") => Some(Self::Adk),
             "run_type" if has("start_time") || has("inputs") => Some(Self::Run),
-            // On a bus, the topic says more about the sender than a role does.
+            // Only in files. On a bus, the topic identifies the sender better than a chat role
+            // does.
             "message" if message.topic.is_empty() && transcript::is_turn(member.value) => {
                 Some(Self::Transcript)
             }
@@ -91,7 +94,7 @@ impl Profile {
         matches!(self, Self::CloudEvents | Self::CloudEventsBinary | Self::Dapr)
     }
 
-    /// Adds what the body offers to what the headers did.
+    /// Adds the body's candidates to `search`, which already holds those from the headers.
     pub fn search<'a>(self, members: &[Member<'a>], search: &mut Search<'a>) {
         let mut vouch = |role, path| {
             let found = path::find(members, path).map(Raw::Json);
@@ -109,7 +112,7 @@ impl Profile {
         }
         match self {
             Self::Native { .. } => {
-                // Beside an `event_id`, an `id` is something else's.
+                // If there is an `event_id`, then `id` identifies something other than the event.
                 let has_event_id =
                     ["event_id", "eventId"].iter().any(|key| json::get(members, key).is_some());
                 vouch_for(search, |c| {
@@ -129,12 +132,14 @@ impl Profile {
     }
 }
 
+/// Gives the best rank to the candidates for which `is_certain` is true.
 fn vouch_for(search: &mut Search<'_>, is_certain: impl Fn(&Candidate<'_>) -> bool) {
     search.candidates.iter_mut().filter(|c| is_certain(c)).for_each(Candidate::make_certain);
 }
 
 fn cloud_event(search: &mut Search<'_>, attributes: Place) {
-    // That extension counts a source's events across all conversations, which `seq` does not.
+    // The `sequence` extension counts a source's events across all conversations, so it cannot
+    // serve as `seq`.
     search.candidates.retain(|c| c.name != "sequence");
     vouch_for(search, |c| {
         c.place == attributes && matches!(c.name, "id" | "time" | "type" | "data")
@@ -157,7 +162,7 @@ fn is_a2a(members: &[Member<'_>]) -> bool {
     is_bare || (only_wraps() && wrappers.any(|member| is_a2a(&json::members(member.value))))
 }
 
-/// The objects that an A2A envelope wraps, at any depth; nothing for another kind of envelope.
+/// The objects that an A2A envelope wraps, at any depth. Empty for other kinds of envelope.
 pub fn wrapped<'a>(members: &[Member<'a>]) -> Vec<&'a str> {
     let inner = |members: &[Member<'a>]| {
         let wrappers = members.iter().filter(|member| A2A_WRAPPERS.contains(&member.key));
@@ -179,14 +184,15 @@ pub fn adjust_a2a(event: &mut Event, members: &[Member<'_>]) {
     if matches!(event.state.as_deref(), Some("failed" | "TASK_STATE_FAILED")) {
         event.kind = EventKind::Error;
     }
-    // A task has an `id`, and shows its latest message each time that it is asked for.
+    // A task repeats its latest message each time it is polled, and that is not a duplicate.
     let is_task = |it: &[Member<'_>]| ["id", "status"].iter().all(|k| json::get(it, k).is_some());
     if is_task(members) || wrapped(members).iter().any(|inner| is_task(&json::members(inner))) {
         event.part = Some(AnswerPart::Repeatable);
     }
 }
 
-/// The ids of a request and of a task repeat from event to event, so neither is taken.
+/// Adds the candidates of an A2A object. The `id` of a JSON-RPC request or of a task repeats across
+/// events, so it is not used as the event's id.
 fn a2a<'a>(members: &[Member<'a>], search: &mut Search<'a>) {
     for &Member { key, value } in members {
         let role = match key {
@@ -210,7 +216,7 @@ fn a2a<'a>(members: &[Member<'a>], search: &mut Search<'a>) {
         };
         let mut candidate = Candidate::certain(role, Raw::Json(value), Place::Top);
         if role == Role::Agent {
-            // It says only `user` or `agent`, so any real name is better.
+            // A2A's `role` is only `user` or `agent`, so rank it below any real name.
             candidate.rank.likelihood = u8::MAX;
         }
         search.candidates.push(candidate);

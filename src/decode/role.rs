@@ -29,7 +29,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// In the order of the variants.
+    /// Each role with its name. The order must match the variants, because `name` indexes this.
     pub const ALL: [(Self, &'static str); 17] = [
         (Self::Id, "id"),
         (Self::Time, "ts"),

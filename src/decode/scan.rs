@@ -1,16 +1,17 @@
-//! Finds the members of a well-formed JSON object, and builds nothing.
+//! Validates a JSON object and finds its members, without parsing their values.
 //!
-//! `serde_json` takes longer to do only that, and it is done several times for each
-//! event. It still has the last word: whatever is refused here goes to it.
+//! This runs several times for each event, and is faster than `serde_json` at the same job. Input
+//! that is rejected here is passed to `serde_json`, which makes the final decision.
 
 use super::json::Member;
 
-/// Deeper values are left to `serde_json`, which needs no stack for them.
+/// Bounds the recursion. Deeper values are left to `serde_json`, which skips them without
+/// recursing.
 const MAX_DEPTH: u8 = 64;
-/// A one in each of eight bytes.
+/// `0x0101_0101_0101_0101`. Multiplying a byte by this repeats it in all eight bytes of a word.
 const EACH: u64 = u64::MAX / 0xff;
 
-/// Nothing unless `object` is one JSON object and nothing else.
+/// The members of `object`, or `None` unless the text is exactly one JSON object.
 pub fn members(object: &str) -> Option<Vec<Member<'_>>> {
     let (bytes, mut members) = (object.as_bytes(), Vec::with_capacity(16));
     let end = end_of_object(bytes, 0, 0, |key, value| {
@@ -30,7 +31,7 @@ fn after_space(bytes: &[u8], mut at: usize) -> usize {
     at
 }
 
-/// The place after `byte`, if that is the next thing.
+/// The index after `byte`, if `byte` comes next once white space is skipped.
 #[inline]
 fn after(bytes: &[u8], at: usize, byte: u8) -> Option<usize> {
     let at = if bytes.get(at) == Some(&byte) { at } else { after_space(bytes, at) };
@@ -132,10 +133,12 @@ fn end_of_escaped_string(bytes: &[u8], mut at: usize) -> Option<usize> {
     }
 }
 
-/// Names are short, so testing eight bytes at a time here is quicker than a call to search.
+/// Tests eight bytes at a time. Names are short, so this is faster than calling a search function.
 #[expect(clippy::inline_always, reason = "most names are shorter than a call")]
 #[inline(always)]
 pub fn has_backslash(bytes: &[u8]) -> bool {
+    // The XOR turns each backslash into a zero byte. The next line is the usual bit trick that
+    // gives a nonzero result if any byte is zero.
     let marks = |chunk: &[u8; 8]| {
         let word = u64::from_le_bytes(*chunk) ^ (EACH * u64::from(b'\\'));
         word.wrapping_sub(EACH) & !word & (EACH * 0x80)
@@ -146,13 +149,15 @@ pub fn has_backslash(bytes: &[u8]) -> bool {
     }
 }
 
-/// The next quote, backslash or control character, or else the end. It tests eight bytes at once.
+/// The index of the next quote, backslash or control character, or else of the end. Tests eight
+/// bytes at a time.
 #[expect(clippy::inline_always, reason = "most strings are shorter than a call")]
 #[inline(always)]
 fn next_special(bytes: &[u8], mut at: usize) -> usize {
     for chunk in bytes.get(at..).unwrap_or_default().as_chunks().0 {
         let word = u64::from_le_bytes(*chunk);
-        // Flipping this bit puts the quote just above the control characters.
+        // XOR with 2 turns a quote (0x22) into 0x20 and keeps control characters below that, so one
+        // test for "less than 0x21" finds both.
         let quote_or_control = (word ^ (EACH * 2)).wrapping_sub(EACH * 0x21);
         let backslash = (word ^ (EACH * u64::from(b'\\'))).wrapping_sub(EACH);
         let found = (quote_or_control | backslash) & !word & (EACH * 0x80);

@@ -8,16 +8,18 @@ use super::usage::Breakdown;
 use super::value::Raw;
 use crate::model::Message;
 
-/// How many objects down a field is still looked for.
+/// How many levels of nested objects are searched.
 const MAX_SEARCH_DEPTH: u8 = 3;
-/// No envelope has more, and the work grows with their number times the size of the body.
+/// No real envelope has more candidates. The limit matters because the work grows with their number
+/// times the size of the body.
 pub const MAX_CANDIDATES: usize = 128;
 
+/// Where in a message a candidate was found, from the most trusted place to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
     Top,
     Wrapper,
-    /// Also a field of a JSON key.
+    /// In a header, or in a message key that is JSON.
     Header,
     Payload,
 }
@@ -29,6 +31,7 @@ pub struct Rank {
     pub order: u8,
 }
 
+/// A field that may play `role`.
 #[derive(Clone, Copy, Debug)]
 pub struct Candidate<'a> {
     pub role: Role,
@@ -41,7 +44,7 @@ pub struct Candidate<'a> {
 }
 
 impl<'a> Candidate<'a> {
-    /// One that a profile or the user vouches for.
+    /// A candidate with the best rank, for a field that a profile or the user's mapping names.
     pub fn certain(role: Role, raw: Raw<'a>, place: Place) -> Self {
         Self { role, name: "", raw, place, rank: Rank::default(), doubtful: false }
     }
@@ -54,10 +57,11 @@ impl<'a> Candidate<'a> {
 #[derive(Default)]
 pub struct Search<'a> {
     pub candidates: Vec<Candidate<'a>>,
-    /// Values in the body that are the envelope's, whether or not they play a role.
+    /// Values in the body that belong to the envelope, even if they play no role. They are left out
+    /// of the payload.
     pub wrappers: Vec<&'a str>,
     pub signs: Signs<'a>,
-    /// Those that were judged to be business data.
+    /// The candidates that were discarded as business data.
     pub passed_over: Vec<Candidate<'a>>,
     /// The members of each object that has a count of cached or reasoning tokens.
     itemised: Vec<Vec<Member<'a>>>,
@@ -81,7 +85,9 @@ impl<'a> Search<'a> {
         if self.candidates.len() >= MAX_CANDIDATES {
             return;
         }
-        // Tracing marks everything, so a run that the payload names is closer to the truth.
+        // Candidates are ranked by tier, then by place (there are four). Adding 8 to the tier puts
+        // payload fields after all others. Adding 16 puts trace ids last of all: every message has
+        // one, so even a run id in the payload identifies the conversation better.
         let is_trace = field.role == Role::Conversation && field.tier == names::TRACE_TIER;
         let tier = field.tier + if is_trace { 16 } else { 8 * u8::from(place == Place::Payload) };
         let rank = Rank { likelihood: 1 + tier * 4 + place as u8, order: field.order };
@@ -89,14 +95,15 @@ impl<'a> Search<'a> {
         self.candidates.push(Candidate { role: field.role, name, raw, place, rank, doubtful });
     }
 
-    /// With `inside_payload`, it also looks there, for names that can mean only one thing.
+    /// Searches an event's top-level object. With `inside_payload`, also searches the payload, but
+    /// only for unambiguous names.
     pub fn in_envelope(&mut self, members: &[Member<'a>], inside_payload: bool) {
         let level = Level { scope: Scope::Envelope, place: Place::Top, parent: "", depth: 0 };
         self.candidates.reserve(members.len() + 4);
         self.walk(members, level, inside_payload);
     }
 
-    /// For an object that is known to hold no envelope of its own.
+    /// Searches an object that is known to hold no envelope of its own.
     pub fn in_part(&mut self, members: &[Member<'a>], scope: Scope, place: Place) {
         self.walk(members, Level { scope, place, parent: "", depth: 0 }, true);
     }
@@ -119,7 +126,8 @@ impl<'a> Search<'a> {
             let wrapper = meaning.wrapper.filter(|_| is_object || value == "null");
             let field = level.field(key, meaning.field).filter(|_| wrapper.is_none());
             if let Some(field) = field {
-                // A flat key such as `gen_ai.usage.cache_read.input_tokens` is not the whole input.
+                // A flat key such as `gen_ai.usage.cache_read.input_tokens` counts only part of the
+                // input, so it ranks one tier lower.
                 let tier = field.tier + u8::from(meaning.part.is_some());
                 self.add(Field { tier, ..field }, key, Raw::Json(value), level.place);
             }
@@ -131,7 +139,8 @@ impl<'a> Search<'a> {
             if matches!(scope, Scope::Envelope | Scope::Usage) {
                 self.wrappers.push(value);
             }
-            // Another agent's details, say, are not this event's.
+            // Do not search inside a field that already has a role. An object under `to`, for
+            // example, describes another agent and not this event.
             let is_spent =
                 field.is_some_and(|field| !matches!(field.role, Role::Payload | Role::State));
             let is_wanted = scope != Scope::Payload || (inside_payload && !is_spent);
@@ -146,7 +155,8 @@ impl<'a> Search<'a> {
         if is_itemised && self.itemised.len() < MAX_CANDIDATES {
             self.itemised.push(members.to_vec());
         }
-        // A provider's response names its model beside its usage.
+        // `model` is normally ignored in a payload. Next to `usage`, it is from a provider's
+        // response.
         if level.scope == Scope::Payload
             && let Some(model) = json::get(members, "model")
             && json::get(members, "usage").is_some()
@@ -156,13 +166,14 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// What stands beside `count`, which is a value in the body.
+    /// The cached and reasoning token counts in the same object as `count`, a value in the body.
     pub fn breakdown_of(&self, count: Raw<'_>) -> Breakdown {
         let is_it = |member: &Member<'_>| member.value.as_ptr() == count.written().as_ptr();
         let owner = self.itemised.iter().find(|members| members.iter().any(is_it));
         owner.map(|members| Breakdown::of(members)).unwrap_or_default()
     }
 
+    /// Moves the candidates that are business data to `passed_over`.
     pub fn pass_over(&mut self, is_business: impl Fn(&Candidate<'a>) -> bool) {
         self.passed_over.extend(self.candidates.extract_if(.., |c| is_business(c)));
     }
@@ -177,7 +188,8 @@ struct Level<'a> {
 }
 
 impl Level<'_> {
-    /// The role that `key` can play here, given what it means on its own.
+    /// The role that `key` can play at this level. `alone` is its role without regard to its
+    /// parent.
     fn field(self, key: &str, alone: Option<Field>) -> Option<Field> {
         match self.scope {
             Scope::Envelope => alone.or_else(|| flattened(key)).filter(|field| {
@@ -195,14 +207,15 @@ impl Level<'_> {
     }
 }
 
-/// A nested field written as one key, such as `usage.prompt_tokens`.
+/// The role of a nested field that is written as one key, such as `usage.prompt_tokens`.
 fn flattened(key: &str) -> Option<Field> {
     let (parent, key) = key.rsplit_once('.')?;
     let scope = names::meaning(&[parent]).wrapper.unwrap_or(Scope::Payload);
     Level { scope, place: Place::Top, parent, depth: 1 }.field(key, names::field(&[key]))
 }
 
-/// Some clients, such as Spring's, write each header as JSON.
+/// A header's value, if it is printable text. A quoted value is read as a JSON string, because some
+/// clients, such as Spring's, write each header as JSON.
 pub fn header_value(bytes: &[u8]) -> Option<Raw<'_>> {
     let text = std::str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control))?;
     let is_quoted = text.len() > 1 && text.starts_with('"') && text.ends_with('"');

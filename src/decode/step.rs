@@ -1,7 +1,7 @@
-//! Tells the turns of a trajectory apart.
+//! Classifies the lines of a trajectory, which is a coding agent's log of one run.
 //!
-//! A coding agent writes its whole run under one name, and with no type that has a meaning. Only
-//! the shape of a line then shows whether it is an action, its outcome, both, or a prompt.
+//! Such an agent writes its whole run under one name, with no useful event types. Only the shape of
+//! a line then shows whether it is an action, an action's result, both, or a prompt.
 
 use bytes::Bytes;
 
@@ -10,7 +10,7 @@ use super::transcript::{first, tool_block};
 use super::{MAX_DEPTH, kind, value};
 use crate::model::{Event, EventKind};
 
-/// Objects in which a line may hold its turn.
+/// Keys under which a line may nest its real content.
 const HOLDERS: [&str; 4] = ["payload", "data", "message", "item"];
 const CALL_LISTS: [&str; 2] = ["tool_calls", "toolCalls"];
 const TOOL_NAMES: [&str; 5] =
@@ -18,10 +18,11 @@ const TOOL_NAMES: [&str; 5] =
 const ARGUMENTS: [&str; 7] =
     ["arguments", "args", "function.arguments", "action_input", "tool_input", "input", "inputs"];
 const RESULTS: [&str; 5] = ["observation", "result", "output", "outputs", "tool_output"];
-/// Business data has an `action` too. Beside one of these, it is an agent's.
+/// Business data can have an `action` too. It is an agent's action only if one of these is present.
 const SIGNS_OF_AN_ACTION: [&str; 5] =
     ["observation", "thought", "args", "action_input", "tool_call_metadata"];
-/// An agent words these anew each time, so they are left out of the arguments.
+/// An agent words these differently each time, so they are removed from the arguments. Otherwise
+/// repeated calls would not compare equal.
 const REMARKS: [&str; 5] = ["thought", "reasoning", "rationale", "justification", "why"];
 const PROMPTERS: [&str; 2] = ["user", "human"];
 const TOOL_ROLES: [&str; 3] = ["tool", "function", "ipython"];
@@ -34,7 +35,8 @@ struct Step<'a> {
     result: Option<String>,
 }
 
-/// For a message that is addressed to nobody.
+/// Marks `event` as a tool call, a tool result or a prompt, if its shape shows that it is one. Call
+/// this only for a message with no recipient.
 pub fn type_by_shape(event: &mut Event, members: &[Member<'_>]) {
     let holder = members.iter().find(|it| HOLDERS.contains(&it.key) && it.value.starts_with('{'));
     let held = holder.map(|it| json::members(it.value)).unwrap_or_default();
@@ -45,7 +47,7 @@ pub fn type_by_shape(event: &mut Event, members: &[Member<'_>]) {
     }
 }
 
-/// For the record of a tool's run, which is written when the tool has answered.
+/// Reads a record that holds both a tool's arguments and its result or error.
 pub fn type_as_whole(event: &mut Event, members: &[Member<'_>]) {
     let result = result_in(members).or_else(|| first(members, &["error"]).map(Into::into));
     if let (arguments @ Some(_), Some(_)) = (arguments_in(members), &result) {
@@ -67,7 +69,8 @@ fn has_role(members: &[Member<'_>], roles: &[&str]) -> bool {
     role.is_some_and(|role| roles.iter().any(|it| role.trim_matches('"').eq_ignore_ascii_case(it)))
 }
 
-/// The calls that a model asked for. Their results may stand in each of them, or beside the list.
+/// Reads a list of the tool calls that a model asked for. The results may be inside each call, or
+/// in an `observation` next to the list.
 fn listed_calls<'a>(members: &[Member<'a>]) -> Option<Step<'a>> {
     let calls = json::items(first(members, &CALL_LISTS)?).ok()?;
     let calls: Vec<_> = calls.into_iter().map(json::members).collect();
@@ -92,7 +95,8 @@ fn blocks<'a>(members: &[Member<'a>]) -> Option<Step<'a>> {
     (arguments.is_some() || result.is_some()).then_some(Step { tool, arguments, result })
 }
 
-/// An `action` is either the name of a tool, beside its arguments, or a whole command.
+/// Reads a line with an `action`. That is a tool's name if the line has arguments, and otherwise a
+/// whole command.
 fn action<'a>(members: &[Member<'a>]) -> Option<Step<'a>> {
     let action = json::get(members, "action").filter(|it| !["null", "\"\""].contains(it))?;
     if action == "\"message\"" || first(members, &SIGNS_OF_AN_ACTION).is_none() {
@@ -110,7 +114,8 @@ fn action<'a>(members: &[Member<'a>]) -> Option<Step<'a>> {
     })
 }
 
-/// An object inside the line may have a type that the line itself lacks.
+/// Reads an object whose `type` says that it is a tool call or result. A nested object may have
+/// such a type even though the line itself does not.
 fn typed<'a>(members: &[Member<'a>]) -> Option<Step<'a>> {
     let tool = first(members, &TOOL_NAMES);
     let result = || result_in(members).or_else(|| first(members, &["content"]).map(content_of));
@@ -123,7 +128,8 @@ fn typed<'a>(members: &[Member<'a>]) -> Option<Step<'a>> {
     }
 }
 
-/// What came of an earlier line's action. Beside `content`, an `observation` only names its sort.
+/// Reads the result of an earlier line's action from `content`. If the line also has an
+/// `observation`, that only names the kind of result.
 fn outcome<'a>(members: &[Member<'a>]) -> Option<Step<'a>> {
     let content = first(members, &["content"])?;
     let is_outcome = has_role(members, &TOOL_ROLES) || first(members, &["observation"]).is_some();
@@ -152,7 +158,7 @@ fn result_in(members: &[Member<'_>]) -> Option<String> {
     first(members, &RESULTS).map(content_of)
 }
 
-/// A result without the blocks around it, whose ids are new in every call.
+/// A result without the blocks that wrap it, because their ids differ in every call.
 fn content_of(result: &str) -> String {
     let list = json::get(&json::members(result), "results").unwrap_or(result);
     let blocks = json::items(list).unwrap_or_default();
@@ -164,7 +170,7 @@ fn content_of(result: &str) -> String {
     contents.and_then(|all| joined(all.into_iter())).unwrap_or_else(|| result.into())
 }
 
-/// One value as it is, and several as an array.
+/// Returns a single value unchanged, several as a JSON array, and `None` if there are none.
 fn joined(values: impl Iterator<Item = String>) -> Option<String> {
     let mut values: Vec<_> = values.collect();
     if values.len() > 1 { Some(format!("[{}]", values.join(","))) } else { values.pop() }

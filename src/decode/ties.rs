@@ -1,4 +1,5 @@
-//! Lists the values of a message that may stand for its conversation.
+//! Lists the ties of a message: the values that may identify its conversation, such as its key, a
+//! trace id or an order number. The observer uses them to link events that name no recipient.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -13,24 +14,26 @@ use super::value::{self, MAX_NAME_BYTES};
 use super::{Role, names};
 use crate::model::{Event, Message, TieSort, Ties};
 
-/// How many objects down a value is still listed.
+/// How many levels of nested objects are searched.
 const MAX_DEPTH: usize = 3;
-/// A longer text is no identifier.
+/// A longer value is not treated as an identifier.
 const MAX_VALUE_BYTES: usize = 128;
 
 struct Listing<'e> {
     event: &'e Event,
     ties: Ties,
-    /// A field says in so many words that it is the conversation.
+    /// A field such as `conversation_id` explicitly names the conversation, so no ties are needed.
     is_stated: bool,
 }
 
-/// An event that names its recipient or its parent says itself how it stands to the others.
+/// Whether `event` needs ties. It does not if it names its recipient or its parent, which already
+/// links it to other events, or if it has no topic.
 pub fn are_wanted_for(event: &Event) -> bool {
     event.to.is_none() && event.parent_id.is_none() && !event.message.topic.is_empty()
 }
 
-/// For an unreadable message, such as a dead letter, that only its key or its trace can place.
+/// An event for an unreadable message, such as a dead letter, that can be linked to a conversation
+/// only by ties in its key or headers.
 pub fn bare_event(message: &Arc<Message>) -> Option<Event> {
     let event = Draft::default().finish(message, opaque(message.body()));
     let mut ties = of(&event, &[]).filter(|_| are_wanted_for(&event))?;
@@ -38,7 +41,7 @@ pub fn bare_event(message: &Arc<Message>) -> Option<Event> {
     Some(Event { ties: Some(ties), ..event })
 }
 
-/// What a conversation is called that goes by the key of `message`.
+/// The key of `message` as a conversation's name. A binary or very long key becomes a hash.
 pub fn key_as_text(message: &Message) -> Option<Cow<'_, str>> {
     let key = message.key().filter(|key| !key.is_empty())?;
     let text = header_value(key).and_then(|raw| raw.text(Role::Conversation));
@@ -46,7 +49,8 @@ pub fn key_as_text(message: &Message) -> Option<Cow<'_, str>> {
     Some(text.unwrap_or_else(|| format!("{:016x}", xxh3_64(key)).into()))
 }
 
-/// `members` are those of the event's object in the body.
+/// The ties of `event`, whose object in the body has these `members`. Returns `None` if it has no
+/// ties, or names its conversation explicitly.
 pub fn of(event: &Event, members: &[Member<'_>]) -> Option<Box<Ties>> {
     let message = &event.message;
     let mut listing = Listing { event, ties: Ties::new(), is_stated: false };
@@ -63,7 +67,7 @@ pub fn of(event: &Event, members: &[Member<'_>]) -> Option<Box<Ties>> {
 }
 
 impl Listing<'_> {
-    /// The members of an object come before those of the objects inside it.
+    /// Lists an object's own values first, and then those of its nested objects.
     fn walk(&mut self, members: &[Member<'_>], prefix: &str, depth: usize) {
         for member in members.iter().filter(|member| member.value.len() <= MAX_VALUE_BYTES + 2) {
             if self.is_stated {
@@ -95,7 +99,8 @@ impl Listing<'_> {
                 self.is_stated |= tier == 0 && is_given;
                 TieSort::Named
             }
-            // Two topics that each count their own messages have the same numbers.
+            // A numeric event id is probably a counter, and two topics' counters would match by
+            // chance.
             Some((Role::Id, _)) if is_number && self.event.id.as_deref() == Some(text) => return,
             None | Some((Role::Id | Role::IdempotencyKey | Role::Parent, _)) => {
                 if is_number {

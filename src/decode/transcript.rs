@@ -1,5 +1,5 @@
-//! What agents and tracing services write down of a run: turns that are made of blocks, and
-//! the runs of a trace.
+//! Reads the logs that agents and tracing services write: chat turns that are made of content
+//! blocks, and `LangSmith` runs, each of which is one step of a trace.
 
 use super::json::{self, Member};
 use super::search::{Candidate, Place, Search};
@@ -7,7 +7,7 @@ use super::value::{self, Raw};
 use super::{Role, path, step};
 use crate::model::{Event, EventKind};
 
-/// What a run was given and what came of it. Its other fields are bookkeeping.
+/// The fields that hold a run's content. Its other fields are bookkeeping.
 const RUN_CONTENT: [&str; 3] = ["inputs", "outputs", "error"];
 
 fn offer<'a>(search: &mut Search<'a>, role: Role, value: Option<&'a str>, likelihood: u8) {
@@ -18,11 +18,12 @@ fn offer<'a>(search: &mut Search<'a>, role: Role, value: Option<&'a str>, likeli
     }
 }
 
+/// Adds a candidate with the best rank.
 fn vouch<'a>(search: &mut Search<'a>, role: Role, value: Option<&'a str>) {
     offer(search, role, value, 0);
 }
 
-/// For a value that any other candidate should beat.
+/// Adds a candidate with the worst rank, which is used only if there is no other.
 fn fall_back<'a>(search: &mut Search<'a>, role: Role, value: Option<&'a str>) {
     offer(search, role, value, u8::MAX);
 }
@@ -37,7 +38,7 @@ pub fn is_turn(message: &str) -> bool {
     ["role", "content"].iter().all(|key| json::get(&members, key).is_some())
 }
 
-/// For a line that holds a turn as its `message`.
+/// Adds the candidates of a line whose `message` is a chat turn.
 pub fn search_line<'a>(members: &[Member<'a>], search: &mut Search<'a>) {
     vouch(search, Role::Id, first(members, &["uuid"]));
     fall_back(search, Role::Agent, first(members, &["message.role"]));
@@ -54,7 +55,7 @@ pub fn search_adk<'a>(members: &[Member<'a>], search: &mut Search<'a>) {
 pub struct ToolBlock<'a> {
     pub kind: EventKind,
     pub name: Option<&'a str>,
-    /// The arguments or the result, without the id that is new in every call.
+    /// The arguments or the result, without the call's id, which differs every time.
     pub content: &'a str,
 }
 
@@ -73,7 +74,7 @@ pub fn tool_block(block: &str) -> Option<ToolBlock<'_>> {
     Some(ToolBlock { kind, name: json::get(&fields, "name"), content })
 }
 
-/// Makes a turn a tool's call or result if some of the blocks in its payload are.
+/// Marks `event` as a tool call or result if its payload has blocks of that kind.
 pub fn type_by_blocks(event: &mut Event, members: &[Member<'_>]) {
     let blocks = json::items(event.payload_text()).unwrap_or_default();
     let blocks: Vec<_> = blocks.into_iter().filter_map(tool_block).collect();
@@ -93,7 +94,7 @@ pub fn type_by_blocks(event: &mut Event, members: &[Member<'_>]) {
     }
 }
 
-/// A run is written when it is over, so it stands for a result.
+/// A run is written after it has ended, so a model's or a tool's run counts as a result.
 fn kind_of_run(members: &[Member<'_>]) -> EventKind {
     let name = first(members, &["run_type"]).unwrap_or_default();
     match name.trim_matches('"').to_ascii_lowercase().as_str() {
@@ -105,7 +106,8 @@ fn kind_of_run(members: &[Member<'_>]) -> EventKind {
 
 pub fn search_run<'a>(members: &[Member<'a>], search: &mut Search<'a>) {
     let kind = kind_of_run(members);
-    // A run's tokens include those of the runs below it, and its session is a project.
+    // A run's tokens include those of its child runs, so only a model's run keeps them. Its
+    // `session_id` identifies a project, not a conversation.
     search.candidates.retain(|it| {
         let is_project = it.name == "session_id" && it.place == Place::Top;
         !is_project && (kind == EventKind::LlmResult || !it.role.is_tokens())
@@ -116,7 +118,7 @@ pub fn search_run<'a>(members: &[Member<'a>], search: &mut Search<'a>) {
     fall_back(search, Role::Model, first(members, &["extra.metadata.ls_model_name"]));
     let node = ["extra.metadata.langgraph_node", "metadata.langgraph_node"];
     fall_back(search, Role::Agent, first(members, &node));
-    // A run that only groups others repeats what they say.
+    // A run that only groups other runs repeats their content, so its payload leaves that out.
     let is_said = |it: &&Member<'_>| kind != EventKind::Message && RUN_CONTENT.contains(&it.key);
     search.wrappers = members.iter().filter(|it| !is_said(it)).map(|it| it.value).collect();
 }

@@ -1,43 +1,46 @@
-//! Cached and reasoning tokens. Some sources count them within the input and the output, and
-//! others apart from those; a [`Usage`] always includes them, once.
+//! Cached and reasoning tokens. Some sources include them in the input and output counts, and
+//! others report them separately. A [`Usage`] always includes them exactly once.
 
 use super::json::{self, Member};
 use super::names::{self, Part};
 use super::value;
 use crate::model::Usage;
 
-/// The counts that stand beside those of the input and the output.
+/// The extra token counts that a source reports next to its input and output counts.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Breakdown {
     cache_read: u64,
     cache_write: u64,
     reasoning: u64,
     tool_prompt: u64,
-    /// By their names, these are counted apart from the input or the output.
+    /// The field names suggest that the input count excludes cached tokens. The next field says the
+    /// same of the output count and reasoning tokens.
     is_cache_apart: bool,
     is_reasoning_apart: bool,
 }
 
 impl Breakdown {
-    /// `members` are those of the object that holds the input's count.
+    /// Reads the extra counts from `members`, those of the object that holds the input count.
     pub fn of(members: &[Member<'_>]) -> Self {
         let mut breakdown = Self::default();
         let is_details = |it: &&Member<'_>| names::meaning(&[it.key]).part == Some(Part::Details);
         let details = members.iter().filter(is_details).flat_map(|it| json::members(it.value));
         details.for_each(|member| breakdown.add(member));
-        // Details explain a count, whatever names they use.
+        // Counts in a details object are always included in the main count, whatever their names.
         (breakdown.is_cache_apart, breakdown.is_reasoning_apart) = (false, false);
         let has_cache_details = breakdown.cache_read > 0 || breakdown.cache_write > 0;
         for member in members {
             breakdown.add(*member);
         }
-        // Gateways repeat Anthropic's names beside OpenAI's, whose count includes the cache.
+        // Gateways send Anthropic's names along with OpenAI's, and OpenAI's input count already
+        // includes cached tokens.
         let is_openai = members.iter().any(|member| names::is_prompt_tokens(member.key));
         breakdown.is_cache_apart &= !(is_openai || has_cache_details);
         breakdown
     }
 
-    /// One count may be given under two names, so they are never added up.
+    /// Records one count. The same count may appear under two names, so the larger value is kept
+    /// instead of the sum.
     pub fn add(&mut self, Member { key, value }: Member<'_>) {
         let Some(part) = names::meaning(&[key]).part else { return };
         let Some(count) = json::scalar(value).and_then(|text| value::count(&text)) else { return };
@@ -53,7 +56,8 @@ impl Breakdown {
         *slot = count.max(*slot);
     }
 
-    /// `None` if there is no count at all. One that is missing is what the total leaves.
+    /// Returns `None` if there is no count at all. A missing input or output count is derived from
+    /// the total.
     pub fn usage(
         self,
         input: Option<u64>,
@@ -76,9 +80,11 @@ impl Breakdown {
         Some(usage.with_cache(self.cache_read, self.cache_write))
     }
 
-    /// The names say what is counted apart, unless only another reading adds up to the total.
+    /// Adds cached and reasoning tokens to the input and output where the field names say that they
+    /// are counted separately. If only another interpretation adds up to `total`, that one is used.
     fn sums(self, input: u64, output: u64, total: Option<u64>) -> Usage {
-        // A part that is larger than its whole must have been counted apart.
+        // Both interpretations of one count, the likelier first. A part that is larger than its
+        // whole must have been counted separately.
         let readings = |whole: u64, part: u64, is_apart: bool| {
             let sum = whole.saturating_add(part);
             let within = if part > whole { sum } else { whole };

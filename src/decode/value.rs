@@ -1,4 +1,4 @@
-//! Names, counts and times, however they are written.
+//! Parses names, counts and times in the many ways that they are written.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -15,7 +15,7 @@ use crate::model::{Text, Timestamp};
 pub const MAX_NAME_BYTES: usize = 256;
 /// The years 2000 to 2099.
 const PLAUSIBLE_SECONDS: Range<i64> = 946_684_800..4_102_444_800;
-/// Spellings that leave no doubt about day and month.
+/// Date formats in which the day and the month cannot be confused.
 const DATE_FORMATS: [&str; 5] = [
     "%Y/%m/%d %H:%M:%S%.f",
     "%d.%m.%Y %H:%M:%S%.f",
@@ -24,6 +24,7 @@ const DATE_FORMATS: [&str; 5] = [
     "%a %b %e %H:%M:%S %Y",
 ];
 
+/// A field's value as it is written in the message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Raw<'a> {
     Json(&'a str),
@@ -37,8 +38,8 @@ impl<'a> Raw<'a> {
         text
     }
 
-    /// Its text as a value for `role`. An object stands for its name or id, and a list of one
-    /// for that one.
+    /// The value as text, for use as `role`. An object gives its name or id, and a list of one
+    /// recipient gives that recipient.
     #[expect(clippy::inline_always, reason = "it is called for every field of every event")]
     #[inline(always)]
     pub fn text(self, role: Role) -> Option<Cow<'a, str>> {
@@ -84,7 +85,8 @@ fn inner_text(value: &str, role: Role) -> Option<Cow<'_, str>> {
     }
 }
 
-/// A long name keeps its start and gains a hash, so that different names stay different.
+/// Trims a name. One that is too long is cut and ends in a hash, so that different names stay
+/// different.
 #[inline]
 pub fn name(text: &str) -> Text {
     let text = text.trim_ascii();
@@ -96,8 +98,10 @@ fn shortened(text: &str) -> Text {
     format_compact!("{start}…{:016x}", xxh3_64(text.as_bytes()))
 }
 
-/// The trace id of a W3C `traceparent`, whose other parts change at every hop; else `text`.
+/// If `text` is a W3C `traceparent`, returns its trace id, the part that is the same at every hop.
+/// Otherwise returns `text`.
 pub fn trace_of(text: &str) -> &str {
+    // The format is version-trace-parent-flags, with 2, 32, 16 and 2 hexadecimal digits.
     let is_traceparent =
         text.len() == 55 && [2, 35, 52].iter().all(|at| text.as_bytes()[*at] == b'-');
     if is_traceparent { &text[3..35] } else { text }
@@ -118,7 +122,8 @@ pub fn time(text: &str) -> Option<Timestamp> {
     PLAUSIBLE_SECONDS.contains(&time.seconds()).then_some(time)
 }
 
-/// The plausible years are less than a factor of 1,000 apart, so the size tells the unit.
+/// Parses a Unix time in seconds, milliseconds, microseconds or nanoseconds, and returns
+/// microseconds. The plausible times span less than a factor of 1,000, so at most one unit fits.
 fn epoch(text: &str) -> Option<i64> {
     if text.as_bytes().get(4) == Some(&b'-') {
         return None;

@@ -1,4 +1,5 @@
-//! Finds the lists in an object that may be its events, and says what their items are like.
+//! Finds the lists in an object that may hold its events, and rates how much their items look like
+//! events.
 
 use crate::decode::Role;
 use crate::decode::json::{self, Member};
@@ -21,7 +22,7 @@ const NAMES: [&str; 14] = [
     "items",
     "results",
 ];
-/// Lists that are the parts of one event.
+/// Keys whose values are parts of one event, and never lists of events.
 const PARTS: [&str; 9] = [
     "content",
     "parts",
@@ -34,10 +35,10 @@ const PARTS: [&str; 9] = [
     "usage",
 ];
 const MAX_DEPTH: usize = 5;
-/// A list of something other than objects is shorter than this in an ordinary event.
+/// A list of this many items is suspected of holding events, even if they are not objects.
 const LONG_LIST: usize = 5;
 const MAX_LISTS: usize = 64;
-/// The items that are looked at to tell what a list holds.
+/// How many items are examined to judge what a list holds.
 const SAMPLE: usize = 8;
 
 /// How much the items of a list look like events.
@@ -67,13 +68,14 @@ impl<'a> List<'a> {
         })?;
         let mut sample: Vec<_> = items.iter().take(SAMPLE).map(|it| likeness_of(it)).collect();
         sample.sort_unstable();
-        // Of an array, half will do. Any object may hold a few others that are like events.
+        // For an array, half of the sample must look like events. For an object, all of it must,
+        // because many ordinary objects have a few members that look like events.
         let typical = if value.starts_with('[') { sample.len() / 2 } else { 0 };
         let likeness = sample.get(typical).copied().unwrap_or(Likeness::None);
         Some(Self { path, name, value, items, likeness })
     }
 
-    /// Its place among the usual names.
+    /// The position of the list's name in `NAMES`, if it is there.
     pub fn rank(&self) -> Option<usize> {
         NAMES.iter().position(|name| name.eq_ignore_ascii_case(self.name))
     }
@@ -90,7 +92,7 @@ impl<'a> List<'a> {
     }
 }
 
-/// The fields of an object that play a role, without those in its payload.
+/// The fields of an object that may play a role. From its payload, only token counts are included.
 pub fn roles<'a>(members: &[Member<'a>]) -> Vec<Candidate<'a>> {
     let mut search = Search::default();
     search.in_envelope(members, true);
@@ -132,8 +134,8 @@ fn add<'a>(members: &[Member<'a>], prefix: &str, depth: usize, lists: &mut Vec<L
     }
 }
 
-/// The path of a long list in `value`, which stands at `path`. It may be an array, an object whose
-/// keys are numbers, or either of those inside a string.
+/// Finds a long list in `value`, whose own path is `path`, and returns the list's path. The list
+/// may be an array, an object whose keys are numbers, or either of those inside a string.
 pub fn other_list(path: String, value: &str, depth: usize) -> Option<String> {
     let text = json::string(value);
     let value = text.as_deref().unwrap_or(value);

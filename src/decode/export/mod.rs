@@ -16,45 +16,47 @@ use super::{Decoder, MAX_DEPTH, Mapping, Path, Role, path, spans, wrapped_batch}
 use crate::model::text::{counted, shorten};
 use crate::model::{Event, Header, Message, Text};
 
-/// How many wrappers may stand inside one another.
+/// How deeply wrappers may be nested.
 const MAX_NESTING: usize = 32;
-/// An object with a list of this name wraps it, even where the file has other objects.
+/// An object with a list of one of these names is a wrapper, even in a file of many objects.
 const CERTAIN_NAMES: [&str; 4] = ["events", "child_runs", "observations", "trajectory"];
-/// A list of this name is one run, even if nothing gives it an id.
+/// A list with one of these names is one run, and gets a generated id if it has none.
 const RUN_NAMES: [&str; 5] = ["trajectory", "steps", "messages", "history", "turns"];
 const PATHS_SHOWN: usize = 4;
 
-/// Where the events of an object are.
+/// What is known about where an object's events are.
 #[derive(Clone, Copy)]
 pub enum Whereabouts<'a> {
-    /// The user has said so.
+    /// At this path, which the user gave with `--events`.
     At(&'a str),
-    /// The object is all that its file holds, so it is unlikely to be one event.
+    /// The object is the whole file, so it is probably a wrapper and not one event.
     InWholeFile,
-    /// It is one of many, and so an event unless it plainly wraps others.
+    /// The object is one of many in its file, so it is an event unless it clearly wraps others.
     InOneOfMany,
 }
 
 pub struct Item<'a> {
     pub text: Cow<'a, str>,
-    /// The part of the wrapper that it stands for.
+    /// The slice of the original text that this item came from.
     pub source: &'a str,
-    /// What its wrappers say of it. Its own fields count for more.
+    /// Values inherited from its wrappers, such as the session id. The item's own fields take
+    /// priority.
     pub headers: Vec<Header>,
 }
 
 pub struct Export<'a> {
     pub items: Vec<Item<'a>>,
-    /// Says which list was read, if another might have been.
+    /// A warning that says which list was read, if there were other plausible ones.
     pub doubt: Option<String>,
 }
 
-/// `text` as strict JSON, if it has Python's `NaN` or `Infinity`.
+/// `text` as strict JSON if it has Python's `NaN` or `Infinity`, and otherwise `None`.
 pub fn mended(text: &str) -> Option<String> {
     json::without_non_finite(text)
 }
 
-/// `None` if `object` is itself an event. The error says how to name the events.
+/// The events that `object` wraps, or `None` if it is itself an event. An error tells the user how
+/// to choose the list with `--events`.
 pub fn unwrap<'a>(
     object: &'a str,
     whereabouts: Whereabouts<'_>,
@@ -94,14 +96,17 @@ fn batch<'a>(members: &[Member<'a>]) -> Option<List<'a>> {
     List::new(String::new(), "", wrapped_batch(members)?)
 }
 
+/// The list of events in an object, if there is no doubt that the object is a wrapper.
 fn certain_list<'a>(members: &[Member<'a>]) -> Option<List<'a>> {
-    // A polled A2A task repeats its history in each answer.
+    // Spans have their own reader. An A2A task is not unwrapped, because it repeats its history
+    // each time it is polled.
     if spans::find(members).is_some() || Profile::of(&Message::default(), members) == Profile::A2a {
         return None;
     }
     let own = lists::roles(members);
     let is_sent = own.iter().any(|it| matches!(it.role, Role::Agent | Role::Payload));
-    // The log of a request has these, and a list of messages that the next request repeats.
+    // A logged model request has these fields. Its messages are not events, because the next
+    // request repeats them.
     let is_logged = own.iter().any(|it| match it.role {
         Role::Time => !it.doubtful,
         role => matches!(role, Role::Type | Role::Model) || role.is_tokens(),
@@ -121,7 +126,7 @@ fn by_likelihood<'a>(members: &[Member<'a>]) -> Vec<List<'a>> {
     lists
 }
 
-/// Lower is likelier.
+/// A sort key that puts the list most likely to hold the events first.
 fn standing(list: &List<'_>) -> impl Ord + use<> {
     let (is_odd, rank) = (list.likeness == Likeness::None, list.rank());
     let depth = list.path.matches('.').count();
@@ -137,7 +142,9 @@ fn likeliest_list<'a>(
         return Ok((Some(batch), None));
     }
     let (own, mut lists) = (lists::roles(members), by_likelihood(members));
-    // An event may well list things, so only a list of other events outweighs its sender.
+    // An object with a sender is probably an event that happens to have a list. Treat it as a
+    // wrapper only if it has no payload, and the list is a trajectory or its items look like
+    // events.
     if own.iter().any(|it| it.role == Role::Agent && it.raw.written().starts_with('"')) {
         let has_payload = own.iter().any(|it| it.role == Role::Payload);
         lists.retain(|list| {
@@ -166,7 +173,8 @@ fn likeliest_list<'a>(
     Ok((Some(best), doubt))
 }
 
-/// An object with no sign of being an event may hold its events as rows, columns or text.
+/// Fails if the object does not look like an event and seems to hold its events in a form that
+/// cannot be read, such as rows, columns or text.
 fn refuse_other_lists(members: &[Member<'_>], own: &[Candidate<'_>]) -> Result<(), String> {
     let is_sign = |it: &Candidate<'_>| {
         (matches!(it.role, Role::Agent | Role::Time | Role::Type) || it.role.is_tokens())
@@ -201,7 +209,7 @@ fn items_of<'a>(
 ) -> Vec<Item<'a>> {
     let mut items = Vec::new();
     for &item in &list.items {
-        // A search engine puts each document into a hit.
+        // Elasticsearch wraps each document in a hit, under `_source`.
         let source = json::get(&json::members(item), "_source").unwrap_or(item);
         let inner = json::members(source);
         match certain_list(&inner).filter(|_| depth < MAX_NESTING) {
@@ -226,7 +234,8 @@ fn items_of<'a>(
     items
 }
 
-/// A trace is the least likely name of a conversation, so any that an event gives itself wins.
+/// The headers that pass a wrapper's conversation, id and model on to its events. The id goes in
+/// `trace_id`, the lowest-ranked name for a conversation, so that an event's own conversation wins.
 fn inherited(
     wrapper: &Event,
     object: &str,
@@ -244,7 +253,8 @@ fn inherited(
     values.into_iter().filter_map(|(name, value)| Some(header(name, &value?))).collect()
 }
 
-/// The wrapper's tokens are the sum of its events'. If those give none, the last one stands in.
+/// A wrapper's token counts are the sum of its events'. If no event has counts of its own, this
+/// gives the wrapper's to the last event.
 fn add_tokens(wrapper: &Event, items: &mut [Item<'_>]) {
     let tokens_of = |event: &Event| event.usage.or_else(|| event.token_report()?.total);
     let has_tokens = |item: &Item<'_>| {

@@ -1,4 +1,4 @@
-//! Paths with wildcards, which name any number of a message's parts in any letter case.
+//! Paths with wildcards. Each can match many parts of a message, and ignores letter case.
 
 use wildmatch::WildMatch;
 
@@ -6,7 +6,8 @@ use super::Path;
 use crate::decode::json;
 
 struct Glob {
-    /// As the user wrote it. Only so does it also name the key as `key`, and `headers.NAME`.
+    /// The glob as the user wrote it. Only this form is matched against the aliases `key` and
+    /// `headers.NAME`.
     written: String,
     readings: Vec<(Path, WildMatch)>,
     has_matched: bool,
@@ -28,7 +29,7 @@ impl Globs {
         Self(texts.iter().map(glob).collect())
     }
 
-    /// Those that have named nothing so far.
+    /// The globs that have matched nothing so far.
     pub fn unmatched(&self) -> Vec<&str> {
         self.0.iter().filter(|glob| !glob.has_matched).map(|glob| glob.written.as_str()).collect()
     }
@@ -49,14 +50,16 @@ impl Globs {
         })
     }
 
-    /// The outermost values in `json` that are named. `json` itself goes by `name`, if not empty.
+    /// The outermost values in `json` that a glob matches. `name` is the path of `json` itself, and
+    /// may be empty.
     pub fn values_in<'a>(&mut self, json: &'a str, name: &str) -> Vec<&'a str> {
         let mut found = Vec::new();
         self.visit(json, [name; 2], &mut found);
         found
     }
 
-    /// `paths` lead to `value`, with and without array indexes. A glob may match either.
+    /// `paths` holds the path of `value` twice: with array indexes, and without. A glob may match
+    /// either.
     fn visit<'a>(&mut self, value: &'a str, paths: [&str; 2], found: &mut Vec<&'a str>) {
         let join = |path: &str, step: &str| match path {
             "" => step.to_owned(),
@@ -82,7 +85,7 @@ impl Globs {
         })
     }
 
-    /// Notes every glob that matches, not only the first.
+    /// Whether any glob matches. Marks every one that does, not only the first.
     fn any(&mut self, matches: impl Fn(&[(Path, WildMatch)]) -> bool) -> bool {
         let matching = self.0.iter_mut().filter(|glob| matches(&glob.readings));
         matching.map(|glob| glob.has_matched = true).count() > 0

@@ -17,7 +17,7 @@ use crate::model::Message;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Path {
-    /// Keys and array indexes with dots between them. A key may itself hold dots.
+    /// Keys and array indexes, separated by dots. A key may itself contain dots.
     Body(String),
     Header(String),
     Key,
@@ -41,8 +41,8 @@ impl Path {
         text.strip_prefix('[').unwrap_or(&text).replace('[', ".").replace(']', "")
     }
 
-    /// What `text` may mean, in the order to try. A body can have a key such as `@key` or
-    /// `tags[0]`, so the text is first taken as it is written.
+    /// The paths that `text` may mean, in the order to try them. A body can have a key such as
+    /// `@key` or `tags[0]`, so the text is first tried literally.
     pub fn readings(text: &str) -> Vec<Self> {
         let mut readings = vec![Self::Body(text.to_owned()), Self::parse(text)];
         readings.dedup();
@@ -53,8 +53,8 @@ impl Path {
         matches!(self, Self::Body(_))
     }
 
-    /// The value that a fault compares, as JSON or as plain text. `json` is the opened body, and a
-    /// call has no `message`.
+    /// The value at this path, as JSON or plain text, for a fault to compare. `json` is the body's
+    /// JSON. `message` is `None` for a model or tool call.
     pub fn value<'a>(
         &self,
         message: Option<&'a Message>,
@@ -67,7 +67,7 @@ impl Path {
     }
 }
 
-/// The value that a mapping takes. `members` are those of the event's object.
+/// The value at a mapping's `path`. `members` are those of the event's object.
 pub fn follow<'a>(path: &Path, message: &'a Message, members: &[Member<'a>]) -> Option<Raw<'a>> {
     match path {
         Path::Body(path) => find(members, path).map(Raw::Json),

@@ -5,20 +5,20 @@ use crate::decode::json::{self, Member};
 /// Which key to step into where more than one fits the path.
 #[derive(Clone, Copy)]
 enum Choice {
-    /// For the observer: the first that leads to a value. Letter case counts only where it tells
-    /// two keys apart.
+    /// For the observer: the first key that leads to a value. Letter case is ignored, but keys in
+    /// the same case are tried first.
     Any,
-    /// For a fault, which must touch no more than was asked: the longest, in the same letter case.
-    /// Of repeated keys it is the last, which is the one that an agent's parser keeps.
+    /// For a fault, which must change only what was asked: the longest key, in the same letter
+    /// case. If a key is repeated, the last is used, because an agent's parser keeps that one.
     Exact,
 }
 
-/// How far a path leads.
+/// Where a walk along a path ended.
 pub struct Stop<'a, 'p> {
     pub value: &'a str,
     /// The object or array that holds `value`, unless that is where the walk began.
     pub parent: Option<&'a str>,
-    /// The part of the path that is missing.
+    /// The part of the path that was not found. It is empty if the whole path exists.
     pub rest: &'p str,
 }
 

@@ -7,9 +7,10 @@ use crate::model::{Message, SchemaKey, Text};
 
 const VALUE_HEADER: &str = "__value_schema_id";
 const KEY_HEADER: &str = "__key_schema_id";
-/// Protobuf itself nests messages no deeper.
+/// The most message indexes in a frame. Protobuf itself does not nest messages any deeper.
 const MAX_INDEXES: i64 = 32;
-/// A key that is a plain number also starts with zeros, so only a likely id is taken for one.
+/// A message key that is a plain integer also starts with zero bytes, like a frame. So a key counts
+/// as framed only if its schema id is below this.
 const MAX_ID_IN_A_KEY: u32 = 1 << 24;
 
 pub struct Frame {
@@ -35,14 +36,14 @@ pub fn has_schema_header(message: &Message) -> bool {
     message.headers.iter().any(|header| header.name == VALUE_HEADER)
 }
 
-/// Sixteen bytes in the usual notation of a UUID.
+/// Formats sixteen bytes as a UUID.
 pub fn guid(bytes: &[u8]) -> Text {
     let groups = [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group]));
     groups.join("-").into()
 }
 
 impl Frame {
-    /// The header comes first, as for Confluent's own readers.
+    /// The frame of the message's body. A header takes priority, as in Confluent's deserializers.
     pub fn of_value(message: &Message) -> Option<Self> {
         Self::in_header(message, VALUE_HEADER).or_else(|| Self::at_start(message.body.as_ref()?))
     }
@@ -61,7 +62,7 @@ impl Frame {
     fn at_start(bytes: &Bytes) -> Option<Self> {
         let length = length_of_id(bytes)?;
         let key = match bytes[1..length].try_into().map(u32::from_be_bytes) {
-            // Registries count from one.
+            // Schema ids start at 1.
             Ok(0) => return None,
             Ok(id) => SchemaKey::Id(id),
             Err(_) => SchemaKey::Guid(guid(&bytes[1..length])),
@@ -70,7 +71,8 @@ impl Frame {
     }
 }
 
-/// Takes the place of a Protobuf message in its file off the front: an index for each level.
+/// Reads the indexes that say which message of a `.proto` file the record is, one for each level of
+/// nesting. A count of zero is shorthand for the first message.
 pub fn take_indexes(bytes: &mut &[u8]) -> Option<Vec<usize>> {
     match take_zigzag(bytes)? {
         0 => Some(vec![0]),

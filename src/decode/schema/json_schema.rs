@@ -7,13 +7,14 @@ use super::Misfit;
 use crate::decode::json::is_deeper_than;
 use crate::model::SchemaSource;
 
-/// Relative references start from here. Nothing is ever loaded from it.
+/// The base URL for relative references. Nothing is ever loaded from it.
 const BASE: &str = "faultdeck://schemas/";
 /// The library recurses for each level of a record, and for each subschema that applies there.
 /// Each such step takes about 12 KiB of stack in an unoptimised build.
 const MAX_RECURSION: usize = 96;
 const MAX_SUBSCHEMA_DEPTH: usize = 16;
-/// For one value. References that each name the next one twice would double it at every step.
+/// The most subschemas that may apply to one value. In a chain of schemas that each refer to the
+/// next one twice, the number would double at every step.
 const MAX_SUBSCHEMAS: usize = 10_000;
 const MAX_SUBSCHEMAS_IN_ALL: usize = 2_000_000;
 
@@ -55,7 +56,8 @@ impl Validator {
         Ok(Self { schemas, root, max_record_depth })
     }
 
-    /// A record that broke its schema `before` shows that nobody enforces it, and may be changed.
+    /// Checks the changed record `after`. If the original, `before`, was already invalid, then
+    /// nobody enforces the schema, and any change is allowed.
     pub fn check(&self, before: &str, after: &str) -> Result<(), Misfit> {
         if [before, after].iter().any(|json| is_deeper_than(json, self.max_record_depth)) {
             return Err(Misfit::new("is nested too deeply to be checked"));

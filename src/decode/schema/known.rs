@@ -7,10 +7,11 @@ use foldhash::HashMap;
 use super::{Answer, Lookup, Schema};
 use crate::model::{SchemaKey, SchemaNotice, SchemaOutcome};
 
-/// Random bytes can look like a frame, and would name new schemas for ever.
+/// How many failed lookups are remembered. Random bytes can look like a frame, so there could be no
+/// end of unknown ids.
 const MAX_MISSING: usize = 1000;
 
-/// A copy is cheap, and does not see what the original learns later.
+/// Cloning is cheap. A clone does not see schemas that are added to the original later.
 #[derive(Clone, Default)]
 pub struct Schemas {
     answers: Option<Arc<HashMap<SchemaKey, Answer>>>,
@@ -30,7 +31,7 @@ impl Schemas {
         self.get(key).is_some_and(Result::is_ok)
     }
 
-    /// Returns the notice that tells a recording the same, unless this is nothing new.
+    /// Stores the result of a lookup. If that changed anything, returns a notice for the recording.
     pub fn insert(&mut self, key: SchemaKey, answer: Answer) -> Option<SchemaNotice> {
         match (self.get(&key), &answer) {
             (Some(Ok(_)), _) => return None,

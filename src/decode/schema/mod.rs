@@ -23,7 +23,7 @@ use crate::model::text::shorten;
 use crate::model::{SchemaKey, SchemaSource, SchemaType};
 
 pub const MAX_REFERENCES: usize = 200;
-/// Of a schema and its references together.
+/// The size limit for a schema and its references together.
 pub const MAX_SCHEMA_BYTES: usize = 8 << 20;
 const MAX_REASON_CHARS: usize = 200;
 
@@ -31,7 +31,7 @@ const MAX_REASON_CHARS: usize = 200;
 pub type Answer = Result<Arc<Schema>, String>;
 
 pub trait Lookup {
-    /// `None` if it knows nothing of this schema and has nobody to ask.
+    /// Returns `None` if the schema is unknown and there is no registry to ask.
     fn find(&self, key: &SchemaKey) -> Option<Answer>;
 }
 
@@ -44,7 +44,7 @@ pub struct Schema {
 enum Codec {
     Avro(avro::Codec),
     Protobuf(protobuf::Codec),
-    /// Reading needs no schema, so one that cannot be compiled only stops changes.
+    /// JSON can be read without its schema. If the schema does not compile, only writing fails.
     Json(Result<json_schema::Validator, String>),
 }
 
@@ -108,12 +108,12 @@ impl std::fmt::Display for Misfit {
     }
 }
 
-/// Takes a number of up to ten bytes off the front, seven bits to a byte, the lowest first.
+/// Reads a varint from the front of `bytes`: up to ten bytes of seven bits each, the lowest first.
 fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     prost_reflect::prost::encoding::decode_varint(bytes).ok()
 }
 
-/// The same for a signed number, which Avro and the frame's indexes write in zigzag order.
+/// Reads a signed varint in zigzag encoding, as used by Avro and by the indexes in a frame.
 fn take_zigzag(bytes: &mut &[u8]) -> Option<i64> {
     take_varint(bytes).map(|number| (number >> 1) as i64 ^ -((number & 1) as i64))
 }

@@ -1,13 +1,14 @@
-//! The JSON that a record is turned into, within limits that hostile bytes cannot stretch.
+//! Builds the JSON for a record, with limits on depth and size that guard against hostile input.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
 use crate::model::MAX_MESSAGE_BYTES;
 
-/// Of objects and arrays.
+/// How deeply objects and arrays may be nested.
 pub const MAX_DEPTH: usize = 64;
-/// Names and nulls take no room in a record, so a few bytes could stand for endless JSON.
+/// A record's JSON may take `FREE_BYTES`, plus `MAX_GROWTH` times the record's size. Field names
+/// and nulls take no space in a record, so without a limit a few bytes could expand to any size.
 const FREE_BYTES: usize = 32 << 10;
 const MAX_GROWTH: usize = 128;
 
@@ -29,12 +30,12 @@ impl Output {
         Self { json: Vec::with_capacity(data.len() + data.len().min(1024) + 64), limit }
     }
 
-    /// For one value of a record that has been read whole before, and so is within the limits.
+    /// An output with no size limit, for one value of a record that has already passed the limits.
     pub fn for_part() -> Self {
         Self { json: Vec::new(), limit: usize::MAX }
     }
 
-    /// Call it for every value, with the number of objects and arrays around that.
+    /// Checks the limits. Call this for every value, with the value's depth of nesting.
     pub fn check(&self, depth: usize) -> Reading {
         if depth > MAX_DEPTH {
             Err(TOO_DEEP)
@@ -58,7 +59,7 @@ impl Output {
         self.value(&BASE64_STANDARD.encode(bytes));
     }
 
-    /// JSON has no such numbers, so they become strings, spelled as in Protobuf's JSON.
+    /// JSON has no NaN or infinity, so those become strings, spelled as in Protobuf's JSON.
     pub fn float(&mut self, number: impl Serialize + Into<f64> + Copy) {
         match number.into() {
             f64::INFINITY => self.value("Infinity"),

@@ -12,11 +12,12 @@ use super::{Codec, Lookup, Schema, protobuf};
 use crate::decode::{Body, json};
 use crate::model::{Header, Message, SchemaKey, SchemaType};
 
-/// Added to a decoded message, as in `Avro acme.Claim`. It never reaches a bus.
+/// The header that marks a decoded message, with a value such as `Avro acme.Claim`. It is never
+/// published to a bus.
 const DECODED_HEADER: &str = "faultdeck.decoded";
-/// An event is an object, so any other value becomes the one member of an object.
+/// An event must be an object, so any other value is wrapped as `{"value": …}`.
 const WRAPPER: (&str, &str) = (r#"{"value":"#, "}");
-/// A byte that says that more of a number follows, which no whole record ends with.
+/// A varint byte with its continuation bit set, which leaves the number incomplete.
 const UNFINISHED_NUMBER: u8 = 0x80;
 
 pub struct Decoded {
@@ -32,19 +33,20 @@ pub struct Encoding {
     schema: Arc<Schema>,
     /// Which of the schema's messages it is, for Protobuf.
     descriptor: Option<MessageDescriptor>,
-    /// What stands in the body before the data.
+    /// The bytes of the body that come before the data.
     frame: Bytes,
-    /// How much of that is the id, without Protobuf's indexes.
+    /// How many bytes of `frame` are the magic byte and the id. The rest are Protobuf's indexes.
     id_length: usize,
 }
 
-/// Whether it is JSON that names no schema. Nearly all traffic ends here.
+/// Whether the body is absent or looks like a JSON object, and no header names a schema. This is
+/// the fast path for nearly all traffic.
 #[inline]
 pub fn is_plain_json(message: &Message) -> bool {
     matches!(message.body.as_deref(), None | Some([b'{', .., b'}'])) && !has_schema_header(message)
 }
 
-/// Whether it can be read without its schema.
+/// Whether `body` holds a JSON object, which can be read without its schema.
 fn holds_json(body: &[u8]) -> bool {
     Body::open(body).is_some_and(|opened| {
         opened.json.starts_with(b"{") && serde_json::from_slice::<IgnoredAny>(&opened.json).is_ok()
@@ -65,7 +67,8 @@ pub fn keys_needed(message: &Message, topic_has_schema: bool) -> SmallVec<[Schem
 /// `None` if the message needs no schema, or if `schemas` knows nothing of the one that it names.
 /// The error says why its schema is unavailable, or how it does not fit.
 ///
-/// `topic` is where it came from, which is its own unless a relay is passing it on.
+/// `topic` is the topic that the message came from. It differs from `message.topic` only when a
+/// relay is forwarding the message.
 pub fn decode(
     message: &Message,
     topic: &str,
@@ -94,8 +97,9 @@ pub fn decoded_as(message: &Message) -> Option<(SchemaType, &str)> {
     formats.find_map(|format| Some((format, text.strip_prefix(format.name())?.trim_start())))
 }
 
-/// A topic's own schema is tried on the whole body first, since bare data can look like a frame.
-/// After that it stands in for an id that nobody knows.
+/// Decodes a body to JSON. If the topic has its own schema, that is first tried on the whole body,
+/// since unframed data can look like a frame. Next comes the schema that the frame names. If that
+/// is unavailable, the topic's schema is tried on the data after the frame.
 fn read_body(
     body: &Bytes,
     frame: Option<Frame>,
@@ -119,7 +123,8 @@ fn read_body(
     })
 }
 
-/// A key that is one string becomes that string, so that it equals the same key on other topics.
+/// Decodes the message's key. A key that is a single string loses its quotes, so that it equals the
+/// same key on other topics.
 fn read_key(message: &Message, schemas: &dyn Lookup) -> Option<Bytes> {
     let (frame, key) = (Frame::of_key(message)?, message.key.as_ref()?);
     let schema = schemas.find(&frame.key)?.ok()?;
@@ -191,12 +196,13 @@ impl Encoding {
         read.map_err(|cause| format!("a record that does not fit {} ({format}): {cause}", self.key))
     }
 
-    /// The JSON of `body`, which is this message's or has been made from it.
+    /// The JSON of `body`, which must be this message's body or an edited version of it.
     pub fn json(&self, body: &[u8]) -> Result<String, String> {
         self.read(body).map(wrapped)
     }
 
-    /// `body` with `json` in place of its own. What has not changed is written as it was.
+    /// Encodes `json` as a replacement for `body`. Values that have not changed keep their
+    /// encoding.
     pub fn write(&self, body: &[u8], json: &str) -> Result<Vec<u8>, String> {
         let (data, before) = (self.data(body), self.read(body)?);
         let refuse = |misfit: &dyn std::fmt::Display| {
@@ -226,10 +232,12 @@ impl Encoding {
         Ok(body)
     }
 
-    /// `body` cut off so that no reader accepts it, after its id if it is to be `emptied`.
+    /// Truncates `body` so that no reader accepts it. With `emptied`, it first tries cutting right
+    /// after the schema id.
     pub fn damage(&self, body: &[u8], emptied: bool) -> Result<Vec<u8>, String> {
         let cut = [&self.frame[..], &self.data(body)[..self.data(body).len() * 2 / 3]].concat();
-        // Protobuf that ends between two fields is whole, and so is none at all.
+        // Protobuf is still valid if it is empty or cut between two fields. In that case, end it
+        // with an incomplete varint.
         let unfinished = [&cut[..], &[UNFINISHED_NUMBER]].concat();
         let empty = self.frame[..self.id_length].to_vec();
         let is_refused = |it: &Vec<u8>| it.len() < self.frame.len() || self.read(it).is_err();

@@ -1,4 +1,5 @@
-//! What a call was given and what it returned, without what is alike in every call or new in each.
+//! Extracts a call's input and output from its span. It leaves out what is the same in every call,
+//! such as the history, and what always differs, such as ids.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use crate::model::Operation;
 
 /// What `OpenInference` writes in place of the content that it was told to hide.
 const HIDDEN: &str = "__REDACTED__";
-/// Members of a message that say nothing of what was said.
+/// Members of a message that are metadata and not content.
 const BOOKKEEPING: [&str; 12] = [
     "id",
     "role",
@@ -27,7 +28,8 @@ const BOOKKEEPING: [&str; 12] = [
     "response_metadata",
     "config",
 ];
-/// Members of a message that hold a tool's own data, in which every name counts.
+/// Members of a message that hold a tool's own data. They are kept whole, even if they have keys
+/// from `BOOKKEEPING`.
 const TOOL_DATA: [&str; 5] = ["arguments", "args", "input", "result", "response"];
 /// An answer that asks for a tool has one of these in a name or a type.
 const TOOL_REQUESTS: [&str; 5] = ["tool_call", "toolCall", "tool_use", "toolUse", "function_call"];
@@ -55,7 +57,8 @@ pub fn of(fields: &Fields<'_>, operation: Operation) -> Content {
         Operation::Model | Operation::Agent => {
             let (prompt, answer) =
                 (messages(fields, names::PROMPT), messages(fields, names::ANSWER));
-            // A prompt repeats the whole history, of which only the end is new.
+            // A prompt repeats the whole history. Only what follows the model's last message is
+            // new.
             let news = prompt.rsplit(is_from_model).next().unwrap_or_default();
             let output = text_of(&answer);
             let is_reply = output.is_some() && !answer.iter().any(asks_for_tool);
@@ -65,13 +68,14 @@ pub fn of(fields: &Fields<'_>, operation: Operation) -> Content {
     }
 }
 
-/// A tool that hands over in `LangGraph` returns the whole history, of which only the end is its own.
+/// A `LangGraph` handoff tool returns the whole history. Only the last message is the tool's
+/// result.
 fn without_history(mut result: Value) -> Value {
     let history = result.pointer_mut("/update/messages").and_then(Value::as_array_mut);
     history.and_then(Vec::pop).unwrap_or(result)
 }
 
-/// What a span says of its failure, or else its `output`.
+/// The payload for a failed span: its error fields, or `output` if it has none.
 pub fn failure(fields: &Fields<'_>, output: Bytes) -> Bytes {
     let causes: Vec<_> = names::FAILURE.iter().filter_map(|key| fields.first(&[key])).collect();
     let mut payload = String::new();
@@ -164,7 +168,7 @@ fn asks_for_tool(value: &Value) -> bool {
     }
 }
 
-/// All that `messages` say, as one string.
+/// The text of all the `messages`, joined into one string.
 fn text_of(messages: &[Value]) -> Option<Value> {
     let mut parts = Vec::new();
     for message in messages {

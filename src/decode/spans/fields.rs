@@ -6,16 +6,18 @@ use std::rc::Rc;
 use super::{is_set, names, objects};
 use crate::decode::json::{self, Member};
 
-/// Every look-up goes through them. The SDKs keep 128 attributes by default.
+/// The most fields kept for a span, since every lookup scans them all. The SDKs keep 128 attributes
+/// by default.
 const MAX_FIELDS: usize = 4096;
 const MAX_RESOURCE_FIELDS: usize = 128;
-/// A nested object whose name is longer is not opened, which also bounds the depth.
+/// A nested object is flattened only if its dotted name is at most this long. This also bounds the
+/// depth.
 const MAX_PREFIX_BYTES: usize = 64;
 
 #[derive(Clone)]
 pub struct Field<'a> {
     key: Cow<'a, str>,
-    /// JSON text. It is a slice of the message, unless it stood inside a string there.
+    /// JSON text. It is a slice of the message, unless it had to be unescaped from a string.
     value: Cow<'a, str>,
 }
 
@@ -36,7 +38,7 @@ impl<'a> List<'a> {
         list
     }
 
-    /// Attributes come first, so that one wins over a column of the same name.
+    /// Adds attributes first, so that an attribute takes priority over a column of the same name.
     fn add_members(&mut self, members: &[Member<'a>]) {
         let holds_attributes = |member: &&Member<'_>| names::ATTRIBUTES.contains(&member.key);
         members.iter().filter(holds_attributes).for_each(|it| self.add_attributes("", it.value));
@@ -46,7 +48,8 @@ impl<'a> List<'a> {
         }
     }
 
-    /// They are a list of keys and values, an object, or a string that holds either.
+    /// Adds the attributes in `written`: a list of key-value pairs, an object, or a string that
+    /// holds either.
     fn add_attributes(&mut self, prefix: &str, written: &'a str) {
         let named = |key: &'a str| -> Cow<'a, str> {
             if prefix.is_empty() { key.into() } else { format!("{prefix}.{key}").into() }
@@ -68,7 +71,7 @@ impl<'a> List<'a> {
         if self.0.len() == MAX_FIELDS {
             return;
         }
-        // Langfuse keeps the attributes of the span that it was sent.
+        // Langfuse keeps the original span's attributes under this prefix.
         let key = match key.strip_prefix("metadata.attributes.") {
             Some(attribute) => attribute.to_owned().into(),
             None => key,
@@ -81,9 +84,10 @@ impl<'a> List<'a> {
         }
     }
 
-    /// Exceptions are recorded as events, and so are messages in the older conventions.
+    /// Adds the fields of the span's events. Exceptions are recorded as span events, and so are
+    /// messages in the older conventions.
     fn add_events(&mut self, events: &'a str) {
-        // The latest of each name is the one that is found.
+        // Add them in reverse, so that a lookup finds the latest event of each name.
         for event in objects(events).take(MAX_FIELDS).collect::<Vec<_>>().iter().rev() {
             let start = self.0.len();
             let written = json::get(event, "attributes").or(json::get(event, "fields"));
@@ -98,7 +102,7 @@ impl<'a> List<'a> {
     }
 }
 
-/// Whether it is a span as Langfuse exports it.
+/// Whether the object is an observation, which is Langfuse's form of a span.
 pub fn is_observation(members: &[Member<'_>]) -> bool {
     let kind = json::get(members, "type").unwrap_or_default().trim_matches('"');
     names::OBSERVATION_TYPES.split(' ').any(|known| known == kind)
@@ -113,7 +117,7 @@ fn attribute<'a>(pair: &[Member<'a>]) -> Option<Member<'a>> {
     Some(Member { key, value })
 }
 
-/// Calls `visit` with the key and the value of each attribute in OTLP JSON, however deep it stands.
+/// Calls `visit` with the key and the value of each attribute in OTLP JSON, at any depth.
 pub fn visit_attributes<'a>(value: &'a str, visit: &mut impl FnMut(&'a str, &'a str)) {
     let members = json::members(value);
     if let Some(Member { key, value }) = attribute(&members) {
@@ -125,7 +129,8 @@ pub fn visit_attributes<'a>(value: &'a str, visit: &mut impl FnMut(&'a str, &'a 
 }
 
 impl<'a> Fields<'a> {
-    /// `resource` is that of the span's group. A flat span has its own among its members.
+    /// `resource` is the resource of the span's group. A flat span has its own among its members,
+    /// which is used instead.
     pub fn new(members: &[Member<'a>], resource: &Rc<List<'a>>) -> Self {
         let (mut own, mut resource) = (List::default(), Rc::clone(resource));
         let (of_resource, mut rest): (Vec<Member<'a>>, Vec<Member<'a>>) =
@@ -154,7 +159,7 @@ impl<'a> Fields<'a> {
         Self { own, resource }
     }
 
-    /// Its own fields, then its resource's.
+    /// The span's own fields, followed by its resource's.
     pub fn all(&self) -> impl Iterator<Item = Member<'_>> {
         let fields = self.own.0.iter().chain(&self.resource.0);
         fields.map(|field| Member { key: &field.key, value: &field.value })

@@ -12,10 +12,11 @@ use crate::decode::json::{self, Member};
 /// An object that only wraps a trace has few members, and an ordinary event seldom has so few.
 const MAX_WRAPPER_MEMBERS: usize = 3;
 
-/// The spans in an object, if that is what it holds. One too many is enough to refuse them.
+/// The spans in an object, or `None` if it is not a span or a trace. Lists are cut off just past
+/// `MAX_BATCH`, which is enough for the caller to reject them.
 #[inline]
 pub fn find<'a>(members: &[Member<'a>]) -> Option<Vec<Fields<'a>>> {
-    // Every event comes by here, so most are ruled out by their keys alone.
+    // This runs for every event, so rule most of them out by their keys alone.
     let is_sign = |member: &Member<'_>| {
         is_group(member.key)
             || is_start(member.key)
@@ -47,7 +48,8 @@ fn is_start(key: &str) -> bool {
     names::START.contains(&key)
 }
 
-/// What the query APIs of Jaeger and Tempo put around their traces.
+/// Whether `member` may be the wrapper that Jaeger's or Tempo's query API puts around traces.
+/// `members` is the number of members in its object.
 fn is_wrapper(member: &Member<'_>, members: usize) -> bool {
     match member.key {
         "data" | "traces" if member.value.starts_with('[') => true,
@@ -56,7 +58,8 @@ fn is_wrapper(member: &Member<'_>, members: usize) -> bool {
     }
 }
 
-/// An event may well carry the id of a span and a time. A span has attributes too.
+/// Whether the object is one span. An ordinary event may also have a span id and a start time, so
+/// attributes or an operation name are required too.
 fn is_flat_span(members: &[Member<'_>]) -> bool {
     let has = |keys: &[&str]| members.iter().any(|member| keys.contains(&member.key));
     let context = || json::members(json::get(members, "context").unwrap_or_default());
@@ -70,7 +73,8 @@ fn is_flat_span(members: &[Member<'_>]) -> bool {
                 || members.iter().any(is_attribute))
 }
 
-/// Adds the spans in or below an object to `spans`. Returns whether it met a group of OTLP's.
+/// Adds the spans in or below an object to `spans`. Returns whether it found an OTLP group, such as
+/// `resourceSpans`.
 fn collect<'a>(
     members: &[Member<'a>],
     resource: &Rc<List<'a>>,
@@ -93,6 +97,7 @@ fn collect<'a>(
                 collect(&group, resource, true, spans);
             }
         } else if (key == "batches" || is_wrapper(member, members.len()))
+            // `pans"` matches the end of both `"spans"` and keys such as `"scopeSpans"`.
             && (value.contains("pans\"") || value.contains("\"batches\""))
         {
             for inner in objects(value).chain([json::members(value)]) {
@@ -103,7 +108,8 @@ fn collect<'a>(
     is_otlp
 }
 
-/// `owner` holds the `array`. In Jaeger it also holds the processes, which stand for resources.
+/// Adds the spans in `array`, a member of `owner`. In Jaeger, `owner` also holds `processes`, which
+/// are its equivalent of resources.
 fn add_spans<'a>(
     array: &'a str,
     owner: &[Member<'a>],

@@ -1,6 +1,7 @@
 //! OpenTelemetry spans, in any of their layouts and conventions. `docs/traces.md` has the rules.
 //!
-//! Each span is read alone here. What depends on the rest of its trace is left to the observer.
+//! Each span is read on its own here. Whatever depends on the rest of its trace is left to the
+//! observer.
 
 mod content;
 mod fields;
@@ -33,7 +34,7 @@ pub fn count_in_export(export: &str) -> Result<usize, String> {
     if json::is_deeper_than(export, MAX_DEPTH) {
         return Err(format!("JSON nested more than {MAX_DEPTH} deep"));
     }
-    // The parser's own message for JSON of the wrong type would quote it.
+    // Check this first, because the parser's error for another type of JSON would quote the input.
     if !export.starts_with('{') {
         return Err("it is not a JSON object".to_owned());
     }
@@ -47,7 +48,7 @@ pub fn count_in_export(export: &str) -> Result<usize, String> {
     }
 }
 
-/// Adds an event for each span, and says so if one of them has lost its counts.
+/// Adds an event for each span. Also returns an error if the SDK dropped a span's token counts.
 pub fn read(
     spans: &[Fields<'_>],
     reading: &mut Reading<'_>,
@@ -151,7 +152,7 @@ fn roles<'a, 'r: 'a>(
     found
 }
 
-/// Cached and reasoning tokens.
+/// Adds the span's counts of cached and reasoning tokens to `draft`.
 fn add_breakdown(fields: &Fields<'_>, draft: &mut Draft<'_>) {
     let of_gen_ai = fields.all().filter(|member| member.key.starts_with("gen_ai.usage."));
     let renamed = names::BREAKDOWN
@@ -160,8 +161,9 @@ fn add_breakdown(fields: &Fields<'_>, draft: &mut Draft<'_>) {
     of_gen_ai.chain(renamed).for_each(|member| draft.breakdown.add(member));
 }
 
-/// An SDK keeps 128 attributes by default, and some conventions spend several on each message of
-/// a prompt. The answer and the counts are set last, and so are the first to go.
+/// Whether the SDK dropped a model call's answer and token counts from its span. An SDK keeps 128
+/// attributes by default, and some conventions use several for each message of a prompt. The answer
+/// and the counts are set last, so they are the first to be dropped.
 fn has_lost_its_answer(fields: &Fields<'_>) -> bool {
     fields.text(names::DROPPED).is_some_and(|count| count != "0")
         && operation(fields) == Operation::Model
@@ -201,6 +203,7 @@ fn operation(fields: &Fields<'_>) -> Operation {
 }
 
 fn has_failed(fields: &Fields<'_>) -> bool {
+    // 2 is OTLP's `STATUS_CODE_ERROR`.
     let is_error = |code: &str| code == "2" || code.to_ascii_lowercase().ends_with("error");
     // Jaeger has a tag in place of a status.
     fields.first(&["error"]).is_some_and(|tag| tag.value.trim_matches('"') == "true")
@@ -217,7 +220,8 @@ fn duration(fields: &Fields<'_>, start: Timestamp) -> Option<std::time::Duration
     })
 }
 
-/// An id in hexadecimal, however it was written. One of all zeros is none.
+/// Normalises an id that is in base64 or starts with `0x` to plain hexadecimal. Returns `None` for
+/// an id of all zeros, which means "no id".
 fn plain_id(id: Text) -> Option<Text> {
     let is_base64 = matches!(id.len(), 12 | 24) && id.ends_with('=');
     let bytes = is_base64.then(|| BASE64_STANDARD.decode(&id).ok()).flatten();
@@ -226,7 +230,8 @@ fn plain_id(id: Text) -> Option<Text> {
     (id.len() < 16 || id.bytes().any(|digit| digit != b'0')).then_some(id)
 }
 
-/// Whether a field holds anything. Tables write an empty string or a null where it does not.
+/// Whether a field has a value. Exports from tables write an empty string or null for a missing
+/// one.
 fn is_set(value: &str) -> bool {
     !matches!(value, "null" | "\"\"")
 }

@@ -1,6 +1,6 @@
-//! The names under which layouts and conventions keep each fact of a span, likeliest first.
+//! The names that each layout and convention uses for the fields of a span, likeliest first.
 //!
-//! A dot also stands for a step into a nested object.
+//! A dotted name also matches a path through nested objects.
 
 pub type Keys = &'static [&'static str];
 
@@ -19,7 +19,8 @@ pub const START: Keys = &[
 ];
 pub const END: Keys =
     &["endTimeUnixNano", "end_time_unix_nano", "end_time", "endTime", "end_timestamp"];
-/// With the nanoseconds in each one's unit. Jaeger writes the first, and `ClickHouse` the second.
+/// Each name for a duration, with its unit in nanoseconds. Jaeger writes the first, and
+/// `ClickHouse` the second.
 pub const DURATION: [(&str, f64); 4] =
     [("duration", 1e3), ("Duration", 1.0), ("duration_ns", 1.0), ("duration_ms", 1e6)];
 pub const STATUS: Keys = &[
@@ -51,7 +52,8 @@ pub const RESOURCE: Keys = &["resource", "process", "resource_attributes", "Reso
 
 pub const OBSERVATION_TYPES: &str =
     "SPAN EVENT GENERATION AGENT TOOL CHAIN RETRIEVER EVALUATOR EMBEDDING GUARDRAIL";
-/// Langfuse's names, which elsewhere could mean anything, with the usual ones.
+/// Langfuse's field names, each with the usual name that it is renamed to. They are too generic to
+/// look for in other layouts.
 pub const OBSERVATION: [(&str, &str); 13] = [
     ("id", "span_id"),
     ("parentObservationId", "parent_id"),
@@ -118,7 +120,7 @@ pub const OUTPUT_TOKENS: Keys = &[
 ];
 pub const TOTAL_TOKENS: Keys =
     &["gen_ai.usage.total_tokens", "llm.token_count.total", "llm.usage.total_tokens"];
-/// `OpenInference`'s counts within the input and the output, with the names that the decoder knows.
+/// `OpenInference`'s names for cached and reasoning tokens, each with the decoder's own name.
 pub const BREAKDOWN: [(&str, &str); 3] = [
     ("llm.token_count.prompt_details.cache_read", "cache_read_tokens"),
     ("llm.token_count.prompt_details.cache_write", "cache_write_tokens"),

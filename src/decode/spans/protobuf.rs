@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use crate::model::MAX_MESSAGE_BYTES;
 
-/// Each message is at most two levels of JSON, which the decoder reads to a depth of 100.
+/// How deeply Protobuf messages may be nested. Each becomes at most two levels of JSON, and the
+/// decoder reads 100 levels.
 const MAX_DEPTH: usize = 48;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -112,9 +113,10 @@ pub fn to_json(export: &[u8]) -> Result<String, Error> {
     Ok(json)
 }
 
-/// The JSON of a message on a bus, if that is an export. Nothing but its content says so, and
-/// Protobuf of another kind may parse as well, so it must hold a span with both of its ids.
+/// Converts a message from a bus to JSON, if it is an OTLP export. Only the content can show that,
+/// and other Protobuf may parse too, so it must hold a span with a trace id and a span id.
 pub fn recognise(body: &[u8]) -> Option<String> {
+    // An export starts with the tag of field 1, which is the byte 0x0a, a newline.
     let json = body.starts_with(b"\n").then(|| to_json(body).ok())??;
     (json.contains(r#"{"traceId":""#) && json.contains(r#","spanId":""#)).then_some(json)
 }
@@ -136,7 +138,8 @@ fn next_field<'a>(bytes: &mut &'a [u8]) -> Option<(u32, Wire<'a>)> {
     Some((number, value))
 }
 
-/// Fields may come in any order, so it goes through the message once for each.
+/// Writes one message as a JSON object. Fields may come in any order, so this scans `bytes` once
+/// for each known field.
 fn write_message(
     message: Message,
     bytes: &[u8],

@@ -1,9 +1,10 @@
-//! Avro's decimals: a big-endian integer in two's complement, with a point that the schema places.
+//! Avro's decimals. Each is a big-endian integer in two's complement, and the schema's `scale` says
+//! how many of its digits follow the decimal point.
 
-/// What 128 bits hold. A longer decimal is shown as bytes.
+/// The number of digits that fit in 128 bits. A longer decimal is shown as bytes.
 const MAX_DIGITS: usize = 38;
 
-/// The JSON number that `bytes` stand for.
+/// Decodes a decimal to a JSON number.
 pub fn to_text(bytes: &[u8], scale: usize) -> Option<String> {
     let sign = i128::from((*bytes.first()? as i8).min(0).signum());
     let append = |number: i128, byte: &u8| number.checked_mul(256)?.checked_add(i128::from(*byte));
@@ -14,7 +15,8 @@ pub fn to_text(bytes: &[u8], scale: usize) -> Option<String> {
     Some([minus, whole, point, fraction].concat())
 }
 
-/// `None` unless the JSON number `text` fits without rounding, in `size` bytes if that is given.
+/// Encodes the JSON number `text`, in `size` bytes if that is given. Returns `None` unless it fits
+/// without rounding.
 pub fn from_text(
     text: &str,
     precision: usize,

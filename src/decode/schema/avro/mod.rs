@@ -1,7 +1,7 @@
 //! Avro, turned straight into JSON and back.
 //!
-//! Apache's library is not used: its values would lose the order of maps, and its limits are one
-//! setting for the whole process, where ours follow the size of each record.
+//! Apache's library is not used, for two reasons. Its values lose the order of maps. And its size
+//! limits are one setting for the whole process, whereas ours depend on the size of each record.
 
 mod decimal;
 mod parse;
@@ -23,7 +23,7 @@ enum Type {
     Float,
     Double,
     String,
-    /// With its size, if that is fixed.
+    /// Avro's `bytes`, or its `fixed` if a size is given.
     Bytes(Option<usize>, Notation),
     Enum(Vec<String>),
     Array(TypeId),
@@ -59,7 +59,7 @@ impl Codec {
         Ok(Self { types: table.finish()?, root })
     }
 
-    /// Confluent writes a record that is nothing but `bytes` without its length.
+    /// Whether the whole schema is just `bytes`. Confluent writes such a record without a length.
     fn is_raw(&self) -> bool {
         matches!(self.types[self.root], Type::Bytes(None, Notation::Base64))
     }
@@ -86,7 +86,7 @@ impl Codec {
         if data.is_empty() { Ok(output.finish()) } else { Err("bytes are left over at its end") }
     }
 
-    /// `json` is what the record `data` is to become.
+    /// Encodes `json`, which is a changed version of the record `data`.
     pub fn write(&self, data: &[u8], json: &str) -> Result<Vec<u8>, Misfit> {
         if self.is_raw() {
             return write::bytes_of(json, None, Notation::Base64);

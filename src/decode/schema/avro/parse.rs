@@ -1,20 +1,22 @@
 //! From the JSON of Avro schemas to a table of their types.
 //!
-//! It reads only what decides how a record is written. Registries hold schemas with names, defaults
-//! and repeated definitions that the specification forbids, and their records can still be read.
+//! The parser reads only what affects a record's encoding, and is lenient about the rest.
+//! Registries hold schemas with names, defaults and repeated definitions that the specification
+//! forbids, and their records can still be read.
 
 use foldhash::HashMap;
 use serde_json::Value;
 
 use super::{Notation, Type, TypeId};
 
-/// A namespace is copied into the name of each type inside it.
+/// Bounds memory, because a namespace is copied into the name of each type inside it.
 const MAX_NAME_BYTES: usize = 1000;
 
 #[derive(Default)]
 pub struct Table {
     types: Vec<Type>,
-    /// By full name, with whether its definition has been seen. A type may be used before that.
+    /// The named types by full name, each with whether it is defined yet. A type may be used before
+    /// its definition.
     named: HashMap<String, (TypeId, bool)>,
 }
 
@@ -40,7 +42,7 @@ fn full_name(name: &str, namespace: &str) -> Result<String, String> {
     }
 }
 
-/// A logical type that is unknown or unsound is passed over, as the specification asks.
+/// An unknown or invalid logical type is ignored, as the specification requires.
 fn notation(schema: &Value) -> Notation {
     let scale = count(schema, "scale").unwrap_or(0);
     match (schema["logicalType"].as_str(), count(schema, "precision")) {

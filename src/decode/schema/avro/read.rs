@@ -36,7 +36,7 @@ pub fn value(
             (bytes, _) => output.bytes(bytes),
         },
         Type::Enum(symbols) => output.value(choice(data, symbols)?),
-        // A union cannot hold another directly, so this is not endless.
+        // The depth can stay the same, because a union cannot directly hold another union.
         Type::Union(branches) => value(types, *choice(data, branches)?, data, output, depth)?,
         Type::Array(item) => {
             output.raw("[");
@@ -91,7 +91,8 @@ pub fn choice<'c, T>(data: &mut &[u8], choices: &'c [T]) -> Reading<&'c T> {
     index.and_then(|index| choices.get(index)).ok_or("a union or an enum has no such member")
 }
 
-/// Items come in counted blocks. No memory is set aside on the word of a count.
+/// Calls `item` for each item of an array or a map. Items come in blocks that each start with a
+/// count. The count is untrusted, so no memory is reserved from it.
 pub fn each_item<'a>(
     data: &mut &'a [u8],
     mut item: impl FnMut(&mut &'a [u8]) -> Reading,

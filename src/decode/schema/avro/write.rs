@@ -1,7 +1,7 @@
 //! From changed JSON to Avro's binary encoding.
 //!
-//! JSON does not say which branch of a union a value was in. So the original record is walked
-//! beside it, and a value that has not changed keeps its very bytes.
+//! JSON does not say which branch of a union a value was in. So the writer walks the original
+//! record along with the JSON, and copies the original bytes of each value that has not changed.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::decode::schema::Misfit;
 use crate::decode::schema::output::{MAX_DEPTH, Output};
 use crate::model::text::shorten;
 
-/// Unions within unions could otherwise be tried in exponentially many ways.
+/// Limits backtracking. Nested unions could otherwise be tried in exponentially many ways.
 const MAX_FAILED_BRANCHES: usize = 1000;
 
 /// A value of the original record.
@@ -76,7 +76,7 @@ impl Writer<'_> {
         Some(Original { data: &whole[..whole.len() - data.len()], json: output.finish() })
     }
 
-    /// The items of an array, which have no names, or of a map.
+    /// The items of an original array or map, each with its key. An array's keys are empty.
     fn original_items<'a>(
         &self,
         item: TypeId,
@@ -156,7 +156,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// A field that is left out becomes null, if it may be.
+    /// Writes a record's fields. A missing field is written as null, if its type allows that.
     fn fields(
         &mut self,
         fields: &[(String, TypeId)],
@@ -181,7 +181,8 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// The value stays in its branch if it can, and else takes the first that holds it.
+    /// Writes a union. The value keeps its original branch if it still fits, and otherwise takes
+    /// the first branch that fits.
     fn union(
         &mut self,
         branches: &[TypeId],
@@ -195,7 +196,8 @@ impl Writer<'_> {
             Some((branch, Original { data, json: json.clone() }))
         });
         let mut order: Vec<_> = branches.iter().copied().enumerate().collect();
-        // The first failure is the one to report, and that of null says the least.
+        // The first failure is the one reported. "Must be null" is the least helpful, so the null
+        // branch is tried last unless the value is null.
         order.sort_by_key(|(_, branch)| {
             let is_own = own.as_ref().is_some_and(|(own, _)| own == branch);
             (matches!(self.types[*branch], Type::Null) != (json == "null"), !is_own)

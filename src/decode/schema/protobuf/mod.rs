@@ -17,8 +17,8 @@ use crate::model::SchemaSource;
 /// A registry does not say what the schema's own file is called.
 const OWN_FILE: &str = "faultdeck-schema.proto";
 
-/// Confluent's serializers register none of these imports, and leave it to the reader to know
-/// them. Each is given by its path and its declarations.
+/// Imports that Confluent's serializers do not register, because they expect the reader to have
+/// them built in. Each entry is a file's path and its declarations.
 const UNREGISTERED: [(&str, &str); 12] = [
     // It declares only options.
     ("confluent/meta.proto", ""),
@@ -96,7 +96,7 @@ impl Codec {
         Ok(Self { file, usual_message })
     }
 
-    /// The message of records that have no frame.
+    /// The message type to use for records that have no frame.
     pub fn usual_message(&self) -> Option<MessageDescriptor> {
         self.usual_message.clone()
     }
@@ -105,8 +105,8 @@ impl Codec {
         let (first, nested) = indexes.split_first()?;
         let outermost = self.file.messages().nth(*first)?;
         nested.iter().try_fold(outermost, |outer, index| {
-            // The entries of a map are a nested message too, but never a record. An index that
-            // points at them comes from a serializer that does not count them.
+            // A map's entry type is a nested message too, but is never a record. If the index
+            // points at one, the serializer did not count entry types, so count again without them.
             let counted = outer.child_messages().nth(*index).filter(|it| !it.is_map_entry());
             counted.or_else(|| outer.child_messages().filter(|it| !it.is_map_entry()).nth(*index))
         })
@@ -150,7 +150,7 @@ impl FileResolver for Files {
 /// Whether Protobuf's JSON has a notation of its own for the message, as for a timestamp.
 fn has_own_notation(message: &MessageDescriptor) -> bool {
     let name = message.full_name().strip_prefix("google.protobuf.").unwrap_or_default();
-    // `Any` has one too, but the library would follow one inside another without limit.
+    // `Any` is left out, because the library would follow nested `Any` values without a limit.
     ["Timestamp", "Duration", "FieldMask", "Struct", "Value", "ListValue"].contains(&name)
         || message.parent_file().name() == "google/protobuf/wrappers.proto"
 }

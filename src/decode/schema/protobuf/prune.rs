@@ -1,14 +1,15 @@
-//! Reduces a Protobuf file to what decides how a record is written, before it is compiled.
+//! Strips a Protobuf file down to what affects a record's encoding, before it is compiled.
 //!
-//! The library trusts descriptors as `protoc` writes them. It follows options to any depth, copies
-//! a name into all that it contains, and panics at a map without a key.
+//! This guards against hostile schemas. The library assumes that descriptors come from `protoc`: it
+//! follows options to any depth, copies a name into everything nested under it, and panics on a map
+//! without a key.
 
 use prost_reflect::prost_types::field_descriptor_proto::{Label, Type};
 use prost_reflect::prost_types::{
     DescriptorProto, EnumDescriptorProto, EnumOptions, FileDescriptorProto, MessageOptions,
 };
 
-/// Of a package, and of the messages around a field.
+/// The longest full name of a package or a message.
 const MAX_SCOPE_BYTES: usize = 500;
 
 /// Extensions become unknown fields, which are kept when a record is changed.
@@ -37,7 +38,7 @@ fn prune_message(message: &mut DescriptorProto, around: usize) -> Result<(), Str
         is_map_entry.then(|| MessageOptions { map_entry: Some(true), ..MessageOptions::default() });
     message.extension.clear();
     message.extension_range.clear();
-    // Every reader takes a list whether it is packed or not.
+    // Even `packed` can go, because every reader accepts both packed and unpacked lists.
     message.field.iter_mut().for_each(|field| field.options = None);
     message.oneof_decl.iter_mut().for_each(|oneof| oneof.options = None);
     message.enum_type.iter_mut().for_each(prune_enum);

@@ -15,7 +15,8 @@ use super::has_own_notation;
 use crate::decode::schema::output::{CUT_SHORT, MAX_DEPTH, Output, Reading, TOO_DEEP};
 use crate::decode::schema::take_varint;
 
-/// Each takes about a hundred bytes of memory while it is read, and may take one in the record.
+/// The most values in one record. A value may take one byte in the record, but takes about a
+/// hundred bytes of memory while it is read.
 const MAX_VALUES: usize = 500_000;
 const TOO_MANY: &str = "it holds more than 500,000 values";
 
@@ -32,7 +33,8 @@ struct Reader {
 }
 
 impl Reader {
-    /// Fields of bytes share `data`, so one `Any` inside another is not copied at each level.
+    /// Fields of type `bytes` are slices of `data`, so nested `Any` values are not copied at each
+    /// level.
     fn parse(
         &mut self,
         of: &MessageDescriptor,
@@ -43,8 +45,8 @@ impl Reader {
         DynamicMessage::decode(of.clone(), data).map_err(|_| "a field is not of its declared type")
     }
 
-    /// Refuses too many values before any memory is spent on them. It reads to the end of `data`,
-    /// or of the group that it is in.
+    /// Counts values without decoding them, to reject a record that has too many before memory is
+    /// allocated. Reads to the end of `data`, or of the current group.
     fn count_values(
         &mut self,
         of: Option<&MessageDescriptor>,
@@ -85,6 +87,7 @@ impl Reader {
                 Some(Kind::Double | Kind::Fixed64 | Kind::Sfixed64) => {
                     self.values += content.len() / 8;
                 }
+                // Packed varints. Each ends in a byte below 0x80.
                 Some(_) => self.values += content.iter().filter(|byte| **byte < 0x80).count(),
             }
         }
@@ -181,7 +184,8 @@ impl Reader {
     }
 }
 
-/// `None` too for a value that the notation cannot show, such as a time after the year 9999.
+/// The special JSON form of a well-known type, such as a timestamp. Returns `None` for other types,
+/// and for a value that the form cannot show, such as a time after the year 9999.
 fn own_notation(message: &DynamicMessage) -> Option<serde_json::Value> {
     if !has_own_notation(&message.descriptor()) {
         return None;
