@@ -14,7 +14,8 @@ fn bad(cause: &(impl ToString + ?Sized)) -> Refusal {
     Refusal::BadData(cause.to_string())
 }
 
-/// `None` for an export with no span in it.
+/// Converts a request's body to OTLP JSON with its credentials masked. Returns `None` if the export
+/// has no spans.
 pub fn read(protocol: Protocol, compression: &str, body: &[u8]) -> Result<Option<String>, Refusal> {
     let (is_compressed, body) =
         if protocol == Protocol::Grpc { unframe(body)? } else { (true, body) };
@@ -34,7 +35,8 @@ pub fn read(protocol: Protocol, compression: &str, body: &[u8]) -> Result<Option
     if masked.len() > MAX_MESSAGE_BYTES { Err(Refusal::TooLarge) } else { Ok(Some(masked)) }
 }
 
-/// In gRPC, a flag that says whether the message is compressed and its length stand before it.
+/// Strips gRPC's prefix: one byte that says whether the message is compressed, and four for its
+/// length.
 fn unframe(body: &[u8]) -> Result<(bool, &[u8]), Refusal> {
     match body.split_first_chunk::<5>() {
         Some(([flag @ (0 | 1), length @ ..], message))
@@ -66,7 +68,7 @@ fn decompress<'a>(compression: &str, body: &'a [u8]) -> Result<Cow<'a, [u8]>, Re
     }
 }
 
-/// What the receiver makes of `data` in each protocol, plain and compressed.
+/// The fuzz target. Reads `data` in each protocol, plain and gzipped, and returns what is accepted.
 ///
 /// # Panics
 /// If it accepts an export, and passes on something that is not one.

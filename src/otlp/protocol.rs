@@ -26,7 +26,7 @@ pub enum Protocol {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
     Traces,
-    /// Logs or metrics. They are accepted and dropped, so that their exporters stay quiet.
+    /// Logs or metrics. They are accepted and dropped, so that their exporters log no errors.
     Other,
 }
 
@@ -42,7 +42,7 @@ pub enum Refusal {
     BadData(String),
     #[error("the export is larger than {} MiB; send smaller batches", MAX_MESSAGE_BYTES >> 20)]
     TooLarge,
-    /// The only one that an exporter tries again.
+    /// The only refusal that an exporter retries.
     #[error("the receiver cannot take the export now; send it again")]
     Unavailable,
 }
@@ -79,7 +79,7 @@ impl Signal {
     }
 }
 
-/// In lower case, and empty if the header is absent.
+/// A header's value in lower case, or an empty string if it is absent.
 fn header(headers: &HeaderMap, name: &str) -> String {
     let value = headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
     value.unwrap_or_default().trim().to_ascii_lowercase()

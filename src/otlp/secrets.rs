@@ -10,7 +10,7 @@ pub fn without_secrets(export: &str) -> String {
     let (mut text, mut copied) = (String::with_capacity(export.len()), 0);
     visit_attributes(export, &mut |key, value| {
         let start = value.as_ptr().addr() - export.as_ptr().addr();
-        // An attribute inside one that was masked has gone with it.
+        // Skip an attribute that is nested inside one that was already masked.
         if let Some(mask) = mask_of_attribute(key, value).filter(|_| start >= copied) {
             text.extend([&export[copied..start], "\"", &mask, "\""]);
             copied = start + value.len();

@@ -22,25 +22,25 @@ use super::protocol::{Answer, Protocol, Refusal, Signal};
 use super::{TOPIC, export};
 use crate::model::{Entry, Gap, MAX_MESSAGE_BYTES, Message};
 
-/// More wait until one of these closes.
+/// Further connections wait until one closes.
 const MAX_CONNECTIONS: usize = 512;
 const MAX_STREAMS_PER_CONNECTION: u32 = 32;
-/// Of all the requests that are being read, or that wait for the observer.
+/// The total size of the requests that are being read or are waiting for the observer.
 const MAX_WAITING_BYTES: usize = 48 << 20;
 const BODY_PATIENCE: Duration = Duration::from_secs(30);
-/// After a failure to accept, such as for want of file descriptors.
+/// The pause after `accept` fails, as when the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// Hands entries to the observer, and blocks until it has them.
 type Deliver = Box<dyn Fn(Vec<Entry>) -> Result<()> + Send + Sync>;
 
-/// A port that is taken, but not yet served.
+/// A socket that is bound, but not yet serving.
 pub struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,
 }
 
-/// It stops when dropped.
+/// The running server, which stops when this is dropped.
 pub struct Receiver(JoinHandle<()>);
 
 impl Drop for Receiver {
@@ -98,21 +98,22 @@ struct Intake {
     deliver: Deliver,
     /// A permit for each byte that may wait.
     room: Arc<Semaphore>,
-    /// Exports are unpacked one at a time, which bounds the memory that they take then.
+    /// A single permit. Exports are decompressed and decoded one at a time, to bound memory.
     turn: Arc<Semaphore>,
     exports: AtomicU64,
-    /// The exports refused for want of room, of which the observer has not yet been told.
+    /// How many exports were refused for overload since the observer was last told of a gap.
     turned_away: AtomicU64,
 }
 
-/// A request's body, and the room that it takes.
+/// A request's body, with the permits for its bytes.
 type Held = (Vec<u8>, Option<OwnedSemaphorePermit>);
 
 impl Intake {
     async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Result<Answer, Infallible> {
         let (head, mut body) = request.into_parts();
         let outcome = self.take(&head, &mut body).await;
-        // A client that is still sending would see a broken connection in place of the answer.
+        // Drain the body, or a client that is still sending would see a broken connection instead
+        // of the response.
         let discard = async { while let Some(Ok(_)) = body.frame().await {} };
         let _ = tokio::time::timeout(BODY_PATIENCE, discard).await;
         Ok(Protocol::of(&head.headers).unwrap_or(Protocol::Json).answer(&outcome))
@@ -128,7 +129,7 @@ impl Intake {
         let held = held.unwrap_or(Err(Refusal::Unavailable));
         if matches!(held, Err(Refusal::Unavailable)) {
             self.turned_away.fetch_add(1, Ordering::Relaxed);
-            // It must not wait for the observer, which may be the cause.
+            // Report the gap in the background. A slow observer may be the cause of the overload.
             if let Ok(turn) = Arc::clone(&self.turn).try_acquire_owned() {
                 spawn_blocking(move || (self.report_overload(), turn));
             }
@@ -162,7 +163,7 @@ impl Intake {
         Ok((bytes, room))
     }
 
-    /// Gives the observer the export, or the news that one was unreadable.
+    /// Delivers the export to the observer, or a `Skipped` entry if it was unreadable.
     fn pass_on(&self, export: Result<Option<String>, Refusal>) -> Result<(), Refusal> {
         let number = self.exports.fetch_add(1, Ordering::Relaxed);
         let message = |json: String| Message::new(TOPIC, json).with_position(0, number);
@@ -178,7 +179,8 @@ impl Intake {
         delivered.map_err(|_| Refusal::Unavailable).and(outcome)
     }
 
-    /// An exporter may give up on what was turned away, so no check may rest on having seen it.
+    /// Reports refused exports as a gap. An exporter may not retry them, so no check may assume
+    /// that it saw every span.
     fn report_overload(&self) {
         if self.turned_away.swap(0, Ordering::Relaxed) > 0 {
             let reason = "the receiver had to turn exports away".to_owned();

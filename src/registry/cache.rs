@@ -1,8 +1,9 @@
-//! Remembers a registry's answers, and decides how long anyone waits for one.
+//! Caches a registry's responses, and limits how long callers wait for them.
 //!
-//! Requests run on a thread of their own. A caller waits only for the first answer about a schema,
-//! so that a healthy registry costs no records. Time spent waiting in vain is taken off later waits,
-//! so that a dead or slow one holds traffic up once, and then for a fiftieth of the time at most.
+//! Requests run on their own thread. A caller blocks only for the first response about a schema, so
+//! with a healthy registry every record is decoded. Time spent on waits that fail is deducted from
+//! later waits. A dead or slow registry therefore delays traffic once, and after that for at most
+//! 2% of the time.
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -19,10 +20,12 @@ use crate::model::SchemaKey;
 const MAX_ANSWERS: usize = 10_000;
 const MAX_PENDING: usize = 1000;
 const FETCHES_AT_ONCE: usize = 8;
-/// After a failure, the pause before a record causes another try doubles from this to the next.
+/// A failed fetch is not retried for this long. The pause doubles with each failure, up to
+/// `LONGEST_PAUSE`.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// One second of waiting in vain is forgiven in this many.
+/// Time spent on failed waits is a debt that shortens later waits. One second of it expires in this
+/// many seconds.
 const FORGIVENESS: u32 = 50;
 const SLOW: &str = "the registry has not answered in time";
 
@@ -42,16 +45,16 @@ struct State {
     answers: LruCache<SchemaKey, Remembered>,
     /// The schemas that are being fetched, and until when callers wait for each.
     pending: HashMap<SchemaKey, Instant>,
-    /// When all the waiting in vain so far will have been forgiven.
+    /// When the debt from failed waits will have expired.
     forgiven: Instant,
-    /// The end of the latest wait in vain. Callers that wait side by side count once.
+    /// The end of the latest failed wait, so that overlapping waits are counted only once.
     counted_until: Instant,
 }
 
 struct Remembered {
     answer: Answer,
     at: Instant,
-    /// How long a failure is believed.
+    /// How long a failure stays cached before it is retried.
     pause: Duration,
 }
 
@@ -86,7 +89,7 @@ impl Cache {
         Self { shared, runtime: OnceLock::new() }
     }
 
-    /// Says whether [`Self::find`] would wait.
+    /// Starts a fetch if one is needed. Returns whether [`Self::find`] would wait.
     pub fn prefetch(&self, key: &SchemaKey, patience: Duration) -> bool {
         let mut state = self.shared.lock();
         self.known(&mut state, key, patience).is_none() && !state.wait_for(key, patience).is_zero()
@@ -116,7 +119,8 @@ impl Cache {
         })
     }
 
-    /// The latest answer. Starts a fetch if there is none, or only a failure that is old enough.
+    /// The cached result, if any. Starts a fetch if there is none, or if a failure is due for a
+    /// retry.
     fn known(&self, state: &mut State, key: &SchemaKey, patience: Duration) -> Option<Answer> {
         let (answer, pause) = match state.answers.get(key) {
             Some(known) if known.answer.is_ok() || known.at.elapsed() < known.pause => {
@@ -168,7 +172,8 @@ fn start_runtime() -> Result<Runtime, String> {
     started.map_err(|error| format!("the registry's client could not start: {error}"))
 }
 
-/// The Kafka sidecar waits on a thread that serves other connections too, which must go on.
+/// Runs a blocking `wait`. The Kafka sidecar calls this on a tokio worker, whose other connections
+/// must keep running.
 fn without_stalling_tasks<T>(wait: impl FnOnce() -> T) -> T {
     match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
         Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(wait),

@@ -1,7 +1,7 @@
 //! Fetches a schema and its references over Confluent's REST API.
 //!
-//! Its errors go into recordings and reports. So none repeats a URL, a credential, or anything that
-//! the server said besides its status.
+//! Its errors go into recordings and reports, so they never include a URL, a credential, or any
+//! part of a response but its status.
 
 use std::collections::HashSet;
 use std::fmt::Write;
@@ -27,20 +27,20 @@ use crate::net::{self, Connector, Dialler, tls};
 
 const MEDIA_TYPES: &str = "application/vnd.schemaregistry.v1+json, application/json";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// Before each try of one request. They are short, because a record may be waiting.
+/// The pause before each attempt at a request. They are short, because a record may be waiting.
 const PAUSES: [Duration; 3] =
     [Duration::ZERO, Duration::from_millis(20), Duration::from_millis(100)];
 
-/// How to reach a registry and get in.
+/// A registry's address and credentials.
 #[derive(Default)]
 pub struct Access {
-    /// One or more, separated by commas. A user and password in one win over `login`.
+    /// One or more URLs, separated by commas. Credentials in a URL override `login`.
     pub url: String,
     pub login: Option<Login>,
     pub headers: Vec<(String, String)>,
-    /// Trusted besides the system's authorities.
+    /// A CA certificate to trust in addition to the system's.
     pub ca_file: Option<PathBuf>,
-    /// A certificate and its key, to show to the registry.
+    /// A client certificate and its key, for mutual TLS.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
@@ -51,12 +51,12 @@ pub enum Login {
 
 pub struct Client {
     servers: Vec<Server>,
-    /// Which of them answered last.
+    /// The index of the server that last succeeded, which is tried first.
     preferred: AtomicUsize,
 }
 
 struct Server {
-    /// Without credentials, and without a slash at its end.
+    /// The URL, without credentials or a trailing slash.
     base: String,
     headers: HeaderMap,
     http: legacy::Client<Connector, Empty<Bytes>>,
@@ -104,7 +104,7 @@ impl Client {
         Ok(source)
     }
 
-    /// Adds each once, after those that it needs itself.
+    /// Fetches references recursively. Each is added once, after its own references.
     async fn add_references(
         &self,
         references: Option<Vec<Reference>>,
@@ -119,7 +119,7 @@ impl Client {
             if seen.len() > MAX_REFERENCES || size > MAX_SCHEMA_BYTES {
                 return Err("its references are too many or too large".to_owned());
             }
-            // Records outlive the deletion of a subject that their schema refers to.
+            // Include deleted subjects, because old records may still need them.
             let path = format!("/subjects/{}/versions/{version}?deleted=true", escaped(&subject));
             let found = self.get(&path).await.map_err(|reason| {
                 format!("for its reference `{}`, {reason}", printable(&shorten(&name, 80)))
@@ -194,7 +194,7 @@ impl Server {
         })
     }
 
-    /// It follows no redirect, which would take the credentials elsewhere.
+    /// Redirects are not followed, because they would send the credentials elsewhere.
     async fn get(&self, path: &str) -> Result<Registered, Failure> {
         let lasting = |reason: &str| Failure::Lasting(reason.to_owned());
         let request = Request::get([&self.base, path].concat()).body(Empty::new());
@@ -215,10 +215,12 @@ impl Server {
     }
 }
 
-/// The URL without its user and password, and those.
+/// Splits a URL into its base and its `user:password`. Returns `None` if it is not a valid HTTP
+/// URL.
 fn split_url(url: &str) -> Option<(String, Option<&str>)> {
     let (scheme, rest) = url.split_once("://")?;
-    // Confluent's API secrets hold slashes, and people paste them unescaped.
+    // Split at the last `@`. Confluent's API secrets can contain slashes, and people paste them
+    // unescaped.
     let (user, rest) =
         rest.rsplit_once('@').map_or((None, rest), |(user, rest)| (Some(user), rest));
     let base = format!("{}://{}", scheme.to_lowercase(), rest.trim_end_matches('/'));

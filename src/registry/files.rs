@@ -15,7 +15,7 @@ use crate::model::{SchemaKey, SchemaReference, SchemaSource, SchemaType, encodin
 
 /// One `--schema`, or one line of `[schemas]`.
 pub struct LocalSchema {
-    /// An id, a GUID, or a topic's name or glob.
+    /// Which records the schema is for: a schema id, a GUID, or a topic's name or glob.
     pub records: String,
     /// The schema, then any files that it refers to, with commas between. `#NAME` at the end
     /// chooses a Protobuf message.
@@ -88,8 +88,9 @@ fn with_references(
     Ok(SchemaSource { schema_type, text: read_text(path)?, references, message: None })
 }
 
-/// An import is looked for among `others`, then in the file's folder and those above it. One that
-/// is not found is left to the compiler, which knows the usual ones.
+/// Loads a `.proto` file with its imports. Each is looked for among `others`, then in the file's
+/// folder and its ancestors. One that is not found is left to the compiler, which has the
+/// well-known ones built in.
 fn with_imports(path: &Path, others: &[PathBuf]) -> Result<SchemaSource> {
     let imports_of = |name: &str, text: &str| match protox::file::File::from_source(name, text) {
         Ok(file) => Ok(file.file_descriptor_proto().dependency.clone()),
@@ -112,8 +113,8 @@ fn with_imports(path: &Path, others: &[PathBuf]) -> Result<SchemaSource> {
     Ok(SchemaSource { schema_type: SchemaType::Protobuf, text, references, message: None })
 }
 
-/// From what `protoc --descriptor_set_out` or `buf build` wrote. The schema is the file that
-/// declares `message`, or else the last, which is the one that was compiled.
+/// Loads a descriptor set from `protoc --descriptor_set_out` or `buf build`. The schema is the file
+/// that declares `message`, or else the last file, which is the one that was compiled.
 fn from_descriptors(bytes: &[u8], message: Option<&str>) -> Result<SchemaSource> {
     let set = FileDescriptorSet::decode(bytes).ok().filter(|set| !set.file.is_empty());
     let mut files = set.context("it is not a set of Protobuf descriptors")?.file;

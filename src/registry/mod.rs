@@ -18,14 +18,14 @@ use wildmatch::WildMatch;
 use crate::decode::schema::{Answer, Lookup, Schema, Schemas};
 use crate::model::SchemaKey;
 
-/// How long a record may wait for the first answer about its schema.
+/// How long a record may wait for the first lookup of its schema.
 #[derive(Clone, Copy, Debug, Default)]
 pub enum Patience {
-    /// It is on its way to or from an agent.
+    /// The record is on its way to or from an agent.
     Traffic,
-    /// A tap has read it, and falls behind meanwhile.
+    /// A tap has read the record, and falls behind while it waits.
     Tap,
-    /// It is in a file, so nothing else is waiting.
+    /// The record is in a file, so nothing else is waiting.
     #[default]
     File,
 }
@@ -40,7 +40,7 @@ impl Patience {
     }
 }
 
-/// All the schemas that the user has given access to. Copies share what the registry has said.
+/// All the schemas that the user has given access to. Clones share the registry's cache.
 #[derive(Clone, Default)]
 pub struct Catalog {
     by_id: Schemas,
@@ -50,7 +50,8 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// Connects to nothing until a schema is needed. Of two files for one record, the first wins.
+    /// Connects to nothing until a schema is needed. If two files apply to a record, the first is
+    /// used.
     pub fn new(files: &[LocalSchema], registry: Option<&Access>) -> Result<Self> {
         let (mut by_id, mut by_topic) = (Schemas::default(), Vec::new());
         for file in files {
@@ -95,7 +96,7 @@ impl Lookup for Catalog {
     }
 }
 
-/// It shows nothing, because it holds credentials.
+/// Prints no fields, because they hold credentials.
 impl std::fmt::Debug for Catalog {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Catalog").finish_non_exhaustive()

@@ -28,7 +28,7 @@ pub fn cells(check: &Check) -> [String; 6] {
 }
 
 impl Judgement<'_> {
-    /// Those of the failed checks, each once.
+    /// The remedies of the failed checks, without duplicates.
     pub fn remedies(&self) -> impl Iterator<Item = String> {
         let failed = self.checks.iter().filter(|check| check.outcome == Verdict::Fail);
         let mut told = HashSet::new();

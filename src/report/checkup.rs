@@ -12,7 +12,7 @@ use crate::observe::Board;
 #[derive(Serialize)]
 pub struct Checkup {
     source: String,
-    /// How the control topics fare; absent for a file.
+    /// The state of the control topics. `None` for a file.
     pub control: Option<String>,
     pub events: u64,
     unreadable: u64,
@@ -155,8 +155,9 @@ fn is_spans(topic: &TopicSurvey) -> bool {
     topic.formats.contains_key(SPANS_FORMAT)
 }
 
-/// A table that reads the sample as it was just read. What paths cannot say is left to be
-/// recognised again: spans inherit roles, and a field may be taken from some events only.
+/// The TOML mapping table that pins the fields found on a topic. It leaves out what a path cannot
+/// express, which the decoder then detects again: the roles that spans inherit, and fields that
+/// were used in only some events.
 fn mapping(name: &str, topic: &TopicSurvey, learned: &[&str]) -> Option<String> {
     let is_plain = |text: &str| printable(text) == text;
     let quoted = |text: &str| serde_json::Value::from(text).to_string();

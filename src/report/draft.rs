@@ -12,7 +12,8 @@ use crate::observe::board::FaultState;
 /// As many as an experiment may have.
 const MAX_FAULTS: usize = 100;
 
-/// It expects none of the findings that these events can show, and that did not precede the faults.
+/// The text of the experiment, or `None` if no fault was armed. It expects zero findings from each
+/// detector that could check these events, except for kinds already seen before the faults.
 pub fn experiment_file(board: &Board) -> Option<String> {
     let taken = board.faults.iter().filter(|record| record.state(board.now) != FaultState::Refused);
     let mut faults: Vec<_> = taken.rev().take(MAX_FAULTS).collect();

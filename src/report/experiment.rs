@@ -62,7 +62,8 @@ impl ExperimentRow {
         Judgement { verdict, headline, reasons: &self.reasons, checks: &self.expectations }
     }
 
-    /// Nobody expects deliveries of a command that only makes calls.
+    /// The summary of deliveries. It is omitted for a command that only makes calls and sends no
+    /// messages.
     pub fn deliveries(&self) -> Option<String> {
         (self.ledger.sent > 0 || !self.is_around_command).then(|| ledger_summary(&self.ledger))
     }

@@ -10,7 +10,8 @@ use crate::model::text::{counted, grouped};
 use crate::model::time::brief;
 use crate::model::{Measure, Verdict};
 
-/// Past this many, the text gives each weakness in two lines, and the page has the rest.
+/// The text format shows this many weaknesses in full, and the rest in two lines each. The other
+/// formats show them all in full.
 const WEAKNESSES_IN_FULL: usize = 6;
 const ALSO_SHOWN: usize = 3;
 const DOUBTS_SHOWN: usize = 8;
@@ -85,7 +86,8 @@ fn coverage_cells(exploration: &Exploration) -> Vec<[String; 5]> {
     agents.iter().map(|agent| row(agent)).collect()
 }
 
-/// The map, with a line for each agent and mark, since a table of kinds is wider than a terminal.
+/// The coverage map, with a line for each agent and outcome. A column for each kind of fault would
+/// be too wide for a terminal.
 fn coverage_lines(exploration: &Exploration) -> Vec<String> {
     let rows = coverage_cells(exploration).into_iter().flat_map(|[mut agent, kinds @ ..]| {
         let marks =

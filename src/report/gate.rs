@@ -40,7 +40,8 @@ fn faults_with_no_hit(board: &Board) -> impl Iterator<Item = String> {
 }
 
 impl Gate {
-    /// Nothing if nothing was asked for, and the command did not fail.
+    /// Returns `None` if there is nothing to judge: no `--fail-on`, and no command that had faults,
+    /// failed or was spoiled.
     pub fn of(board: &Board, fail_on: &[FindingKind], judges_command: bool) -> Option<Self> {
         let is_named = |check: &&Check| fail_on.iter().any(|kind| check.name == kind.name());
         let mut expectations: Vec<_> = board.conclusion.iter().filter(is_named).cloned().collect();

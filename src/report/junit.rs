@@ -93,7 +93,8 @@ fn of_check(report: &Report, check: &Check) -> Case {
     Case { name: check.name.clone(), problem, details, examined }
 }
 
-/// An abort, or a fault with no hit, is no single check's outcome.
+/// A test case for the overall verdict. It covers what no single check does, such as an abort or a
+/// fault with no hit.
 fn of_verdict(name: &str, Judgement { verdict, reasons, .. }: &Judgement<'_>) -> Case {
     let tag = match verdict {
         Verdict::Pass => None,
@@ -117,7 +118,8 @@ fn detectors(report: &Report) -> Vec<Case> {
         }
         case
     };
-    // Most reports are about no command, and one that is has a case for it.
+    // Omit the `crash` check if it examined no command, or if the report has a command, which gets
+    // its own test case.
     let is_listed = |check: &&Check| {
         check.name != FindingKind::Crash.name()
             || (check.checked > 0 && report.board.command.is_none())

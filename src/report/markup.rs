@@ -1,10 +1,10 @@
-//! Users' text, made inert for each kind of document.
+//! Escapes text from users and events, so that it cannot act as markup in a report.
 
 use crate::model::text::{printable, shorten};
 
 const MAX_CHARS: usize = 2000;
 
-/// For the content or a quoted attribute of HTML, SVG and XML.
+/// Escapes text for the content or a quoted attribute of HTML, SVG or XML.
 pub fn xml(text: impl AsRef<str>) -> String {
     let mut escaped = String::new();
     for letter in printable(&shorten(text.as_ref(), MAX_CHARS)).chars() {
@@ -20,7 +20,7 @@ pub fn xml(text: impl AsRef<str>) -> String {
     escaped
 }
 
-/// For a table's cell or the inside of a line.
+/// Escapes text for a Markdown table cell or for use within a line.
 pub fn markdown(text: impl AsRef<str>) -> String {
     let letters: Vec<char> = printable(&shorten(text.as_ref(), MAX_CHARS)).chars().collect();
     let mut escaped = String::new();
@@ -29,7 +29,7 @@ pub fn markdown(text: impl AsRef<str>) -> String {
         let is_word = |letter: Option<&char>| letter.is_some_and(char::is_ascii_alphanumeric);
         let has_power = match letter {
             '_' => !(is_word(before.last()) && is_word(after.first())),
-            // A bare address would become a link.
+            // Escape `:/` and `w.`, or a bare `http://` or `www.` address would become a link.
             ':' => after.first() == Some(&'/'),
             '.' => before.last().is_some_and(|last| last.eq_ignore_ascii_case(&'w')),
             _ => "\\`*[]|~#$".contains(letter),
@@ -38,7 +38,8 @@ pub fn markdown(text: impl AsRef<str>) -> String {
             '&' => escaped.push_str("&amp;"),
             '<' => escaped.push_str("&lt;"),
             '>' => escaped.push_str("&gt;"),
-            // No escape stops a forge from making a mention or a link of it; a word joiner does.
+            // Sites such as GitHub turn even an escaped `@name` into a mention or a link. A word
+            // joiner (U+2060) prevents that.
             '@' if is_word(after.first()) && !after[0].is_ascii_digit() => {
                 escaped.push_str("@&#8288;");
             }

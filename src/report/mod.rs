@@ -112,7 +112,7 @@ pub struct FaultRow {
     state: String,
     reason: Option<String>,
     operator: Text,
-    /// What follows `faultdeck arm`.
+    /// The arguments for `faultdeck arm` that define this fault.
     arguments: String,
     armed: Timestamp,
     end: Timestamp,
@@ -143,7 +143,7 @@ struct DetectorRow {
     lacks: Option<Text>,
     checked: u64,
     under_fault: u64,
-    /// Why it cannot vouch that there is no such finding, and what would settle that.
+    /// Why the detector cannot rule out such a finding, and what would let it decide.
     note: Option<String>,
     evicted: u64,
     window: Option<crate::observe::board::Window>,
@@ -208,7 +208,7 @@ impl Report {
         }
     }
 
-    /// Why the gate gives no pass.
+    /// The reasons why the gate did not pass.
     pub fn gate_reasons(&self) -> impl Iterator<Item = &String> {
         self.gate.iter().flat_map(|gate| &gate.reasons)
     }
@@ -243,7 +243,7 @@ fn json(document: &impl Serialize) -> String {
     serde_json::to_string_pretty(document).expect("reports are plain data") + "\n"
 }
 
-/// Rounded to a millionth, below which sums of prices are only noise.
+/// Rounds a cost to a millionth of a dollar, to remove floating-point noise from sums.
 pub fn dollars(cost: f64) -> f64 {
     (cost * 1e6).round() / 1e6
 }

@@ -83,7 +83,8 @@ pub fn listing(rows: &[FaultRow], interceptors: &[&Hello]) -> String {
     finish(&lines)
 }
 
-/// Every line passes through here, so nothing in an event can steer the terminal.
+/// Joins the lines, and replaces control characters so that no event can send escape sequences to
+/// the terminal. All text output passes through here.
 pub fn finish(lines: &[String]) -> String {
     lines.iter().map(|line| printable(line).trim_end().to_owned() + "\n").collect()
 }
@@ -96,7 +97,7 @@ fn price(cost: f64) -> String {
     }
 }
 
-/// A heading as a document writes it: `Tokens in`.
+/// Converts a heading such as `>TOKENS IN` to `Tokens in`.
 pub fn title(heading: &str) -> String {
     let (first, rest) = heading.trim_start_matches('>').split_at(1);
     first.to_owned() + &rest.to_lowercase()
@@ -222,7 +223,7 @@ pub fn details(finding: &FindingRow) -> String {
     details.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
-/// What this report cannot vouch for.
+/// The limits of this report: what could not be read, remembered or checked.
 pub fn caveats(report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
     if let Some(first) = &report.first_unreadable {

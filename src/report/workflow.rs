@@ -22,7 +22,7 @@ struct StepRow {
     name: Text,
     topic: Text,
     agent: Text,
-    /// The path of what ties its events to their conversations.
+    /// The path of the field that links this step's events to their conversations.
     conversation: Option<Text>,
     events: u64,
     conversations: u32,
@@ -54,7 +54,7 @@ impl StepRow {
     }
 }
 
-/// As a TOML string. A character that a terminal would act on becomes the pattern for any.
+/// `name` as a TOML string. An unprintable character becomes `?`, the wildcard for one character.
 fn quoted(name: &str) -> String {
     let is_plain = |letter: char| printable(&letter.to_string()) == letter.to_string();
     let name: String = name.chars().map(|it| if is_plain(it) { it } else { '?' }).collect();
@@ -66,7 +66,7 @@ fn list<'a>(names: impl Iterator<Item = &'a Text>) -> String {
 }
 
 impl Workflow {
-    /// Nothing if no workflow is known.
+    /// Returns `None` if no workflow is known.
     pub fn of(chart: &Chart) -> Option<Self> {
         (!chart.steps.is_empty()).then(|| Self {
             conversations: chart.conversations,
@@ -75,7 +75,8 @@ impl Workflow {
         })
     }
 
-    /// The paths that were found to hold the conversation on `topic`. Its types may differ in that.
+    /// The paths that were found to hold the conversation on `topic`. There can be several, since
+    /// each type of event may have its own.
     pub fn conversation_on(&self, topic: &str) -> Vec<&str> {
         let steps = self.steps.iter().filter(|step| step.topic == topic);
         let mut paths: Vec<_> = steps.filter_map(|step| step.conversation.as_deref()).collect();
@@ -101,7 +102,7 @@ impl Workflow {
         std::iter::once(heading).chain(rows.iter().map(|row| format!("  {row}"))).collect()
     }
 
-    /// Tables that declare what was learned.
+    /// The TOML tables that declare the learned workflow.
     pub fn config(&self) -> String {
         let names = |is_listed: fn(&StepRow) -> bool| {
             list(self.steps.iter().filter(|step| is_listed(step)).map(|step| &step.name))

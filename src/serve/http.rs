@@ -1,4 +1,4 @@
-//! The service's pages. None of them changes anything.
+//! The service's HTTP endpoints, which are all read-only.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -26,20 +26,20 @@ use super::status::Status;
 use super::{Service, locked};
 use crate::report::{Format, Report};
 
-/// More wait until one of these closes. Each serves one request.
+/// Further connections wait until one closes. Each connection serves one request.
 const MAX_CONNECTIONS: usize = 256;
 const REQUEST_PATIENCE: Duration = Duration::from_secs(5);
 const CONNECTION_PATIENCE: Duration = Duration::from_secs(60);
 /// A report can be large, so only this many are made or sent at a time.
 const MAX_REPORTS: usize = 2;
-/// After a failure to accept, such as for want of file descriptors.
+/// The pause after `accept` fails, as when the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const PLAIN: &str = "text/plain; charset=utf-8";
 const PAGES: &str = "faultdeck serves /metrics, /healthz, /readyz and /report";
 
 type Answer = Response<Full<Bytes>>;
 
-/// A port that is taken, but not yet served.
+/// A socket that is bound, but not yet serving.
 pub struct Listener {
     socket: TcpListener,
     pub address: SocketAddr,
@@ -84,7 +84,7 @@ struct Pages {
     reports: Arc<Semaphore>,
 }
 
-/// A report's text, which keeps its turn until it has been sent.
+/// A report's text. It holds one of the `MAX_REPORTS` permits until it has been sent.
 struct Rendered {
     text: String,
     _turn: Option<tokio::sync::OwnedSemaphorePermit>,
@@ -121,7 +121,7 @@ fn probe(outcome: Result<(), String>) -> Answer {
     }
 }
 
-/// From `?format=`, else from the path's ending, else from `Accept`.
+/// The format from `?format=`, or else from the path's extension, or else from `Accept`.
 fn format_of(request: &Request<Incoming>) -> Option<Format> {
     let mut query = request.uri().query().unwrap_or_default().split('&');
     let ending = request.uri().path().rsplit_once('.').map(|(_, ending)| ending);

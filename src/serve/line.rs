@@ -1,4 +1,5 @@
-//! What is told of a finding, on standard output and to the webhook. `docs/serve.md` describes it.
+//! The JSON that reports a finding on standard output and to the webhook. `docs/serve.md` describes
+//! it.
 
 use serde::Serialize;
 
@@ -10,7 +11,7 @@ pub struct Line {
     pub status: FindingStatus,
     pub id: FindingId,
     pub kind: FindingKind,
-    /// Of this line.
+    /// When this line was written.
     time: Timestamp,
     pub summary: String,
     pub agents: Vec<Text>,
@@ -24,7 +25,7 @@ pub struct Line {
     wasted_cost: f64,
     pub fault: Option<Text>,
     remedy: &'static str,
-    /// The clip of the minutes around it.
+    /// The path of the recording of the minutes around the finding.
     pub recording: Option<String>,
 }
 

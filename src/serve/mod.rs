@@ -26,14 +26,14 @@ use crate::model::text::counted;
 use crate::recording::Rolling;
 use crate::session::{Inlet, LineWriter, Link, LiveOptions, Session, Snapshot};
 
-/// At the end, the reader of the lines and the webhook's receiver each get this long.
+/// At shutdown, how long to wait for standard output and for the webhook to accept what is queued.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(5);
 const MAX_WAITING_NOTICES: usize = 256;
 
 pub struct Options {
-    /// What is watched, for alerts to say.
+    /// The name of what is watched, for use in alerts.
     pub source: String,
-    /// A finding has ended when it has not shown itself for this long.
+    /// A finding ends when it has not recurred for this long.
     pub quiet: Duration,
     pub webhook: Option<Target>,
     pub recording: Option<Rolling>,
@@ -67,7 +67,8 @@ impl Notices {
     }
 }
 
-/// It outlives the sessions that it observes.
+/// The service's outputs and state. It outlives its sessions: a member of a group starts a new one
+/// at each rebalance.
 pub struct Service {
     quiet: Duration,
     shows_bodies: bool,
@@ -104,7 +105,7 @@ impl Service {
         (Arc::new(service), received)
     }
 
-    /// Starts a session that tells this service what it finds. Returns its way in for traces.
+    /// Starts a session that reports to this service. Returns the session's inlet for traces.
     pub fn observe(self: &Arc<Self>, link: &Link, options: LiveOptions) -> Result<Option<Inlet>> {
         self.observe_share(link, options, None)
     }
@@ -123,7 +124,8 @@ impl Service {
         Ok(locked(&self.session).insert(session).inlet.clone())
     }
 
-    /// Returns when all that the session found has been handed on, whichever thread stopped it.
+    /// Stops the session. Returns only when all its findings have been passed to the outputs, even
+    /// if another thread is the one that is stopping it.
     pub fn stop_observing(&self) -> Result<()> {
         let mut running = locked(&self.session);
         locked(&self.status).snapshots = None;
@@ -137,12 +139,12 @@ impl Service {
         locked(&self.status).snapshots.as_ref().is_some_and(|it| it.has_changed().is_err())
     }
 
-    /// Of the session that is running, if one is.
+    /// The latest snapshot of the running session, if there is one.
     pub fn snapshot(&self) -> Option<Arc<Snapshot>> {
         locked(&self.status).snapshot()
     }
 
-    /// Delivers what is still waiting, as far as its receivers take it.
+    /// Delivers the queued lines and webhook posts, and warns if that times out.
     pub async fn flush(self: &Arc<Self>) {
         let service = Arc::clone(self);
         let lines = tokio::task::spawn_blocking(move || service.lines.flush(FLUSH_PATIENCE));

@@ -1,4 +1,4 @@
-//! How the service stands, for `/healthz`, `/readyz` and `/report`.
+//! The state of the service, for `/healthz`, `/readyz` and `/report`.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,19 +10,21 @@ use crate::model::{Check, FindingKind, Gap};
 use crate::observe::{Board, Change};
 use crate::session::Snapshot;
 
-/// The observer looks up every second, even on a quiet bus.
+/// The observer updates the status every second, even on a quiet bus. After this long without an
+/// update, it counts as stuck.
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
-/// It starts afresh with each session.
+/// It is reset for each session.
 #[derive(Clone, Default)]
 pub struct Status {
     pub snapshots: Option<watch::Receiver<Arc<Snapshot>>>,
     /// When the observer last brought this up to date.
     pub updated: Option<Instant>,
     pub has_caught_up: bool,
-    /// What each detector can vouch for so far.
+    /// Each detector's check, as of the last update.
     pub checks: Arc<Vec<Check>>,
-    /// In a group, the only findings to show, by number.
+    /// In a group, the number and kind of each finding that was reported. `/report` shows only
+    /// these.
     pub told: Option<Arc<Vec<(u64, FindingKind)>>>,
     /// Why this member of a group does not see whole conversations.
     pub split: Option<String>,
@@ -33,7 +35,7 @@ impl Status {
         Some(Arc::clone(&self.snapshots.as_ref()?.borrow()))
     }
 
-    /// Only what a restart could cure counts here. A broker that is down does not.
+    /// Fails only for problems that a restart could fix. A broker that is down is not one.
     pub fn health(&self) -> Result<(), String> {
         let is_stuck = self.updated.is_some_and(|at| at.elapsed() > LONGEST_SILENCE);
         if self.snapshots.is_some() && is_stuck {

@@ -1,4 +1,5 @@
-//! Follows one session on the observer's thread, and hands what it sees to the service's outputs.
+//! Follows one session on the observer's thread, and passes its findings, metrics and entries to
+//! the service's outputs.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -23,7 +24,7 @@ pub struct Teller {
     log: FindingLog,
     is_behind: bool,
     next_update: Timestamp,
-    /// What the observer had evicted at the last update.
+    /// The observer's count of evictions at the last update.
     evicted: u64,
 }
 
@@ -33,7 +34,7 @@ impl Teller {
         Self { service, share, log, is_behind: true, next_update, evicted: 0 }
     }
 
-    /// A recording that fails never stops the service.
+    /// Runs `write` on the rolling recording, if there is one. An error is only counted and logged.
     fn record<T>(&self, write: impl FnOnce(&mut Rolling) -> Result<T>) -> Option<T> {
         let outcome = write(&mut locked(self.service.recording.as_ref()?));
         let report = |error: &anyhow::Error| {
@@ -106,7 +107,8 @@ impl Witness for Teller {
 
     fn on_changes(&mut self, changes: &[Change], observer: &Observer) {
         let now = observer.board().now;
-        // It stays locked until the lines are queued, so that no commit calls them told before that.
+        // Hold the lock until the lines are queued, so that no commit lists them as reported too
+        // early.
         let mut share = self.share.as_deref().map(locked);
         if let Some(share) = &mut share {
             share.on_changes(changes);

@@ -1,4 +1,4 @@
-//! The settings that decide what is made of the events.
+//! The settings that control how events are decoded, checked and priced.
 
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
@@ -11,10 +11,10 @@ use crate::registry::Catalog;
 /// The key of `[detect.duplicate_effect]` that lists the tools with side effects.
 const EFFECT_TOOLS: &str = "tools";
 
-/// The config file's `[mapping]`, `[detect]` and `[prices]` tables, holding only what the user set.
-/// A recording stores it, so that a colleague's report equals the live run.
+/// The config file's `[mapping]`, `[detect]` and `[prices]` tables, with only what the user set. A
+/// recording stores them, so that a report on the recording matches the live run.
 ///
-/// Beside them is the way to the user's schemas, which is never stored.
+/// The second field gives access to the user's schemas, and is never stored.
 #[derive(Clone, Debug, Default)]
 pub struct Analysis(pub Map<String, Value>, Catalog);
 
@@ -28,10 +28,11 @@ pub(super) struct Resolved {
 }
 
 impl Analysis {
-    /// The names of the tables, and of the key that is short for a line in one of them.
+    /// The top-level config keys that belong here. `effect` is shorthand for `tools` in
+    /// `[detect.duplicate_effect]`.
     pub const TABLES: [&str; 4] = ["mapping", "detect", "prices", "effect"];
 
-    /// These settings, with `base` wherever they say nothing.
+    /// These settings, with `base` as the default for whatever they do not set.
     pub fn over(&self, base: &Map<String, Value>) -> Self {
         let mut merged = base.clone();
         merge(&mut merged, &self.0);
@@ -46,14 +47,14 @@ impl Analysis {
         self.1 = catalog;
     }
 
-    /// Adds what `--map` said.
+    /// Applies one `--map` flag.
     pub fn map(&mut self, flag: &str) -> Result<()> {
         let table = Mapping::table_of_flag(flag).map_err(|cause| anyhow!("--map: {cause}"))?;
         merge(&mut self.0, &Map::from_iter([("mapping".to_owned(), table)]));
         Ok(())
     }
 
-    /// Adds what `--memory` said.
+    /// Applies the `--memory` flag.
     pub fn limit_memory(&mut self, size: &str) {
         merge(&mut self.0, &Map::from_iter([("detect".to_owned(), json!({ "memory": size }))]));
     }
@@ -71,7 +72,7 @@ impl Analysis {
         tools.and_then(|tools| Vec::deserialize(tools).ok()).unwrap_or_default()
     }
 
-    /// The list itself is kept, so that a recording is priced the same without the file.
+    /// Stores the list's contents, so that a recording gets the same prices without the file.
     pub fn use_price_list(&mut self, list: &PriceList) -> Result<()> {
         self.0.insert("price_list".to_owned(), serde_json::to_value(list)?);
         Ok(())
@@ -86,7 +87,7 @@ fn merge(base: &mut Map<String, Value>, over: &Map<String, Value>) {
     for (key, value) in over {
         match (base.get_mut(key), value) {
             (Some(Value::Object(base)), Value::Object(over)) => merge(base, over),
-            // A tool has its effects whoever says so.
+            // Lists of tools with side effects are combined. Any other value is replaced.
             (Some(Value::Array(base)), Value::Array(over)) if key == EFFECT_TOOLS => {
                 base.retain(|tool| !over.contains(tool));
                 base.extend(over.iter().cloned());

@@ -1,4 +1,5 @@
-//! Takes the observer's spent events to the threads that read, which free them.
+//! Passes the events that the observer has finished with to the reader threads, which free them.
+//! That takes the work off the observer's thread.
 
 use crate::observe::Spent;
 
@@ -13,7 +14,7 @@ impl Bin {
         Self(sender, receiver)
     }
 
-    /// If the bin is full, this thread frees them.
+    /// Queues events to be freed. If the queue is full, frees them on this thread.
     pub fn put(&self, spent: Spent) {
         if !spent.is_empty()
             && let Err(refused) = self.0.try_send(spent)

@@ -1,4 +1,4 @@
-//! Runs one tap and hands over what it reads in batches, digested.
+//! Runs one tap, decodes what it reads, and sends that to the observer in batches.
 
 use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
@@ -22,15 +22,16 @@ const MAX_BATCH_BYTES: usize = 256 << 10;
 pub struct Batch {
     pub feed: usize,
     pub entries: Vec<Entry>,
-    /// Of those entries, with no time of arrival yet.
+    /// The result of decoding those entries. Arrival times are not set yet.
     pub meanings: Vec<Meaning>,
-    /// The copy that read them, with its warnings.
+    /// The clone of the decoder that read them, which holds its warnings.
     pub decoder: Decoder,
-    /// As of the last of these entries.
+    /// The tap's health as of the last of these entries.
     pub health: Health,
 }
 
-/// Ends when the receiver is gone. A full channel holds the tap up, and then it lags and says so.
+/// Runs until the receiver of `batches` is dropped. A full channel blocks the tap, which then falls
+/// behind and reports its lag.
 pub fn run<T: From<Batch>>(
     feed: usize,
     mut tap: Box<dyn Tap>,
@@ -67,7 +68,8 @@ pub fn run<T: From<Batch>>(
         let was_announced = waiting.is_some();
         let (mut entries, mut health) = waiting.take().unwrap_or_else(&mut poll);
         if !was_announced && supply.prefetch(&entries) {
-            // No timeout may run out while these messages wait for their schemas.
+            // Report the tap as behind first, so that no detector's timeout expires while these
+            // messages wait for their schemas.
             let lag = health.lag + entries.len() as u64;
             let meanwhile = Health { behind: true, lag, ..health.clone() };
             waiting = Some((entries, health));

@@ -1,4 +1,5 @@
-//! What would come of arming a fault, going by the interceptors' hellos and the recent events.
+//! Predicts what a fault would hit if it were armed, from the interceptors' hello messages and the
+//! recent events.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -12,20 +13,21 @@ const MAX_NAMES_LISTED: usize = 5;
 pub struct Forecast<'a> {
     fault: &'a Fault,
     selector: Selector,
-    /// The agents with an interceptor that would take the fault.
+    /// The agents with an interceptor that would accept the fault.
     pub takers: BTreeSet<&'a Text>,
-    /// The agents whose interceptors would all refuse it, by the reason.
+    /// The agents whose interceptors would all refuse the fault, grouped by reason.
     pub refusals: BTreeMap<String, BTreeSet<&'a Text>>,
-    /// Where it would be applied. If no interceptor is listening, this is where it could be.
+    /// The points at which the fault would be applied. If no interceptor is listening, these are
+    /// all the points that the fault allows.
     points: Vec<Point>,
     /// The topics that the agents are known to read.
     topics_read: BTreeSet<&'a Text>,
-    /// It would be applied on `consume` at these agents, and nothing shows what they read.
+    /// The agents at which the fault would be applied on `consume`, but whose topics are unknown.
     unknown_readers: BTreeSet<&'a str>,
 }
 
 impl<'a> Forecast<'a> {
-    /// `signs` says whether the operator has a secret.
+    /// `signs` says whether the operator has a secret with which to sign commands.
     pub fn new(kind: FaultKind, fault: &'a Fault, board: &'a Board, signs: bool) -> Self {
         let (mut forecast, readers) = Self::from_hellos(kind, fault, board, signs);
         if forecast.points.contains(&Point::Consume) {
@@ -34,13 +36,15 @@ impl<'a> Forecast<'a> {
         forecast
     }
 
-    /// Who would refuse `fault` and why, if no interceptor would take it. It looks at no events.
+    /// If no interceptor would accept `fault`, says who would refuse it and why. This does not look
+    /// at events.
     pub fn refusal(fault: &'a Fault, board: &'a Board, signs: bool) -> Option<String> {
         let (forecast, _) = Self::from_hellos(fault.check().ok()?, fault, board, signs);
         forecast.refusal_texts().next().filter(|_| forecast.is_refused())
     }
 
-    /// Also returns the topics that each agent's interceptors say it reads.
+    /// A forecast from the hellos alone, and the topics that each agent's interceptors say it
+    /// reads.
     fn from_hellos(
         kind: FaultKind,
         fault: &'a Fault,
@@ -107,42 +111,43 @@ impl<'a> Forecast<'a> {
         }
     }
 
-    /// No interceptor is listening for the agents that it selects.
+    /// Whether no interceptor is listening for the agents that the fault selects.
     pub fn is_unheard(&self) -> bool {
         self.takers.is_empty() && self.refusals.is_empty()
     }
 
-    /// Every interceptor that it selects would refuse it.
+    /// Whether every selected interceptor would refuse the fault.
     pub fn is_refused(&self) -> bool {
         self.takers.is_empty() && !self.refusals.is_empty()
     }
 
-    /// Each is the agents that would refuse it, a colon, and their reason.
+    /// One text for each reason for refusal, in the form `agents: reason`.
     pub fn refusal_texts(&self) -> impl Iterator<Item = String> {
         self.refusals.iter().map(|(reason, agents)| format!("{}: {reason}", listed(agents)))
     }
 
-    /// A clause that says whose reading is left out of the matches, if anyone's is.
+    /// A clause for the user that names the agents whose topics are unknown, if there are any. What
+    /// they consume is missing from the matches.
     pub fn unknown_reading(&self) -> Option<String> {
         (!self.unknown_readers.is_empty()).then(|| {
             format!("nothing shows yet which topics are read by {}", listed(&self.unknown_readers))
         })
     }
 
-    /// Whether it would hit the message of `event`, on its way to the bus or from it.
+    /// Whether the fault would hit the message of `event`, when it is published or consumed.
     pub fn selects_message(&self, event: &Event) -> bool {
         let selects = |point| self.selects(&Traffic::message(point, &event.message));
         (self.topics_read.contains(&event.message.topic) && selects(Point::Consume))
             || (self.reaches(&event.agent) && selects(Point::Publish))
     }
 
-    /// Whether it would hit the call that an interceptor reported in `event`.
+    /// Whether the fault would hit the call that an interceptor reported in `event`.
     pub fn selects_call(&self, event: &Event) -> bool {
         self.reaches(&event.agent) && self.selects(&traffic_of(event))
     }
 
-    /// Tells which of the selected events `--nth` and `--times` leave, had the fault been armed
-    /// just before the first of them. Ask about each once, oldest first.
+    /// Returns a filter that applies `--nth` and `--times` to the selected events, as if the fault
+    /// had been armed just before the first of them. Call it once for each event, oldest first.
     pub fn counter(&self) -> impl FnMut(&Event) -> bool + use<> {
         let (mut matches, mut left) = (self.fault.nth.map(MatchCounter::new), self.fault.times);
         move |event| {
@@ -172,7 +177,8 @@ fn traffic_of(event: &Event) -> Traffic<'_> {
     Traffic::call(tool, &event.payload).within(event.conversation.as_deref())
 }
 
-/// An agent reads the topics of the events that are addressed to it, and of its events' parents.
+/// Infers which topics each agent reads: those of the events addressed to it, and those of the
+/// parents of its own events.
 fn topics_read_in(board: &Board) -> BTreeMap<&Text, BTreeSet<&Text>> {
     let (mut read, mut by_id) = (BTreeMap::<_, BTreeSet<_>>::new(), HashMap::<_, &Event>::new());
     for event in &board.recent {
@@ -241,7 +247,7 @@ mod tests {
         board
     }
 
-    /// The events that a `drop` would hit, then what would be said about it.
+    /// The ids of the events that a `drop` would hit, followed by any refusals and caveats.
     fn foreseen(flags: &[(&str, &str)], hellos: &[Value]) -> String {
         let (fault, board) =
             (Fault::from_flags("drop", flags.iter().copied()).unwrap(), board(hellos));

@@ -1,4 +1,4 @@
-//! A running session, live or replayed, as its user holds it.
+//! The handle to a running session, live or replayed.
 
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
@@ -18,12 +18,13 @@ const BATCHES_IN_FLIGHT: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
-    /// The moment shown.
+    /// The board at the moment that is being shown.
     pub board: Arc<Board>,
-    /// Live, the board as it is now, even while looking back. In a replay, the same as `board`.
+    /// In a live session, the current board, even while an earlier moment is shown. In a replay,
+    /// the same as `board`.
     pub present: Arc<Board>,
     pub transport: Transport,
-    /// Of all taps together; `topics` counts the user's.
+    /// The combined health of all taps. Its `topics` counts only the watched topics.
     pub health: Health,
     /// The file being written.
     pub recording: Option<PathBuf>,
@@ -37,7 +38,7 @@ pub struct Snapshot {
 pub(super) enum Input {
     Batch(Box<Batch>),
     Delivery(Box<Delivery>),
-    /// There is a request to look at.
+    /// Wakes the session's thread, because a request is waiting.
     Wake,
     Stop,
 }
@@ -85,7 +86,7 @@ impl Session {
         self.sender()(request);
     }
 
-    /// [`Self::send`], for a task of its own.
+    /// A closure that does the same as [`Self::send`], and can be moved to another task.
     pub fn sender(&self) -> impl Fn(Request) + Send + use<> {
         let (requests, inputs) = (self.requests.clone(), self.inputs.clone());
         move |request| {

@@ -1,4 +1,5 @@
-//! The way into a live session for a source that is sent its messages, and so needs no tap.
+//! The input to a live session for messages that are pushed to faultdeck, such as OTLP exports, and
+//! so need no tap.
 
 use std::sync::mpsc;
 
@@ -13,7 +14,7 @@ use crate::model::{Entry, Record};
 pub(super) struct Delivery {
     pub entries: Vec<Entry>,
     pub meanings: Vec<Meaning>,
-    /// The copy that read them, with its warnings.
+    /// The clone of the decoder that read them, which holds its warnings.
     pub decoder: Decoder,
     pub receipt: mpsc::Sender<()>,
 }
@@ -25,8 +26,8 @@ pub struct Inlet {
 }
 
 impl Inlet {
-    /// Blocks until the session has taken the entries, so that nothing which its caller
-    /// acknowledges can miss the report.
+    /// Blocks until the session has processed the entries, so that whatever the caller then
+    /// acknowledges is sure to be in the report.
     pub fn deliver(&self, entries: Vec<Entry>) -> Result<()> {
         let records = entries.iter().map(|entry| Record { at: None, entry: entry.clone() });
         let (meanings, decoder) = self.interpreter.read_all(Schemas::default(), records);

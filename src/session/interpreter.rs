@@ -1,5 +1,6 @@
-//! The first half of the pipeline: what each record means. It shares nothing with the observer,
-//! and nothing between records but their schemas, so any number of threads can run it.
+//! The first half of the pipeline, which decodes each record into input for the observer. It shares
+//! no state with the observer, and keeps only schemas from one record to the next, so any number of
+//! threads can run it.
 
 use std::sync::Arc;
 
@@ -13,23 +14,26 @@ use crate::model::{
 use crate::observe::Digested;
 use crate::registry::Catalog;
 
-/// Each record gives an `Arrival`, and then any number of the others.
+/// One input for the observer. Each record produces an `Arrival`, followed by any number of the
+/// other variants.
 pub enum Meaning {
     Arrival(Option<Timestamp>),
     Event(Box<Digested>),
-    /// The spans of one message. They are digested once the observer knows their agents.
+    /// The spans of one message. They become `Digested` later, once the observer knows their
+    /// agents.
     Spans(Vec<Event>),
-    /// With the broker's time for it.
+    /// A command, with the broker's timestamp.
     Command(Box<Command>, Option<Timestamp>),
     Status(Box<Status>, Option<Timestamp>),
     Unreadable(Box<Unreadable>),
-    /// A message on one of faultdeck's own topics that is no command and no status.
+    /// An unreadable message on faultdeck's own control or status topic.
     Garbled(Box<Unreadable>),
     /// Any entry but a message.
     Other(Box<Entry>),
 }
 
-/// Another core may have made them, so each event is asked for a little before its turn.
+/// Iterates over decoded records, and prefetches the event eight places ahead into the CPU cache,
+/// since another core may have decoded it.
 pub fn fetching_ahead(meanings: Vec<Meaning>) -> impl Iterator<Item = Meaning> {
     let mut meanings = meanings.into_iter();
     std::iter::from_fn(move || {
@@ -48,9 +52,9 @@ pub struct Interpreter {
     status_topic: String,
     events_topic: String,
     decoded: Vec<Event>,
-    /// What the input itself has said of schemas.
+    /// The schemas that came with the input, as in a recording.
     schemas: Schemas,
-    /// Asked for those that the input lacks.
+    /// Where to look up the schemas that the input lacks.
     catalog: Catalog,
 }
 
@@ -82,7 +86,8 @@ impl Interpreter {
         Self { catalog, ..self }
     }
 
-    /// What the records mean, and the copy of the decoder that read them, with its warnings.
+    /// Decodes `records`. Also returns the clone of the decoder that was used, which holds its
+    /// warnings.
     pub fn read_all(
         &self,
         schemas: Schemas,
@@ -132,14 +137,14 @@ impl Interpreter {
         }
     }
 
-    /// Turns a record that has a schema into JSON, or says why it could not.
+    /// Replaces a body that has a schema with its JSON. Returns the reason if that fails.
     #[cold]
     fn apply_schema(&self, message: &mut Message) -> Option<String> {
         let decoded = schema::decode(message, &message.topic, self)?;
         decoded.map(|decoded| *message = decoded.message).err()
     }
 
-    /// Leaves its events in `decoded`.
+    /// Passes a command or a status to `take`. Events are added to `self.decoded` instead.
     fn read_message(
         &mut self,
         message: &Arc<Message>,
@@ -167,7 +172,8 @@ impl Interpreter {
     }
 }
 
-/// Another team's control plane on the same bus is not the agents' traffic.
+/// Whether this is a command or status of another faultdeck namespace on the same bus. Those are
+/// not agent traffic.
 fn belongs_to_another_namespace(message: &Message) -> bool {
     match message.topic.rsplit_once('.') {
         Some((_, "control")) => matches!(wire::decode_command(message.body()), Ok(Some(_))),

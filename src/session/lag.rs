@@ -9,10 +9,11 @@ use crate::model::{Text, TopicLag};
 use crate::observe::board::Chart;
 
 const INTERVAL: Duration = Duration::from_secs(5);
-/// A cluster that is slow to answer rests this many times as long as it took.
+/// The pause after a query is at least this many times as long as the query took, to spare a slow
+/// cluster.
 const REST: u32 = 10;
 
-/// It asks on another thread, so that a slow broker never holds up the observer.
+/// Queries consumer lag on its own thread, so that a slow broker never blocks the observer.
 pub struct LagSurvey {
     bus: Arc<dyn Bus>,
     asking: Option<JoinHandle<(Vec<TopicLag>, Duration)>>,
@@ -24,7 +25,7 @@ impl LagSurvey {
         Self { bus, asking: None, next: Instant::now() }
     }
 
-    /// Returns the answers that have come, and asks again if that is due.
+    /// Returns the results of a finished query, or else starts a query if one is due.
     pub fn poll(&mut self, workflow: &Chart) -> Vec<TopicLag> {
         if let Some(asking) = self.asking.take_if(|asking| asking.is_finished()) {
             let (lags, took) = asking.join().unwrap_or_default();

@@ -1,23 +1,24 @@
-//! Writes lines on a thread of its own, so that a slow reader holds nobody up.
+//! Writes lines on its own thread, so that a slow reader never blocks the caller.
 
 use std::fmt::Display;
 use std::io::Write;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-/// Past this much that waits for the reader, lines are dropped and counted.
+/// When this many bytes are queued, further lines are dropped and counted.
 const MAX_WAITING_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 struct Queue {
     text: String,
-    /// Counts of lines since the start: accepted, taken care of, and never written.
+    /// Running totals of lines: `accepted` into the queue, `handled` by the writer thread (even if
+    /// the write failed), and `dropped` for any reason.
     accepted: u64,
     handled: u64,
     dropped: u64,
     is_closed: bool,
     is_failing: bool,
-    /// Why it began to fail, until someone asks.
+    /// Why lines began to be dropped. It is kept until `take_failure` is called.
     failure: Option<String>,
 }
 
@@ -52,7 +53,7 @@ impl LineWriter {
         Self(shared)
     }
 
-    /// Never blocks. `line` has no line break.
+    /// Queues `line`, which must not contain a line break. Never blocks.
     pub fn write(&self, line: &str) {
         let mut queue = self.0.lock();
         if queue.text.len() + line.len() > MAX_WAITING_BYTES {
@@ -64,7 +65,7 @@ impl LineWriter {
         }
     }
 
-    /// Waits for the lines that have been accepted so far. False if the reader was too slow.
+    /// Waits for the lines queued so far to be written. Returns false on a timeout.
     pub fn flush(&self, patience: Duration) -> bool {
         let queue = self.0.lock();
         let accepted = queue.accepted;
@@ -72,12 +73,12 @@ impl LineWriter {
         waited.is_ok_and(|(_queue, timeout)| !timeout.timed_out())
     }
 
-    /// The reason, once each time that it begins to drop lines.
+    /// Why lines are being dropped. The reason is returned only once for each run of failures.
     pub fn take_failure(&self) -> Option<String> {
         self.0.lock().failure.take()
     }
 
-    /// The lines for which there was no room, or that could not be written.
+    /// How many lines were dropped, because the queue was full or a write failed.
     pub fn dropped(&self) -> u64 {
         self.0.lock().dropped
     }

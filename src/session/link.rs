@@ -23,7 +23,7 @@ pub struct LinkOptions {
     pub secret: Option<Secret>,
     /// The name of the config file's context that describes this bus.
     pub context: Option<String>,
-    /// That context forbids arming.
+    /// Whether that context forbids arming faults.
     pub is_read_only: bool,
 }
 

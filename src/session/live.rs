@@ -30,15 +30,16 @@ use crate::observe::{Board, Observer};
 use crate::recording::Preamble;
 use crate::registry::Catalog;
 
-/// While events wait in the observer, time must pass for them in small steps.
+/// The tick interval while the observer has changed or is holding events back. Their waits must be
+/// timed in small steps.
 const BUSY_TICK: Duration = Duration::from_millis(20);
 const IDLE_TICK: Duration = Duration::from_secs(1);
 const SNAPSHOT_INTERVAL: Duration = Duration::from_millis(25);
-/// In its place when there is a new finding.
+/// Replaces `SNAPSHOT_INTERVAL` when there is a new finding.
 const NEWS_INTERVAL: Duration = Duration::from_millis(5);
 
 impl Session {
-    /// Everything sent after this returns is seen.
+    /// Starts a live session. It sees every message that is sent after this returns.
     pub fn live(link: &Link, mut options: LiveOptions) -> Result<Self> {
         let (started, started_instant) = (wall_clock(), Instant::now());
         let preamble = Preamble {
@@ -52,7 +53,8 @@ impl Session {
             settings: options.analysis.0.clone(),
         };
         let Pipeline { interpreter, mut observer } = Pipeline::new(&preamble, &options.analysis)?;
-        // It may use only the schemas that are recorded too, which each tap's supply provides.
+        // The interpreter gets no catalog, so that it uses only schemas that are also recorded.
+        // Each tap looks those up and adds them to its entries.
         let interpreter = interpreter.with_catalog(Catalog::default());
         let taps = open_taps(link, &options)?;
         let mut recorder = Recorder::new(preamble.clone(), options.look_back);
@@ -87,7 +89,7 @@ impl Session {
         })?;
         for (index, tap) in taps.into_iter().enumerate() {
             let (batches, interpreter) = (session.inputs.clone(), interpreter.clone());
-            // Control needs no more than one.
+            // Tap 0 reads the control topics, for which one thread is enough.
             let threads = if index == 0 { Threads::ONE } else { options.threads };
             let supply = Supply::new(options.analysis.catalog().clone());
             thread::Builder::new()
@@ -102,7 +104,7 @@ impl Session {
 struct Worker {
     observer: Observer,
     bin: Bin,
-    /// It only gathers the warnings of the taps' decoders.
+    /// Decodes nothing. It only collects the warnings of the taps' decoders.
     decoder: Decoder,
     recorder: Recorder,
     player: Option<Player>,
@@ -219,7 +221,8 @@ impl Worker {
         self.health.iter().flat_map(|health| health.unread.clone()).collect()
     }
 
-    /// Monotonic, so that setting the clock neither fires timeouts nor holds events.
+    /// The current time, from a monotonic clock. A change to the system clock therefore neither
+    /// fires timeouts nor delays events.
     fn now(&self) -> Timestamp {
         self.started + self.started_instant.elapsed()
     }
@@ -232,7 +235,7 @@ impl Worker {
         Ok(Instant::now())
     }
 
-    /// For an entry of the session's own.
+    /// Records and observes an entry that the session itself made, such as a tick or a bookmark.
     fn handle(&mut self, entry: Entry) -> Result<()> {
         self.take(vec![entry.clone()], [Meaning::Arrival(None), Meaning::Other(Box::new(entry))])
     }
@@ -264,7 +267,8 @@ impl Worker {
     }
 
     fn pass_on_changes(&mut self) -> Result<()> {
-        // Asking for the changes would start the journal.
+        // `take_changes` makes the observer start to log its changes, so avoid it if nobody needs
+        // them.
         if self.player.is_none() && self.witness.is_none() {
             return Ok(());
         }
@@ -301,6 +305,7 @@ impl Worker {
         }
     }
 
+    /// A warning if an interceptor that is not this session's own is active in the namespace.
     fn stranger(&self, board: &Board) -> Option<String> {
         let own = self.own_interceptors.as_ref()?;
         let mut peers = board.faults.peers(board.now);

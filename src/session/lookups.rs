@@ -1,4 +1,4 @@
-//! What the console has asked to be looked up on the tape, whatever moment it shows.
+//! The results of the console's queries on the tape. They do not depend on the moment being shown.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::observe::Board;
 pub struct Lookups {
     pub conversations: Option<Arc<ConversationList>>,
     pub transcript: Option<Arc<Transcript>>,
-    /// The board at the end of a replay, which has the findings and faults that go with them.
+    /// The board at the end of a replay. It holds the findings and faults for these results.
     pub last_board: Option<Arc<Board>>,
 }
 

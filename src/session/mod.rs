@@ -1,4 +1,5 @@
-//! From a source, live or recorded, to snapshots of the board; and the operator's side of control.
+//! Sessions, which read a live bus or a recording and publish snapshots of the board. Also the
+//! operator, which arms and disarms faults.
 
 mod analysis;
 mod bin;

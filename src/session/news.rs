@@ -1,4 +1,5 @@
-//! Tells findings as they come: when each is raised, when it ends, and if it is taken back.
+//! Tracks the life cycle of findings, and reports when each is raised, ends, resumes or is
+//! withdrawn.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -10,14 +11,16 @@ use crate::model::agent_name::process_of;
 use crate::model::{Event, Finding, FindingId, FindingKind, Text, Timestamp};
 use crate::observe::Change;
 
-/// A finding has ended when it has not shown itself for this long.
+/// A finding ends when it has not recurred for this long.
 pub const DEFAULT_QUIET: Duration = Duration::from_secs(60);
-/// A stall lasts until its agent is heard from, or for this long if the agent was retired.
+/// A stall ends when its agent is heard from again. If the agent has been shut down for good, the
+/// stall ends after this long.
 const LONGEST_STALL: Duration = Duration::from_secs(24 * 3600);
 const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
-/// As many as the board keeps, after which it tells of no more changes to them.
+/// The same as the board's limit. The board reports no more changes to a finding that it has
+/// evicted.
 const MAX_PER_KIND: usize = 5000;
-/// In its place while the oldest still waits to be told.
+/// Replaces `MAX_PER_KIND` while the oldest finding is still held back.
 const MAX_PER_KIND_WHILE_HELD: usize = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -25,32 +28,33 @@ const MAX_PER_KIND_WHILE_HELD: usize = 20_000;
 pub enum FindingStatus {
     Raised,
     Ended,
-    /// It had ended, and has shown itself again.
+    /// The finding had ended, and has recurred.
     Resumed,
     /// Later events showed it to be wrong.
     Withdrawn,
 }
 
+/// A change in the status of a finding, which is to be reported.
 #[derive(Clone, Debug)]
 pub struct News {
     pub status: FindingStatus,
     pub id: FindingId,
-    /// It has its evidence only when it is raised, and never its exhibits.
+    /// It includes its evidence only when it is raised, and never includes its exhibits.
     pub finding: Finding,
 }
 
-/// What is to be done with a finding that nobody has been told of here.
+/// What to do with a finding that this process has not yet reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Admission {
     Tell,
-    /// Ask again in a moment.
+    /// Hold it back, and ask again at the next review.
     Hold,
-    /// It cannot be trusted.
+    /// Never report it, because it cannot be trusted.
     Mute,
-    /// Another process has told of it, and whatever follows is told under that id.
+    /// Another process has already reported it. Later changes are reported under that process's id.
     Adopt {
         id: FindingId,
-        /// When that process said that it had ended.
+        /// When that process reported its end, if it did.
         ended: Option<Timestamp>,
     },
 }
@@ -64,7 +68,8 @@ enum State {
 }
 
 struct Tracked {
-    /// The id that it is told under, and the one that it was given here.
+    /// `id` is the id that it is reported under. `own_id` is the one that this process gave it,
+    /// which differs if the finding was adopted.
     id: FindingId,
     own_id: FindingId,
     state: State,
@@ -112,7 +117,7 @@ impl FindingLog {
         Self { quiet, by_kind, last_number: 0, ids, silent, next_review: Timestamp::default() }
     }
 
-    /// What there is to tell of `changes`, which were made by `now`.
+    /// Applies `changes`, and returns what to report. `admit` decides about each new finding.
     pub fn follow(
         &mut self,
         changes: &[Change],
@@ -140,8 +145,8 @@ impl FindingLog {
         news
     }
 
-    /// Ends the findings that have been quiet, and asks again about those that are held. Nothing
-    /// ends while the tap `is_behind`, as it may go on in what has not been read.
+    /// Ends the findings that have been quiet, and asks `admit` again about those that are held. No
+    /// finding ends while the tap `is_behind`, since it may recur in the unread messages.
     pub fn review(
         &mut self,
         now: Timestamp,
@@ -174,20 +179,20 @@ impl FindingLog {
         news
     }
 
-    /// The findings that have been told of, and have not ended.
+    /// The findings that have been reported, and have not ended.
     pub fn open(&self) -> impl Iterator<Item = &Finding> {
         let open = self.by_kind.values().flatten().filter(|it| it.state == State::Open);
         open.map(|tracked| &tracked.finding)
     }
 
-    /// Those too that have ended.
+    /// The findings that have been reported, including those that have ended.
     pub fn told(&self) -> impl Iterator<Item = &Finding> {
         let all = self.by_kind.values().flatten();
         all.filter(|it| matches!(it.state, State::Open | State::Ended(_))).map(|it| &it.finding)
     }
 
     fn hear(&mut self, event: &Event) {
-        // A stalled agent may well go on making calls.
+        // Model and tool calls do not end a stall, because a stalled agent may still make them.
         if !event.kind.is_call() {
             self.silent.remove(&event.agent);
             self.silent.remove(process_of(&event.agent));
@@ -228,7 +233,7 @@ impl FindingLog {
         let (list, index) = self.place(finding.kind, finding.number)?;
         let tracked = &mut list[index];
         let known = &mut tracked.finding;
-        // It also changes when one of its occurrences is taken back.
+        // A finding also changes when an occurrence is withdrawn, and that is not a recurrence.
         let has_recurred = finding.occurrences > known.occurrences;
         known.summary.clone_from(&finding.summary);
         known.fault.clone_from(&finding.fault);

@@ -15,7 +15,7 @@ use crate::model::{Arm, Command, CommandExit, Disarm, Fault, Message, Status, Te
 const ID_ALPHABET: &[u8] = b"23456789abcdefghjkmnpqrstuvwxyz";
 const ID_LENGTH: usize = 7;
 
-/// It touches the bus only when it first has something to say.
+/// Sends commands on the control topic. It does not use the bus until its first command.
 pub struct Operator {
     link: Link,
     name: Text,
@@ -51,7 +51,7 @@ impl Operator {
         self.signer.is_some()
     }
 
-    /// Another on the same bus, which has armed nothing.
+    /// A new operator on the same bus, which has armed nothing.
     pub fn twin(&self) -> Self {
         Self::new(&self.link)
     }
@@ -61,14 +61,15 @@ impl Operator {
         !self.own().is_empty()
     }
 
-    /// Creates our topics if need be, learns the broker's time, and has every interceptor say hello.
-    /// Every way to arm a fault passes here, so this is where a read-only context refuses.
+    /// Creates faultdeck's topics if they are missing, reads the broker's clock, and asks every
+    /// interceptor to say hello. All arming goes through here, so this is where a read-only context
+    /// is enforced.
     pub async fn prepare(&self) -> Result<&Arc<dyn Producer>> {
         self.link.options.check_may_arm()?;
         self.prepare_to_disarm().await
     }
 
-    /// Stopping a fault is allowed in every context.
+    /// Like `prepare`, but also allowed in a read-only context, where faults may still be stopped.
     pub async fn prepare_to_disarm(&self) -> Result<&Arc<dyn Producer>> {
         let open = || async {
             let (bus, topics) =
@@ -81,7 +82,8 @@ impl Operator {
         self.producer.get_or_try_init(open).await
     }
 
-    /// Returns the fault's id once the broker has the request. Only the board tells what came of it.
+    /// Returns the fault's id once the broker has the request. Whether any interceptor accepted it
+    /// shows only on the board.
     pub async fn arm(&self, fault: Fault, duration: Duration) -> Result<Text> {
         Fault::check_duration(duration).map_err(|cause| anyhow!(cause))?;
         let producer = self.prepare().await?;
@@ -91,7 +93,7 @@ impl Operator {
         let id: Text = std::iter::once('f').chain(random.take(ID_LENGTH)).collect();
         let issued = self.clock.now();
         let deadline = issued + duration;
-        // Noted first: a request that times out here may yet reach the broker.
+        // Remember it before sending, because a request that times out may still reach the broker.
         self.own().push((id.clone(), deadline));
         let duration_ms = duration.as_millis() as u64;
         let arm = Arm {

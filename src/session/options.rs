@@ -1,4 +1,4 @@
-//! What a live session is to read and to keep, and the taps that follow from it.
+//! The options of a live session, and the taps that it opens for them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,7 +10,8 @@ use super::{Analysis, Link, Threads, Witness};
 use crate::bus::{Offsets, Start, Tap, TapPlan};
 use crate::model::{Plan, Text};
 
-/// Long enough to hear from every living interceptor.
+/// How far back the status topic is read. It is long enough to include a hello from every running
+/// interceptor.
 const STATUS_LOOK_BACK: Start = Start::Ago(Duration::from_secs(16));
 
 pub struct LiveOptions {
@@ -30,7 +31,7 @@ pub struct LiveOptions {
     /// Warn of any interceptor whose id does not end with this.
     pub own_interceptors: Option<Text>,
     pub experiment: Option<Arc<Plan>>,
-    /// What to call the source, if the bus is only a stand-in.
+    /// The name to show for the source, if the bus is only a placeholder.
     pub source: Option<String>,
     pub witness: Option<Box<dyn Witness>>,
 }
@@ -54,7 +55,7 @@ impl LiveOptions {
         }
     }
 
-    /// What is read on the watched bus.
+    /// The plan of which topics to read on the watched bus.
     pub fn watched_plan(&self, link: &Link) -> TapPlan {
         let namespace = &link.options.namespace;
         let plan = TapPlan::default().skip(&namespace.control()).skip(&namespace.status());
@@ -67,7 +68,8 @@ impl LiveOptions {
     }
 }
 
-/// Control has a tap of its own, first in the list, so that no backlog can delay it.
+/// Opens the taps. The first reads faultdeck's own topics, separately so that a backlog on the
+/// watched topics cannot delay it.
 pub(super) fn open_taps(link: &Link, options: &LiveOptions) -> Result<Vec<Box<dyn Tap>>> {
     let namespace = &link.options.namespace;
     let mut own = TapPlan::default()
@@ -76,7 +78,7 @@ pub(super) fn open_taps(link: &Link, options: &LiveOptions) -> Result<Vec<Box<dy
     if options.topics.is_empty() {
         return Ok(vec![link.control.tap(own)?]);
     }
-    // Each member of a group would count them.
+    // A member of a group skips the interceptors' events here, or every member would count them.
     if link.options.control.is_some() && options.partitions.is_none() {
         own = own.read(&namespace.events(), options.from);
     }

@@ -36,7 +36,7 @@ impl Pipeline {
     }
 }
 
-/// The subjects of which the user has said on which topics their fields are.
+/// The checks whose fields, effects or token counts, the user has mapped for particular topics.
 fn mapped_by_topic(mapping: &Mapping) -> Subjects {
     let effects = Subjects::from(FindingKind::DuplicateEffect) | FindingKind::SagaIncomplete;
     let counts = [Role::InputTokens, Role::OutputTokens, Role::TotalTokens];
@@ -69,7 +69,7 @@ pub(super) fn observe(observer: &mut Observer, meaning: Meaning) {
     }
 }
 
-/// The board at the end of a file.
+/// Reads a whole file, and returns the final board.
 pub fn read_whole(reader: &mut Reader, analysis: &Analysis, threads: Threads) -> Result<Board> {
     let pipeline = Pipeline::new(&reader.preamble().cloned().unwrap_or_default(), analysis)?;
     read_through(reader, pipeline, threads, |_| Ok(()))
@@ -107,7 +107,8 @@ pub(super) fn read_through(
     observer.finish();
     after(&mut observer)?;
     let board = observer.board();
-    // A recording of a quiet bus is a true record of nothing. A dump of nothing is a wrong file.
+    // A recording with no events is valid: the bus was quiet. Any other file with no events is
+    // probably the wrong file.
     if board.events == 0 && reader.preamble().is_none() {
         let cause = match &board.first_unreadable {
             Some((place, reason)) => format!("{place}: {reason}"),

@@ -11,9 +11,9 @@ use crate::model::Timestamp;
 use crate::observe::Board;
 
 pub const SLOWEST: f64 = 0.1;
-/// Playing passes over a silence that is longer than this.
+/// Playback skips any silence that is longer than this.
 const LONGEST_SILENCE: Duration = Duration::from_secs(3);
-/// However fast it plays, it shows a frame and takes requests after this many changes.
+/// At any speed, the player shows a frame and handles requests after at most this many changes.
 const MAX_CHANGES_PER_FRAME: u64 = 20_000;
 const MARK_SLOTS: u64 = 400;
 
@@ -24,7 +24,8 @@ pub struct Player {
     shown: Option<Moment>,
     playing: bool,
     speed: f64,
-    /// Runs on between changes, so that slow playing gets anywhere.
+    /// The playback time. It advances between changes too, or slow playback would never reach the
+    /// next one.
     clock: Timestamp,
 }
 
@@ -50,7 +51,7 @@ impl Player {
         })
     }
 
-    /// Returns what there is to tell the user.
+    /// Carries out `request`, and returns a message for the user if there is one.
     pub fn obey(&mut self, request: &Request) -> Result<Option<String>> {
         let (start, here, end) = (self.tape.start(), self.here(), self.tape.end());
         let is_replay = self.tape.is_whole();
@@ -76,7 +77,7 @@ impl Player {
                 self.speed = speed.max(SLOWEST);
                 return Ok(None);
             }
-            // Just before the next event, so that the findings which this one raised are in.
+            // Stop just before the next event, so that the findings this one raised are included.
             Request::Step(by) => {
                 let events = here.events.saturating_add_signed(by);
                 self.tape.last_where(|point| point.events <= events)?.position
@@ -127,7 +128,7 @@ impl Player {
         Ok(())
     }
 
-    /// Lets `elapsed` of real time pass in a replay.
+    /// Advances a replay by `elapsed` of real time, scaled by its speed.
     pub fn play(&mut self, elapsed: Duration) -> Result<()> {
         let here = self.here();
         if !self.playing {
@@ -153,7 +154,7 @@ impl Player {
         let length = (end.position - start.position).max(1);
         let fraction =
             |position: u64| position.saturating_sub(start.position) as f64 / length as f64;
-        // In a storm of findings, one mark stands for its neighbours.
+        // The scrub bar has `MARK_SLOTS` slots. Keep only one landmark of each kind in a slot.
         let mut last_slot = [None; 3];
         let marks = self.tape.landmarks().iter().filter(|(position, landmark)| {
             let slot = Some((position - start.position) * MARK_SLOTS / length);
@@ -177,7 +178,7 @@ impl Player {
         Ok(self.tape.last_where(|point| point.time <= time)?.position)
     }
 
-    /// When something next happens.
+    /// The time of the first change after `time`.
     fn time_after(&mut self, time: Timestamp) -> Result<Timestamp> {
         let next = self.at_time(time)? + 1;
         Ok(self.tape.last_where(|point| point.position <= next)?.time)
@@ -195,7 +196,8 @@ impl Player {
     }
 
     fn show(&mut self, position: u64) -> Result<()> {
-        // A live tape may have forgotten the moment shown, which is still good to look at.
+        // Rebuild the board only if the position changed. A live tape may have evicted the moment
+        // that is shown, and the user can still look at it.
         if self.shown.as_ref().is_none_or(|shown| shown.position != position) {
             self.shown = Some(self.tape.moment(position, self.shown.take())?);
         }

@@ -1,4 +1,4 @@
-//! A live session's recordings: from the start, from midway, and after the fact.
+//! Records a live session: from its start, from some point on, or by saving the last minutes.
 
 use std::collections::VecDeque;
 use std::path::Path;
@@ -16,13 +16,13 @@ const RECENT_BUDGET_BYTES: usize = 48 << 20;
 pub struct Recorder {
     preamble: Preamble,
     writer: Option<Writer>,
-    /// Why the latest recording broke off. A full disk ends the recording, not the session.
+    /// Why the latest recording failed. A full disk ends the recording, but not the session.
     pub error: Option<String>,
     history: Option<History>,
 }
 
 struct History {
-    /// What came before `recent`.
+    /// What a recording needs to know of the entries before `recent`.
     earlier: Prologue,
     recent: VecDeque<Record>,
     bytes: usize,
@@ -63,7 +63,7 @@ impl Recorder {
         self.writer.as_ref().map(Writer::path)
     }
 
-    /// For a session that has not yet begun.
+    /// Starts a recording before the session has read anything.
     pub fn start_whole(&mut self, path: &Path) -> Result<()> {
         self.writer = Some(Writer::create(path, &self.preamble)?);
         Ok(())

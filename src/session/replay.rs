@@ -90,7 +90,8 @@ fn at_rest() -> Health {
     Health { connected: true, ..Health::default() }
 }
 
-/// Calls `look_up` every so often; its error ends the pass.
+/// Reads the whole file onto a tape. Calls the callback at intervals, so that the caller can show
+/// progress, or stop the pass by returning an error.
 pub(super) fn index(
     reader: &mut Reader,
     mut pipeline: Pipeline,

@@ -38,7 +38,7 @@ pub fn sample_file(reader: &mut Reader, analysis: &Analysis) -> Result<Checkup> 
     Ok(checkup)
 }
 
-/// Ends after `patience`, or sooner if there is no more to learn.
+/// Samples a bus until `patience` runs out, or until there is nothing more to learn.
 pub fn sample_bus(
     link: &Link,
     topics: &[String],
@@ -61,8 +61,9 @@ pub fn sample_bus(
         match tap.poll(POLL) {
             Some(Entry::Message(mut message)) => {
                 let of_topic = taken.entry(message.topic.clone()).or_default();
-                // A conversation shows its course only if no topic is left out of it. So all are read
-                // for a while, and after that only those of which little has been seen.
+                // Learning the workflow needs whole conversations, so at first every message is
+                // used. After `UNBROKEN_MESSAGES`, topics that have filled their quota are skipped,
+                // and learning stops.
                 let is_wanted = *of_topic < MAX_MESSAGES_PER_TOPIC;
                 if !is_wanted && total >= UNBROKEN_MESSAGES {
                     pipeline.observer.stop_learning();

@@ -1,4 +1,4 @@
-//! The signals that ask a session to end in good order.
+//! The signals that ask a session to shut down cleanly.
 
 use anyhow::Result;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -18,7 +18,7 @@ impl StopSignals {
         Ok(Self(vec![a?, b?, c?, d?]))
     }
 
-    /// A service goes on when the terminal that started it is closed.
+    /// Ignores SIGHUP, so that a service keeps running when its terminal is closed.
     #[must_use]
     pub fn ignoring_hangup(mut self) -> Self {
         self.0.pop();

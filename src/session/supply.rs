@@ -1,7 +1,8 @@
-//! Puts the schemas that a tap's messages need in front of those messages.
+//! Looks up the schemas that a tap's messages need, and inserts them as entries before those
+//! messages.
 //!
-//! What is known of a schema is thus part of the input like the rest, so a recording holds it, and
-//! replays what the live run could and could not read.
+//! Each lookup's result thus becomes part of the input. A recording stores it, so a replay can
+//! decode exactly the messages that the live run could.
 
 use indexmap::IndexSet;
 
@@ -12,7 +13,7 @@ use crate::registry::{Catalog, Patience};
 pub struct Supply {
     catalog: Catalog,
     pub known: Schemas,
-    /// The latest schema that could not be had, and what to tell the user.
+    /// The latest schema that was unavailable, with a message for the user.
     problem: Option<(SchemaKey, String)>,
 }
 
@@ -43,7 +44,8 @@ impl Supply {
         lacking
     }
 
-    /// Asks for all the schemas that `entries` lack at once. Says whether [`Self::add_to`] will wait.
+    /// Starts to fetch all the schemas that `entries` need. Returns whether [`Self::add_to`] would
+    /// have to wait.
     pub fn prefetch(&self, entries: &[Entry]) -> bool {
         self.lacking(entries).iter().filter(|key| self.catalog.prefetch(key)).count() > 0
     }

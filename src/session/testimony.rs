@@ -1,4 +1,4 @@
-//! Passes on all that a live session sees, for an exploration to judge its trials by.
+//! Forwards everything that a live session sees to `explore`, which judges its trials from that.
 
 use super::Witness;
 use super::interpreter::Meaning;
@@ -6,7 +6,7 @@ use crate::explore::fleet::Seen;
 use crate::model::{Entry, Timestamp, Unreadable};
 use crate::observe::{Change, Observer};
 
-/// When this many wait, the session waits too, and its taps fall behind.
+/// The channel's capacity. When it is full, the session blocks and its taps fall behind.
 const MAX_WAITING: usize = 100_000;
 
 pub struct Testimony {
@@ -15,7 +15,8 @@ pub struct Testimony {
 }
 
 impl Testimony {
-    /// Drop the receiver before the session is stopped.
+    /// Drop the receiver before stopping the session, which could otherwise block on a full
+    /// channel.
     pub fn new() -> (Self, flume::Receiver<(Timestamp, Seen)>) {
         let (sender, receiver) = flume::bounded(MAX_WAITING);
         (Self { sender, now: Timestamp::default() }, receiver)
@@ -27,7 +28,7 @@ impl Testimony {
 }
 
 impl Witness for Testimony {
-    /// Events are left for later, when the observer has found their conversations.
+    /// Events are sent from `on_changes` instead, once the observer has found their conversations.
     fn on_meaning(&mut self, meaning: &Meaning, at: Timestamp) {
         self.now = at;
         self.send(match meaning {

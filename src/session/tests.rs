@@ -1,4 +1,4 @@
-//! Time travel: whatever the route, a moment looks as it did when it first happened.
+//! Tests that a replayed moment looks as it did live, however the player got there.
 
 use std::io::Cursor;
 use std::time::Duration;

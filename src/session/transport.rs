@@ -1,21 +1,23 @@
-//! What the console can ask of a session, and where in time the session then stands.
+//! The requests that the console can send to a session, and the session's playback state.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::model::{Step, Text, Timestamp};
 
-/// Any move in time also pauses, except a skip or a scrub in a replay that is playing.
+/// A request to a session. Moving in time also pauses, except for `Skip` and `SeekFraction` in a
+/// replay that is playing.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     Pause,
     /// Live, this returns to the present. At the end of a replay it starts over.
     Resume,
-    /// By this many events, backwards if negative.
+    /// Moves by this many events, backwards if negative.
     Step(i64),
-    /// For a replay. Infinity is as fast as it can go.
+    /// Sets the speed of a replay. Infinity means as fast as possible.
     Speed(f64),
-    /// By this many seconds, backwards if negative. Forwards it also crosses a longer silence.
+    /// Moves by this many seconds, backwards if negative. A forward skip always reaches at least
+    /// the next change, even across a longer silence.
     Skip(i64),
     Seek(Timestamp),
     /// From 0 to 1 along the scrub bar.
@@ -24,7 +26,7 @@ pub enum Request {
         target: Landmark,
         forward: bool,
     },
-    /// These two are answered in the snapshot's `lookups`, and move nothing.
+    /// This and `Transcript` are answered in the snapshot's `lookups`, and do not move in time.
     ListConversations,
     Transcript(Text),
     // The rest are for a live session.
@@ -34,12 +36,12 @@ pub enum Request {
     SaveRecent(PathBuf),
     /// The command under `wrap` has ended.
     CommandEnded(crate::model::CommandEnd),
-    /// Marks the present.
+    /// Adds a bookmark with this note at the current time.
     Bookmark(String),
-    /// Marks the present, and tells the user why.
+    /// Adds a bookmark, and also shows its note to the user as an error.
     Alert(String),
     Experiment(Step),
-    /// Brings the states of the detectors up to date, and says so in a notice.
+    /// Updates the detectors' states on the board, and confirms that with a notice.
     ReportDetectors,
 }
 
@@ -50,14 +52,15 @@ pub enum Landmark {
     Bookmark,
 }
 
+/// The playback state, as in the transport controls of a tape player.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Transport {
     pub is_live: bool,
-    /// Live, it means that the board shown is from the past.
+    /// In a live session, true means that the board shown is from the past.
     pub paused: bool,
     pub speed: f64,
-    /// How far along the scrub bar the board shown is. The bar measures activity, not time, so a
-    /// quiet night takes no room on it.
+    /// The position of the shown board on the scrub bar, from 0 to 1. The bar measures activity and
+    /// not time, so a quiet night takes no space on it.
     pub fraction: f64,
     /// The earliest and the latest moment that can be shown.
     pub start: Timestamp,
@@ -83,10 +86,10 @@ impl Default for Transport {
     }
 }
 
-/// What came of a request, where there is something to say.
+/// A message for the user about the result of a request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Notice {
-    /// Counts up, so that the same text twice is two notices.
+    /// Increases with each notice, so that a repeated text still counts as new.
     pub number: u64,
     pub text: String,
     pub is_error: bool,

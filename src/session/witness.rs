@@ -1,21 +1,21 @@
-//! A way to follow a live session that, unlike its snapshots, skips nothing.
+//! A hook for following a live session. Unlike snapshots, it sees every change.
 
 use super::interpreter::Meaning;
 use crate::model::{Entry, Timestamp};
 use crate::observe::{Change, Observer};
 use crate::recording::Preamble;
 
-/// It runs on the observer's thread, so it must never wait for a terminal or a network. It is
-/// dropped when the session has ended.
+/// Its methods run on the observer's thread, so they must never block on a terminal or the network.
+/// It is dropped when the session ends.
 pub trait Witness: Send {
     fn on_start(&mut self, _preamble: &Preamble) {}
 
-    /// These entries have arrived, and are about to be observed.
+    /// Called with entries that have arrived, before they are observed.
     fn on_entries(&mut self, _entries: &[Entry], _at: Timestamp) {}
 
-    /// One of those entries has turned out to mean this.
+    /// Called with each result of decoding those entries.
     fn on_meaning(&mut self, _meaning: &Meaning, _at: Timestamp) {}
 
-    /// Every change to the board comes here once, in order.
+    /// Called with every change to the board, once and in order.
     fn on_changes(&mut self, changes: &[Change], observer: &Observer);
 }

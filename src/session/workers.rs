@@ -1,4 +1,4 @@
-//! Shares work among threads, and still takes the results in order.
+//! Runs jobs on several threads, and delivers their results in order.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
@@ -6,10 +6,10 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
 
-/// The results are taken one at a time, so more than this would only wait.
+/// The most threads used by default. One thread consumes all results, so more would sit idle.
 const USUAL_THREADS: usize = 4;
 const MAX_THREADS: usize = 256;
-/// For each thread: how many results may be waiting for their turn.
+/// How many finished results may be queued for each thread.
 const RESULTS_AHEAD: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
@@ -18,13 +18,14 @@ pub struct Threads(usize);
 impl Threads {
     pub const ONE: Self = Self(1);
 
-    /// For jobs that are always at hand, as a file's are.
+    /// For jobs that are available without waiting, as when reading a file. The caller works too.
     pub(super) fn for_a_file(self) -> Crew {
         Crew { helpers: self.0 - 1, caller_works: true }
     }
 
-    /// One is left for the observer. A tap waits for its jobs, and a caller that waited too would
-    /// hold back the helpers' results.
+    /// For a tap, which blocks until it has a job. One thread is left for the observer. If there
+    /// are helpers, the caller takes no jobs, because their results would wait while it was
+    /// blocked.
     pub(super) fn for_a_tap(self) -> Crew {
         let helpers = if self.0 > 2 { self.0 - 1 } else { 0 };
         Crew { helpers, caller_works: helpers == 0 }
@@ -49,12 +50,12 @@ impl FromStr for Threads {
 #[derive(Clone, Copy)]
 pub struct Crew {
     helpers: usize,
-    /// The caller takes a job whenever it has no result to take.
+    /// Whether the caller also runs a job whenever no result is ready for it.
     caller_works: bool,
 }
 
 struct Queue<R> {
-    /// By the place of their jobs. After the last comes `None`.
+    /// Finished results, by the index of their job. A `None` marks the end of the jobs.
     ready: BTreeMap<usize, Option<Result<R>>>,
     has_more_jobs: bool,
     is_stopped: bool,
@@ -76,7 +77,8 @@ impl<R> Shared<R> {
     }
 }
 
-/// Without it, the other threads would wait for ever for one that has panicked or returned.
+/// Stops all threads when a helper panics or the caller returns. They would otherwise wait for
+/// ever.
 struct Stopper<'a, R> {
     shared: &'a Shared<R>,
     is_caller: bool,
@@ -89,8 +91,8 @@ impl<R> Drop for Stopper<'_, R> {
     }
 }
 
-/// Runs `work` on each of the `jobs`, and gives the results to `take` in the order of the jobs.
-/// The first error in that order ends it.
+/// Runs `work` on each of the `jobs`, and passes the results to `take` in the order of the jobs.
+/// Stops at the first error in that order.
 ///
 /// Only the caller's thread runs `take`, so that what it uses stays in one core's cache.
 pub fn in_order<J: Send, R: Send>(
@@ -137,7 +139,7 @@ pub fn in_order<J: Send, R: Send>(
                     take(result?)?;
                 }
                 None if !is_stopped => drop(do_a_job()),
-                // If a helper has panicked, the scope passes that on.
+                // If a helper has panicked, `thread::scope` propagates the panic.
                 Some(None) | None => return Ok(()),
             }
         }

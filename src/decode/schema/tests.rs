@@ -39,17 +39,18 @@ fn known(key: SchemaKey, source: SchemaSource) -> Schemas {
     schemas
 }
 
-/// The schema has the id 7.
+/// The schema is registered under id 7.
 pub fn seventh(schema_type: SchemaType, text: &str) -> Schemas {
     known(SchemaKey::Id(7), source(schema_type, text))
 }
 
-/// Behind the id 7.
+/// Frames a record with schema id 7.
 pub fn framed(data: &[u8]) -> Vec<u8> {
     [b"\0\0\0\0\x07", data].concat()
 }
 
-/// A record of [`CLAIM`], without a frame. Avro writes a small number or length as its double.
+/// A record of [`CLAIM`], without a frame. Avro's zigzag encoding writes a small number or length
+/// `n` as the byte `2 * n`.
 pub fn claim(id: &str, cents: u8) -> Vec<u8> {
     let (length, cents) = ([2 * id.len() as u8], [2 * cents]);
     [&length, id.as_bytes(), b"\x10reviewer", &cents, b"\x02\x0aann@x"].concat()
@@ -91,7 +92,7 @@ const EVERY_TYPE: &str = r#"{"type":"record","name":"All","fields":[
     {"name":"counts","type":{"type":"map","values":"long"}},
     {"name":"either","type":["int","long","string"]}, {"name":"next","type":["null","All"]}]}"#;
 
-/// As fastavro writes it, with the hex of `price` and `either` left open.
+/// A record as fastavro writes it. The caller supplies the hex of `price` and `either`.
 fn every_type(price: &str, either: &str) -> Vec<u8> {
     let start = "010580a0abfef962cdcccc3d000000000000f87f02ff";
     let middle = "30313233343536373839616263646566020406c3a922026200020261ffffffffffffffffff0100";
@@ -315,7 +316,8 @@ fn a_damaged_record_cannot_be_read() {
     for emptied in [false, true] {
         let body = damaged(&claims, &Message::new("t", framed(&claim("m1", 5))), emptied);
         assert!(decoded(&claims, &Message::new("t", body)).err().unwrap().contains("cut short"));
-        // Two thirds of the first end between two fields, and the second is empty.
+        // Cutting the first record at two thirds lands between two fields. The second record is
+        // empty.
         for json in [json!({"cents": 1, "paid": true, "state": "DONE"}), json!({})] {
             let message = Message::new("t", &order(&json)[1..])
                 .with_header("__value_schema_id", framed(&[0]));

@@ -7,7 +7,7 @@ use super::*;
 use crate::testing::seeded;
 
 const NATIVE_KEYS: &str = "id ts agent to type tool conversation parent_id seq state usage payload";
-/// Random keys would never get past the first look-up.
+/// Known field names, because random keys would never get past the first lookup.
 const KEYS: &str = "id ts agent to type seq state usage payload input_tokens output_tokens tokens \
     meta context data source sender traceparent specversion pubsubname topic data_base64 \
     models_usage content jsonrpc params message parts messageId role contextId status events \
@@ -94,7 +94,7 @@ proptest! {
         }
     }
 
-    /// A survey turns the quick way through native events off.
+    /// A survey turns off the fast path for native events.
     #[test]
     fn doctor_sees_what_a_report_sees(
         mut body in object(NATIVE_KEYS, prop_oneof![4 => scalar(), 1 => value()], 5),

@@ -1,4 +1,4 @@
-//! Envelopes that are known by sight, and bodies that are not JSON.
+//! Well-known envelope formats, and bodies that are not JSON.
 
 use super::*;
 

@@ -20,7 +20,8 @@ const MAX_COLUMNS: i64 = 120;
 const MAX_LANES: usize = 24;
 const MAX_FAULTS: usize = 12;
 const LABEL_CHARS: usize = 17;
-/// The style sheet has a colour for each, and one more for all other agents.
+/// How many agents the spend chart shows separately. The style sheet has a colour for each, and one
+/// more for all the others.
 const SPENDERS: usize = 7;
 
 pub struct Charts<'a> {
@@ -243,7 +244,8 @@ fn label(class: &str, name: &str, top: f64) -> String {
     format!(r#"<text class="{class}" x="{x}" y="{y}"><title>{}</title>{short}</text>"#, xml(name))
 }
 
-/// The next number whose half is round too.
+/// Rounds up to a number for the top of an axis: 2, 3, 4, 6, 8 or 10 times a power of ten, so that
+/// the middle tick is a round number too.
 fn round_up(value: f64) -> f64 {
     let unit = 10_f64.powf(value.log10().floor());
     let steps = [2.0, 3.0, 4.0, 6.0, 8.0].into_iter().map(|step| step * unit);

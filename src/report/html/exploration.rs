@@ -60,7 +60,7 @@ fn map(exploration: &Exploration) -> String {
     html + "</tr></table></div>"
 }
 
-/// It leads to its first weakness, and tells its cases when the pointer rests on it.
+/// One cell of the map. It links to its first weakness, and lists its cases in a tooltip.
 fn cell(exploration: &Exploration, agent: &str, kind: &str) -> Option<String> {
     let mark = exploration.mark(agent, kind)?;
     let cases = || exploration.cells(agent, kind).flat_map(|cell| &cell.cases);

@@ -132,7 +132,7 @@ fn tile_row(tiles: [(&str, String); 6]) -> String {
     format!("<dl class=\"tiles\">{}</dl>\n", tiles.concat())
 }
 
-/// Nothing, if it has no content.
+/// A section of the page, or an empty string if there is no content.
 fn section(title: &str, note: &str, content: &str) -> String {
     if content.is_empty() {
         return String::new();

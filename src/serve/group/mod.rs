@@ -1,7 +1,8 @@
-//! `serve --group`: Kafka shares the partitions out, and each member observes its own.
+//! `serve --group`: Kafka assigns partitions to the members, and each member observes its own.
 //!
-//! At every rebalance a member ends its session, commits, and starts a new one that rereads a
-//! window of its new partitions. So no state moves between members, apart from the commits' notes.
+//! At every rebalance a member ends its session, commits, and starts a new session that rereads a
+//! window of its new partitions. So the only state that moves between members is the note in each
+//! commit's metadata.
 
 mod alignment;
 mod note;
@@ -29,10 +30,11 @@ use crate::session::{Link, LiveOptions, wall_clock};
 
 const POLL: Duration = Duration::from_millis(100);
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
-/// In its place after a finding, which a member that dies before its commit would have told in vain.
+/// Replaces `COMMIT_INTERVAL` after a finding is reported. If the member dies before it commits,
+/// the next owner reports the finding again.
 const COMMIT_INTERVAL_WITH_NEWS: Duration = Duration::from_millis(100);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
-/// Commits fail in the ordinary course of a rebalance, so only trouble that lasts is reported.
+/// Commits can fail during any normal rebalance, so failures are logged only after this long.
 const TROUBLE_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct GroupOptions {
@@ -48,16 +50,17 @@ pub struct Member {
     link: Link,
     options: GroupOptions,
     membership: Box<dyn Membership>,
-    /// Where the group begins, if it is new.
+    /// The time from which a new group starts to read.
     start: Timestamp,
     assigned: Option<BTreeSet<Partition>>,
     /// Present while a session runs.
     share: Option<Arc<Mutex<Share>>>,
     last_commits: Commits,
-    /// When it last tried to take over or to commit, and since when that has failed.
+    /// When the member last tried to take over or to commit, and since when those tries have
+    /// failed.
     tried: Option<Instant>,
     failing_since: Option<Instant>,
-    /// What has last been said of trouble with the group, and of the partitioning.
+    /// The last warnings logged about group errors and about partitioning, to avoid repeating them.
     said_trouble: Option<String>,
     said_problem: Option<String>,
 }
@@ -93,7 +96,7 @@ impl Member {
         })
     }
 
-    /// Blocks until it is told to stop, or its observer fails. Then it leaves the group.
+    /// Runs until `is_stopping` is set or the observer fails, and then leaves the group.
     pub fn run(mut self, is_stopping: &AtomicBool) -> Result<()> {
         while !is_stopping.load(Ordering::Relaxed) {
             match self.membership.poll(POLL) {
@@ -177,7 +180,7 @@ impl Member {
 
     fn commit(&mut self, share: &Mutex<Share>) -> Result<()> {
         self.last_commits = locked(share).commits();
-        // A finding counts as told only once its line is out.
+        // The commit lists findings as reported, so their lines must be written first.
         self.service.lines.flush(FLUSH_PATIENCE);
         self.membership.commit(&self.last_commits)
     }

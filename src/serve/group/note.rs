@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::told::Packed;
 use crate::model::Timestamp;
 
-/// A later form gets another prefix, and this one's readers then take it for no note at all.
+/// The format's version. A later format gets another prefix, so this version ignores its notes.
 const PREFIX: &str = "faultdeck1:";
-/// With these two limits a note fits into a commit.
+/// These two limits keep a note within Kafka's default of 4,096 bytes for a commit's metadata.
 pub const MAX_TOLD_PER_NOTE: usize = 130;
 pub const MAX_PROBLEM_BYTES: usize = 480;
 
@@ -18,15 +18,16 @@ pub struct Note {
     pub written: Timestamp,
     /// When the group began to watch. Nothing earlier is ever read again.
     pub since: Timestamp,
-    /// The time of the traffic that the owner has reached.
+    /// The owner has read the traffic up to this time.
     pub read: Timestamp,
     /// The partitioning of the owner's traffic has been checked up to this time.
     pub checked: Timestamp,
-    /// What went wrong before this time has been told, whether or not it is listed.
+    /// Findings from before this time count as reported, even if `told` does not list them.
     pub floor: Timestamp,
-    /// What that check has found.
+    /// What the check of the partitioning found wrong, if anything.
     pub problem: Option<String>,
-    /// A part of the owner's list, which it spreads over all of its partitions.
+    /// Part of the owner's list of reported findings, which it spreads over the notes of all its
+    /// partitions.
     pub told: Vec<Packed>,
 }
 
@@ -36,7 +37,7 @@ impl Note {
         format!("{PREFIX}{}", BASE64_STANDARD.encode(bytes))
     }
 
-    /// Nothing for a commit that someone else made, as when offsets are reset by hand.
+    /// Returns `None` if the text is not a note, as after offsets are reset by hand.
     pub fn decode(text: &str) -> Option<Self> {
         postcard::from_bytes(&BASE64_STANDARD.decode(text.strip_prefix(PREFIX)?).ok()?).ok()
     }

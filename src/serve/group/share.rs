@@ -1,6 +1,7 @@
-//! One member's partitions, from one rebalance to the next: what it counts, and what it may tell.
+//! The state of one member's partitions between two rebalances. It decides which events the member
+//! counts and which findings it reports.
 //!
-//! It has no client and reads no clock.
+//! This module does no I/O and reads no clock.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -15,7 +16,8 @@ use crate::model::{Entry, Finding, FindingKind, Subjects, Text, Timestamp};
 use crate::observe::Change;
 use crate::session::{Admission, News};
 
-/// A piece of a conversation can look like any of these, or hide it.
+/// The kinds of finding that need whole conversations. Seeing only part of a conversation can cause
+/// a false one, or hide a real one.
 pub const SPANNING: [FindingKind; 5] = [
     FindingKind::Loop,
     FindingKind::DuplicateEffect,
@@ -23,11 +25,12 @@ pub const SPANNING: [FindingKind; 5] = [
     FindingKind::Stall,
     FindingKind::SagaIncomplete,
 ];
-/// Such a finding waits this long at most for every member to have checked the traffic of its time.
+/// The longest that a `SPANNING` finding is held back while the other members check the
+/// partitioning of the traffic up to its time.
 const LONGEST_HOLD: Duration = Duration::from_secs(120);
-/// A tap that is not behind may still have this much to read.
+/// A tap that reports itself as caught up may still be this far behind.
 const TOLERATED_LAG: Duration = Duration::from_secs(1);
-/// After the tap has caught up, the timeouts of what it reread run out within this time.
+/// Once the tap has caught up, timeouts for the messages that it reread expire within this time.
 const SETTLING: Duration = Duration::from_secs(15);
 const MAX_TOLD: usize = 2000;
 
@@ -40,7 +43,7 @@ pub fn notes_in(commits: &Commits) -> Notes {
         .collect()
 }
 
-/// How far the earlier owners of some partitions had come.
+/// How far the previous owners of this member's partitions got. The fields are as in [`Note`].
 #[derive(Clone, Copy)]
 pub struct Legacy {
     pub since: Timestamp,
@@ -49,7 +52,7 @@ pub struct Legacy {
 }
 
 impl Legacy {
-    /// A new group begins at `start`.
+    /// Combines the notes of the partitions in `own`. A new group has none, and begins at `start`.
     pub fn of(own: &BTreeSet<Partition>, notes: &Notes, start: Timestamp) -> Self {
         let of_own = || own.iter().filter_map(|partition| notes.get(partition));
         let least = |time: fn(&Note) -> Timestamp| {
@@ -63,8 +66,9 @@ impl Legacy {
     }
 }
 
+/// The member's offsets in one partition.
 struct Lane {
-    /// Earlier messages were counted by an earlier owner.
+    /// Messages before this offset were counted by a previous owner.
     counted_from: i64,
     next: i64,
 }
@@ -78,22 +82,25 @@ pub struct Share {
     told: Told,
     taken_over: Timestamp,
     now: Timestamp,
-    /// The time of the traffic that has been reached, and when that first was the present.
+    /// `reached` is the time up to which the traffic has been read. `caught_up` is when the tap
+    /// first caught up with the present.
     reached: Timestamp,
     caught_up: Option<Timestamp>,
     is_behind: bool,
-    /// Every other member has checked its traffic up to this time. Absent if there is no other.
+    /// Every other member has checked its partitioning up to this time. `None` if this is the only
+    /// member.
     vouched: Option<Timestamp>,
     own_problem: Option<String>,
     others_problem: Option<String>,
-    /// Something has been told since the last commit.
+    /// Whether a finding has been reported since the last commit.
     pub has_news: bool,
-    /// The findings that were muted because conversations are split.
+    /// How many findings were muted because conversations are split between members.
     pub suppressed: u64,
 }
 
 impl Share {
-    /// `counted` has the first offset of each of its partitions that no member has counted.
+    /// `counted` has, for each of the member's partitions, the first offset that nobody has
+    /// counted.
     pub fn new(
         counted: &Offsets,
         alignment: Alignment,
@@ -144,7 +151,7 @@ impl Share {
                         continue;
                     };
                     if offset < lane.next {
-                        // The topic has been made anew.
+                        // Offsets went backwards, so the topic was deleted and created again.
                         lane.counted_from = 0;
                     }
                     lane.next = offset + 1;
@@ -171,7 +178,7 @@ impl Share {
         }
     }
 
-    /// False for what an earlier owner has counted.
+    /// Whether to count `change` in the metrics. False if a previous owner has counted it.
     pub fn counts(&mut self, change: &Change) -> bool {
         let mut is_new = |topic, partition, offset: &str| {
             let both = self.lane(topic, partition).zip(offset.parse::<i64>().ok());
@@ -192,16 +199,20 @@ impl Share {
         }
     }
 
+    /// Decides whether a new finding is reported, held back, muted, or adopted from a previous
+    /// owner.
     pub fn admit(&mut self, finding: &Finding) -> Admission {
         let began = finding.exhibits.iter().map(|it| it.seen).fold(finding.began(), Timestamp::min);
-        // The earliest that an owner could have told it. A timeout is raised only after rereading.
+        // The earliest time at which a previous owner could have reported it. For a timeout,
+        // `raised` is no guide, because timeouts fire only after the rereading.
         let due = if Subjects::ABSENCES.contains(finding.kind) { began } else { finding.raised };
         let is_from_rereading = |time| self.caught_up.is_none_or(|at| time <= at + SETTLING);
         let (is_old, is_reread) = (is_from_rereading(began), is_from_rereading(finding.raised));
         if let Some(admission) = self.told.recognise(finding, began, is_old) {
             return admission;
         }
-        // This also covers what only seems wrong because the window cut its conversation in two.
+        // Mute what previous owners have already judged. That includes false findings from
+        // conversations that began before the reread window.
         if is_reread && due < self.legacy.floor {
             return Admission::Mute;
         }
@@ -229,24 +240,25 @@ impl Share {
         self.own_problem.as_deref().or(self.others_problem.as_deref())
     }
 
-    /// A member that holds every partition sees whole conversations wherever they are.
+    /// Whether split conversations affect this member. They do not if it holds every partition.
     pub fn is_blind(&self) -> bool {
         self.problem().is_some() && self.vouched.is_some()
     }
 
-    /// Whether every member has looked at all that it reread.
+    /// Whether every member has checked the partitioning of all the traffic that it reread.
     pub fn has_been_checked(&self) -> bool {
         self.vouched.unwrap_or(self.reached) >= self.taken_over
     }
 
-    /// Takes in what the owners of all other partitions of `topics` have to say.
+    /// Reads the notes of the other members' partitions: how far they have checked, and what they
+    /// found.
     pub fn hear(&mut self, notes: &Notes, topics: &BTreeMap<Text, i32>) {
         let all =
             topics.iter().flat_map(|(topic, count)| (0..*count).map(move |it| (topic.clone(), it)));
         let is_own = |(topic, number): &Partition| {
             self.lanes.get(topic).is_some_and(|it| it.contains_key(number))
         };
-        // An older note is from before the rebalance.
+        // Ignore notes that were written before the rebalance.
         let current =
             |partition| notes.get(&partition).filter(|note| note.written >= self.taken_over);
         let others: Vec<_> = all.filter(|partition| !is_own(partition)).map(current).collect();

@@ -12,23 +12,24 @@ use crate::bus::{Bus, Commits, Membership, Offsets, Partition, Start, TapPlan};
 use crate::model::{Entry, Timestamp};
 use crate::session::wall_clock;
 
-/// Of each partition, for the check at the start.
+/// How many records of each partition are sampled to check the partitioning at the start.
 const SAMPLE_RECORDS: i64 = 100;
 const SAMPLE_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Takeover {
     pub share: Share,
-    /// Where the tap is to begin in each partition, and the time of that.
+    /// The offset at which the tap starts in each partition. `from` is the corresponding time.
     pub origins: Offsets,
     pub from: Timestamp,
 }
 
+/// What a member needs in order to take over partitions.
 pub struct Terms<'a> {
     pub bus: &'a dyn Bus,
     pub membership: &'a dyn Membership,
     /// What this member last tried to commit, which the broker may have missed.
     pub last_commits: &'a Commits,
-    /// Where a new group begins.
+    /// The time from which a new group starts to read.
     pub start: Timestamp,
     pub window: Duration,
 }
@@ -49,7 +50,7 @@ impl Terms<'_> {
         let mut origins = membership.offsets_at(own, Some(from))?;
         let (mut counted, ends) = (origins.clone(), membership.offsets_at(own, None)?);
         for (partition, origin) in &mut origins {
-            // A commit beyond the end is from a topic that has since been made anew.
+            // Ignore a commit beyond the end. Its topic has since been deleted and created again.
             if let Some(commit) = commits.get(partition).filter(|it| it.offset <= ends[partition]) {
                 *origin = commit.offset.min(*origin);
                 counted.insert(partition.clone(), commit.offset);
@@ -63,7 +64,8 @@ impl Terms<'_> {
         Ok(Takeover { share, origins, from })
     }
 
-    /// A young group has little to reread, so the keys of the latest records before it are checked.
+    /// Checks the keys of the last records before `origins`. A new group has too little to reread
+    /// to check its partitioning otherwise.
     fn sample_before(&self, origins: &Offsets, alignment: &mut Alignment) -> Result<()> {
         let (own, now) = (origins.keys().cloned().collect(), wall_clock());
         let mut starts = self.membership.offsets_at(&own, Some(now - self.window))?;

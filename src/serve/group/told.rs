@@ -1,4 +1,4 @@
-//! The findings that the group has told of lately, so that rereading tells none of them again.
+//! The findings that the group has reported recently, so that rereading does not report them again.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -25,11 +25,12 @@ struct Entry {
     raised: Timestamp,
     /// When it ended, or was last known to be open.
     latest: Timestamp,
-    /// This member follows it.
+    /// Whether this member is tracking the finding.
     is_own: bool,
 }
 
-/// An entry as a note holds it. Its times are seconds before the note was written.
+/// A reported finding as a note stores it. `ages` has its `raised` and `latest` times, in seconds
+/// before the note was written.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Packed {
     key: [u8; 4],
@@ -44,8 +45,9 @@ impl Packed {
         Self { key: [255; 4], id: [255; 8], fate: Fate::Withdrawn, ages: [u16::MAX; 2] };
 }
 
-/// Which event raises some findings depends on where reading began, so those are known by their
-/// conversation or their agent. The others are known by their id.
+/// The conversation or agent that identifies a finding across members. For some kinds, the event
+/// that raises the finding, and so its id, depends on where reading began. Returns `None` for the
+/// kinds whose id is stable.
 fn subject_of(finding: &Finding) -> Option<&Text> {
     use FindingKind::{DuplicateEffect, DuplicateKey, Loop, LostEvent, OutOfOrder, SagaIncomplete};
     match finding.kind {
@@ -63,9 +65,9 @@ fn key_of(finding: &Finding) -> u32 {
 
 #[derive(Default)]
 pub struct Told {
-    /// As the group left it when this member took over.
+    /// The findings that had been reported when this member took over.
     inherited: HashMap<u32, Entry>,
-    /// What the next owner is to inherit.
+    /// The findings to pass on to the next owner.
     current: HashMap<u32, Entry>,
 }
 
@@ -92,8 +94,8 @@ impl Told {
         Self { current: inherited.clone(), inherited }
     }
 
-    /// What to do with a finding that has been told before. `began` is when its trouble did, and
-    /// `is_old` says whether that may have been before the takeover.
+    /// What to do with `finding` if it was reported before, or `None` if it is new. `began` is when
+    /// its problem started, and `is_old` says whether that may have been before the takeover.
     pub fn recognise(
         &mut self,
         finding: &Finding,
@@ -135,8 +137,8 @@ impl Told {
         }
     }
 
-    /// The newest that fit into `room`, of those that matter from `horizon` on. Also returns when
-    /// the newest of the others was told.
+    /// Packs the newest `room` findings, among those that were open at or after `horizon`. If some
+    /// did not fit, also returns when the newest of those was reported.
     pub fn pack(
         &mut self,
         room: usize,

@@ -16,8 +16,8 @@ use crate::model::{Event, Text, Timestamp};
 pub const MAX_AGENTS: usize = 200;
 pub const OTHER_AGENTS: &str = "(other agents)";
 const MAX_LABEL_CHARS: usize = 100;
-/// An agent that has been silent this long gives its series up to a new one. Names that hold a
-/// pod's would otherwise use all of them up within days.
+/// The series of an agent that has been silent this long can be evicted to make room. Otherwise
+/// agent names that include a pod's name would use up `MAX_AGENTS` within days.
 pub const RETIREMENT: Duration = Duration::from_secs(3600);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 const BUCKET_SECONDS: [f64; 13] =
@@ -35,7 +35,7 @@ struct Series {
     errors: Counter,
     tokens: [Counter; 2],
     cost: Dollars,
-    /// Of replies and of calls, each from its first sample on.
+    /// The histograms of reply latency and of call latency. Each is created at its first sample.
     latencies: [Option<Histogram>; 2],
 }
 
@@ -110,7 +110,8 @@ impl Agents {
         }
     }
 
-    /// False if there is no room, and the agent is to be counted among the others.
+    /// Creates the series for a new agent. Returns false if there is no room, in which case the
+    /// agent is counted under `OTHER_AGENTS`.
     fn admit(&mut self, name: &str, now: Timestamp) -> bool {
         if self.known.len() >= MAX_AGENTS && now >= self.next_sweep {
             self.next_sweep = now + SWEEP_INTERVAL;

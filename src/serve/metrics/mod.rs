@@ -17,7 +17,7 @@ use crate::model::{BlindSpot, Cause, FaultKind, FindingKind, Timestamp};
 use crate::observe::{Board, Change};
 use crate::session::{FindingStatus, Snapshot};
 
-/// A blind spot is shown for this long after it has passed.
+/// A blind spot stays in the metrics for this long after it ends.
 const BLIND_SPOT_AFTERMATH: Duration = Duration::from_secs(300);
 
 type ByKind = [(&'static str, &'static str); 1];
@@ -168,7 +168,7 @@ impl Metrics {
             consistency: Mutex::default(),
             registry,
         };
-        // `increase` misses the first finding of a series that did not exist before it.
+        // Create each series at zero, or Prometheus's `increase` would miss its first finding.
         for kind in FindingKind::ALL.map(by_kind) {
             metrics.findings.get_or_create_owned(&kind);
             metrics.withdrawn.get_or_create_owned(&kind);
@@ -198,7 +198,7 @@ impl Metrics {
         counter.get_or_create(&by_kind(kind)).inc();
     }
 
-    /// Takes the kind of each open finding.
+    /// Sets the gauges of open findings. `kinds` has one item for each open finding.
     pub fn show_open(&self, kinds: impl Iterator<Item = FindingKind>) {
         let mut counts = [0; FindingKind::ALL.len()];
         kinds.for_each(|kind| counts[kind as usize] += 1);
@@ -207,7 +207,8 @@ impl Metrics {
         }
     }
 
-    /// `split` has the kinds that are blind because conversations are split between members.
+    /// Sets the gauges for blind spots and detectors. `split` has the kinds of finding that cannot
+    /// be detected because conversations are split between members.
     pub fn show_sight(&self, blind_spots: &[BlindSpot], split: &[FindingKind], board: &Board) {
         let _whole = locked(&self.consistency);
         self.blind_spots.clear();

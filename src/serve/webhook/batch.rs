@@ -11,10 +11,12 @@ use crate::model::{FindingId, FindingKind};
 use crate::serve::line::Line;
 use crate::session::FindingStatus;
 
-/// Of each kind: the findings that a post has as data, and those that its text quotes.
+/// For each kind of finding, a post lists at most `MAX_LISTED` as data, and quotes at most
+/// `MAX_QUOTED` in its text.
 const MAX_LISTED: usize = 20;
 const MAX_QUOTED: usize = 3;
-/// A finding that is withdrawn before its post is left out of it, if it is among this many.
+/// How many ids of each kind are remembered. If one of these findings is withdrawn before the post
+/// is sent, the post leaves it out.
 const MAX_IDS: usize = 10_000;
 const MAX_SUMMARY_CHARS: usize = 300;
 const MAX_NAME_CHARS: usize = 60;
@@ -29,11 +31,12 @@ struct OfKind {
 #[derive(Default)]
 pub struct Batch {
     raised: BTreeMap<FindingKind, OfKind>,
-    /// Those of earlier posts.
+    /// Withdrawals of findings that were in earlier posts.
     withdrawn: BTreeMap<FindingKind, OfKind>,
 }
 
-/// Slack reads these three as the markup of links and mentions.
+/// Shortens `text` and escapes `&`, `<` and `>`, which Slack reads as markup for links and
+/// mentions.
 fn escaped(text: &str, limit: usize) -> String {
     printable(&shorten(text, limit)).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
@@ -78,7 +81,7 @@ impl Batch {
         }
     }
 
-    /// False if the finding is not waiting here.
+    /// Removes a withdrawn finding from the batch. Returns false if it was not there.
     fn take_back(&mut self, line: &Line) -> bool {
         let Some(waiting) = self.raised.get_mut(&line.kind) else { return false };
         let was_waiting = waiting.ids.remove(&line.id);
@@ -92,7 +95,7 @@ impl Batch {
         self.raised.values().chain(self.withdrawn.values()).map(|it| it.count).sum()
     }
 
-    /// Slack shows `text`, and passes over the members that it does not know.
+    /// The body of the post. Slack shows `text`, and ignores the members that it does not know.
     pub fn post(&self, source: &str) -> Value {
         let headline = match self.raised.values().map(|it| it.count).sum() {
             0 => format!("{} withdrawn", counted(self.count(), "finding")),

@@ -1,5 +1,5 @@
-//! Posts findings to a webhook from a task of its own. Whatever comes while it waits or posts goes
-//! into one bounded batch, so a receiver that is slow or dead holds nothing up.
+//! Posts findings to a webhook from its own task. Findings that arrive while it waits or posts are
+//! collected in one bounded batch, so a slow or dead receiver blocks nothing.
 
 mod batch;
 mod target;
@@ -19,9 +19,9 @@ use super::metrics::Metrics;
 use super::{Notice, Notices, locked};
 use crate::model::text::counted;
 
-/// Findings come in bunches, so the first waits this long for the others.
+/// Findings come in bursts, so a post waits this long after the first for more to arrive.
 const GATHERING: Duration = Duration::from_secs(1);
-/// Before the second and the third try, unless the receiver asks for longer.
+/// The pauses before the second and third attempts, unless `Retry-After` asks for longer.
 const RETRY_PAUSES: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(3)];
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 
@@ -59,7 +59,7 @@ impl Webhook {
         self.outbox.has_news.notify_one();
     }
 
-    /// Posts what is waiting at once.
+    /// Posts any queued findings immediately, and waits up to `patience` for that to finish.
     pub async fn finish(&self, patience: Duration) {
         self.stopping.send_replace(true);
         let Some(task) = locked(&self.task).take() else { return };
@@ -100,7 +100,7 @@ impl Courier {
         }
     }
 
-    /// Returns at once, and with true, when the service is stopping.
+    /// Sleeps for `length`, but returns true immediately if the service is stopping.
     async fn pause(&mut self, length: Duration) -> bool {
         let stop = self.is_stopping.wait_for(|is_stopping| *is_stopping);
         tokio::time::timeout(length, stop).await.is_ok()

@@ -1,4 +1,5 @@
-//! The webhook's receiver. Its URL is a secret, so no error here repeats it, or what the receiver said.
+//! The webhook's receiver. Its URL is a secret, so errors never include the URL or the body of a
+//! response.
 
 use std::time::Duration;
 
@@ -47,13 +48,13 @@ impl Target {
             .context("the webhook must be a URL that begins with https:// or http://")?;
         let tls = tls::trusting(uri.scheme_str() == Some("https"), None)?.with_no_client_auth();
         let connector = net::connector(Dialler::to(&uri.to_string(), &Matcher::from_env()), tls);
-        // Posts are rare, and a connection that has gone stale would cost a try.
+        // Do not pool connections. Posts are rare, and a stale connection would waste an attempt.
         let client =
             Client::builder(TokioExecutor::new()).pool_max_idle_per_host(0).build(connector);
         Ok(Self { uri, login, client, interval })
     }
 
-    /// It follows no redirect, which would take the findings elsewhere.
+    /// Redirects are not followed, because they would send the findings elsewhere.
     pub(super) async fn post(&self, body: Bytes) -> Result<(), Failure> {
         let mut request = Request::new(Full::new(body));
         (*request.method_mut(), *request.uri_mut()) = (hyper::Method::POST, self.uri.clone());

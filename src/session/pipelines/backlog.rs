@@ -1,4 +1,4 @@
-//! A tap that is behind finds what one that keeps up does.
+//! Tests that a tap which is behind gives the same findings as one that keeps up.
 
 use serde_json::json;
 
@@ -31,8 +31,8 @@ fn claims(looping: Option<i64>) -> Vec<(i64, Message)> {
     messages
 }
 
-/// The board if a message `arrives` at that time, and the
-/// tap `is_behind` at those.
+/// The final board. `arrives` maps a message's send time to its arrival time, and `is_behind` says
+/// whether the tap is behind at a given time.
 fn watch(
     messages: Vec<(i64, Message)>,
     arrives: fn(i64) -> i64,

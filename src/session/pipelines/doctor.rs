@@ -1,4 +1,4 @@
-//! The configuration that `doctor` prints can stand in for what it learned.
+//! Tests that the configuration which `doctor` prints can replace what it learned.
 
 use super::fleet::{self, Mishap, Trouble, time};
 use super::for_each_seed;

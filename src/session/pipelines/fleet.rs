@@ -1,4 +1,4 @@
-//! Runs a pipeline on simulated time, and knows which conversations really came to harm.
+//! Runs a pipeline on simulated time, and records which conversations were really harmed.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -20,11 +20,11 @@ pub fn time(millis: i64) -> Timestamp {
 pub enum Mishap {
     /// A record cannot be parsed. The faulty fleet skips it, and the repaired one dead-letters it.
     Malformed,
-    /// A record is delivered twice. Only the repaired fleet's last stage knows it again.
+    /// A record is delivered twice. Only the repaired fleet's last stage detects the duplicate.
     Redelivery,
-    /// The last stage's record is published twice, which is no fault of the fleet's.
+    /// The last stage's record is published twice, which is not a bug in the fleet.
     Copy,
-    /// The reviewer is never content. Only the repaired fleet gives up.
+    /// The reviewer rejects the work every time. Only the repaired fleet gives up.
     Rejection,
     /// The stage is down, and works off its backlog afterwards.
     Outage,
@@ -41,9 +41,9 @@ pub struct Trouble {
 
 #[derive(Default)]
 pub struct World {
-    /// With their times, in order.
+    /// The messages with their times in milliseconds, in order.
     pub messages: Vec<(i64, Message)>,
-    /// The places of the records that the trouble struck.
+    /// The topic, partition and offset of each record that the trouble hit.
     pub hits: Vec<String>,
     /// The names of the conversations that it harmed.
     pub harmed: BTreeSet<String>,
@@ -55,7 +55,7 @@ struct Fleet<'a> {
     chance: Rng,
     world: World,
     end: i64,
-    /// The conversation in hand.
+    /// The number of the current conversation.
     case: u64,
     is_paid: bool,
 }
@@ -143,7 +143,7 @@ impl Fleet<'_> {
         self.chance.f64() < share
     }
 
-    /// Hands the latest record, which was published `at` this time, to a stage.
+    /// Delivers the latest record, which was published at time `at`, to `stage`.
     fn deliver(&mut self, stage: usize, at: i64) {
         if stage == self.shape.stages.len() {
             return;
@@ -183,7 +183,8 @@ impl Fleet<'_> {
         }
     }
 
-    /// `gives_up` is present if the reviewer rejects it every time.
+    /// Runs one stage. `gives_up` is `Some` if the reviewer rejects every round, and then says
+    /// whether the fleet gives up.
     fn work(&mut self, stage: usize, mut at: i64, gives_up: Option<bool>) {
         let (name, agent) = (self.shape.names[stage + 1], self.shape.agent(stage));
         let aside = |fleet: &mut Self, suffix: &str, at: i64| {

@@ -8,11 +8,11 @@ const NOUNS: [&str; 12] = [
 ];
 const FIELDS: [&str; 5] = ["dossier", "ticketRef", "vorgang", "batch_item", "sku7"];
 
-/// What a stage does with its input. Each share is of the conversations.
+/// What a stage does with its input. Each share is a fraction of the conversations.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
     Plain,
-    /// It says nothing of this share.
+    /// It publishes nothing for this share.
     Filter(f64),
     /// It sends this share to an ending of their own.
     Branch(f64),
@@ -32,7 +32,7 @@ pub enum Link {
     /// Some stages also stamp each message with a new `correlation_id`.
     Trace,
     Key,
-    /// A field with a name of its own, while the key is one of a few customers.
+    /// A custom field links the messages. The key does not, since it is one of a few customers.
     Field,
     Number,
     /// Every message has a new `correlation_id` and a trace of its own.
@@ -44,7 +44,8 @@ pub enum Link {
 pub struct Shape {
     pub seed: u64,
     pub names: Vec<&'static str>,
-    /// The first of `names` starts the work, so stage `n` has name `n + 1`. The last is plain.
+    /// `names[0]` is the step that starts the work, so stage `n` is `names[n + 1]`. The last stage
+    /// is always `Plain`.
     pub stages: Vec<Stage>,
     pub link: Link,
     pub field: &'static str,
@@ -116,7 +117,7 @@ impl Shape {
         format!("{}-agent", self.names[stage + 1])
     }
 
-    /// The place of a stage that passes on all of its work, chosen by the seed.
+    /// The index of a stage that passes on all of its work, chosen by the seed.
     pub fn plain_stage(&self) -> usize {
         let plain = (0..self.stages.len()).filter(|place| self.stages[*place] == Stage::Plain);
         Rng::with_seed(!self.seed).choice(plain.collect::<Vec<_>>()).unwrap()

@@ -173,7 +173,7 @@ fn a_cycle_that_only_ends_with_the_fault_is_never_a_pass() {
     assert!(faulty.reasons[0].contains("lengthen `for`"), "{:?}", faulty.reasons);
 }
 
-/// A dead letter is no completion.
+/// Removes the stages that dead-letter, since a dead letter does not count as completed.
 fn without_dead_letters(mut shape: Shape) -> Shape {
     shape
         .stages

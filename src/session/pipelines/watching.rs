@@ -10,7 +10,8 @@ use crate::observe::Board;
 
 pub const END_MS: i64 = 110_000;
 
-/// Dead letters are real, and a copy with an id is a `duplicate_key`.
+/// The findings without `dead_letter` and `duplicate_key`, which are expected: some fleets do
+/// dead-letter records, and a copy with an id is a real duplicate key.
 pub fn findings(board: &Board) -> Vec<&Finding> {
     let all = board.findings.in_order().into_iter().map(|finding| &**finding);
     all.filter(|it| !matches!(it.kind, FindingKind::DeadLetter | FindingKind::DuplicateKey))
@@ -102,7 +103,7 @@ fn a_stage_that_is_down_is_one_stall_and_loses_nothing() {
         let stage = shape.plain_stage();
         let outage = Trouble { during: 30_000..75_000, ..trouble(Mishap::Outage, stage, 1.0) };
         let board = observe(&fleet::run(&shape, Some(&outage), END_MS), Vec::new(), END_MS, "");
-        // An unreadable record names no sender, so its topic stands for that.
+        // An unreadable record names no sender, so its topic is used as the agent.
         let is_named = |agent: &str| agent.contains(shape.names[stage + 1]);
         match findings(&board)[..] {
             [only] if only.kind == FindingKind::Stall && is_named(&only.agents[0]) => Ok(()),

@@ -1,8 +1,8 @@
 //! Tests the judge against ground truth, on simulated time.
 //!
-//! A seed makes a fleet, an envelope, a fault and a limit. The fleet either copes or has a bug, and
-//! the world that runs it knows what really happened. The tap then sees all of that, or is blind in
-//! one way, and what it sees goes through the pipeline as raw messages.
+//! A seed chooses a fleet, an envelope, a fault and a limit. The fleet either handles the fault or
+//! has a bug, and the simulated world records what really happened. The tap sees all of that, or
+//! has one kind of blind spot. What it sees goes through the pipeline as raw messages.
 
 mod scenario;
 mod tap;
@@ -18,10 +18,12 @@ use crate::observe::OVERLOOKED;
 use crate::recording::Preamble;
 
 const QUICK_RUNS: u64 = 300;
-/// A stall and a loss behind a topic that was read late, and an answer in a gap.
+/// Seeds that always run: a stall and a loss hidden by a topic that was read late, and an answer
+/// that fell in a gap.
 const HARD_SEEDS: [(u64, Blindness); 3] =
     [(1511, Blindness::ReadLate), (4238, Blindness::ReadLate), (9919, Blindness::Gap)];
-/// Each kind of blind spot must prove its worth within this many runs that have it.
+/// Ignoring any one kind of blind spot must cause a wrong verdict within this many runs that have
+/// it.
 const RUNS_TO_FIND_A_WRONG_VERDICT: usize = 200;
 
 fn judge(scenario: &Scenario) -> (bool, Standing) {
@@ -53,7 +55,7 @@ fn flaw(scenario: &Scenario, is_violated: bool, standing: &Standing) -> Option<&
     })
 }
 
-/// `FAULTDECK_SIMULATED_RUNS` asks for more than a quick share.
+/// Set `FAULTDECK_SIMULATED_RUNS` to run more seeds than `QUICK_RUNS`.
 #[test]
 fn no_verdict_is_false_and_every_sound_visible_run_passes() {
     let runs =

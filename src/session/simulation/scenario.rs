@@ -158,7 +158,7 @@ pub struct Scenario {
     pub agents: Vec<&'static str>,
     pub has_sink: bool,
     pub shares_one_topic: bool,
-    /// The place among `agents` of the one that the fault is in.
+    /// The index in `agents` of the agent that has the fault.
     pub faulted: usize,
     pub kind: &'static str,
     pub point: &'static str,
@@ -230,15 +230,16 @@ impl Scenario {
     }
 
     pub fn is_fully_visible(&self) -> bool {
-        // Where no event has a recipient, only a hit's name shows which message was at risk.
+        // If no event has a recipient, a hit must name its message to show which one was at risk.
         let loses_the_trail = self.envelope == Envelope::Pipeline
             && self.goal == Goal::NothingLost
             && self.naming == Naming::Number;
         matches!(self.blindness, Blindness::None | Blindness::Elsewhere) && !loses_the_trail
     }
 
-    /// A message that names no recipient may have been filtered out on purpose. Only `drop`
-    /// proves otherwise, and it proves that at a sink too.
+    /// Whether a real violation must get a failing verdict. A message with no recipient may have
+    /// been filtered out on purpose, so only a `drop` that names the message proves a loss. That
+    /// also works at a sink.
     pub fn can_prove_harm(&self) -> bool {
         let names_what_it_dropped = self.kind == "drop" && self.naming != Naming::Number;
         match self.blindness {

@@ -107,7 +107,8 @@ fn traffic(scenario: &Scenario, world: &World) -> (Timeline, HashMap<String, Str
         message.time = Some(time(happening.at));
         places.entry(happening.id.clone()).or_insert_with(|| message.place());
         timeline.push((happening.at, Entry::Message(message)));
-        // Beside the payments that only their schema can read, the faulted agent reserves stock once.
+        // The payments are unreadable without their schema. Add one readable effect: the faulted
+        // agent reserves stock once.
         let is_faulted =
             scenario.blindness == Blindness::Opaque && happening.stage == scenario.faulted;
         if is_faulted && reserved.insert(happening.case) {
@@ -165,7 +166,7 @@ fn control(scenario: &Scenario, world: &World, places: &HashMap<String, String>)
     timeline
 }
 
-/// Takes the messages of `topic` in that time out of the timeline.
+/// Removes and returns the messages of `topic` whose times are in `during`.
 fn withhold(timeline: &mut Timeline, topic: &str, during: &Range<i64>) -> Timeline {
     let is_hidden = |(at, entry): &mut (i64, Entry)| {
         during.contains(at) && matches!(entry, Entry::Message(message) if message.topic == topic)
@@ -191,7 +192,7 @@ fn blind(scenario: &Scenario, timeline: &mut Timeline) {
         other if chance.bool() => (other, scenario.topic_of(scenario.agents.len() - 1)),
         other => (other, scenario.topic_of(chance.usize(..scenario.agents.len()))),
     };
-    // It takes some of a topic's events to know that it has nothing to do with the check.
+    // The observer must see some of a topic's events to know that it is irrelevant to the check.
     let during = if topic == SENSORS {
         during.start.max(PHASE_MS)..during.end.max(PHASE_MS + 1)
     } else {

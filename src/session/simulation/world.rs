@@ -7,7 +7,7 @@ use super::scenario::{
 
 const FAULT: std::ops::Range<i64> = PHASE_MS..2 * PHASE_MS;
 pub const END_MS: i64 = 3 * PHASE_MS;
-/// More than fit in a mebibyte.
+/// More effects than the observer can remember in 1 MiB.
 const FLOOD_OF_EFFECTS: i64 = 320;
 
 #[derive(Clone, Debug, Default)]
@@ -16,7 +16,7 @@ pub enum What {
     #[default]
     Step,
     DeadLetter,
-    /// As the agent's interceptor reports it.
+    /// A model or tool call, as the agent's interceptor reports it.
     Call {
         is_tool: bool,
     },
@@ -105,7 +105,7 @@ impl Fleet<'_> {
         self.add(Happening { at, what: What::Sideline, case, effect, ..Happening::default() });
     }
 
-    /// The first chance is always taken, so that the fault has a hit.
+    /// Whether the fault hits here. The first match always does, so that there is at least one hit.
     fn is_hit(&mut self, stage: usize, point: &str, at: i64) -> bool {
         let is_exposed =
             stage == self.scenario.faulted && point == self.scenario.point && FAULT.contains(&at);
@@ -115,7 +115,7 @@ impl Fleet<'_> {
     fn start(&mut self, case: u64, at: i64) {
         if self.is_hit(0, "publish", at) {
             self.world.hits.push((at, format!("never-sent-{case}")));
-            // An outbox sends it again.
+            // Without the bug, the agent's outbox sends the message again.
             self.lost |= self.scenario.has_bug;
             if self.scenario.has_bug {
                 return;
@@ -125,7 +125,7 @@ impl Fleet<'_> {
         self.deliver(&first);
     }
 
-    /// Hands `input` to the next agent, which meets the fault in its own way.
+    /// Delivers `input` to the next agent, and simulates how that agent handles the fault.
     fn deliver(&mut self, input: &Happening) {
         let (scenario, stage) = (self.scenario, input.stage + 1);
         if stage == scenario.agents.len() {
@@ -140,7 +140,7 @@ impl Fleet<'_> {
         {
             return;
         }
-        // It is free to ignore what is addressed to nobody, so a silence there proves nothing.
+        // An agent may ignore a message that has no recipient, so its silence proves nothing.
         if scenario.blindness == Blindness::UnknownInput
             && stage == scenario.faulted
             && input.case % 4 == 1
@@ -202,7 +202,7 @@ impl Fleet<'_> {
         }
     }
 
-    /// The next agent works on `input`, and has finished `at` that time.
+    /// The next agent works on `input`, and finishes at time `at`.
     fn work(&mut self, input: &Happening, at: i64) {
         let (scenario, stage, case) = (self.scenario, input.stage + 1, input.case);
         let is_last = stage + 1 == scenario.agents.len();

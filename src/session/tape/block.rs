@@ -13,9 +13,9 @@ use crate::observe::Change;
 
 const COMPRESSION_LEVEL: i32 = -1;
 
-/// `Message` is public API, which should not promise a serde form.
+/// A `Message` as a tuple. `Message` itself is public API, and should not commit to a serde format.
 type PackedMessage = (Text, Position, Option<Timestamp>, Option<Bytes>, Vec<Header>, Option<Bytes>);
-/// With the index of its message, which the events of a batch share.
+/// An event and the index of its message, which the events of a batch share.
 type PackedEvent = (Arc<Event>, usize);
 
 #[derive(Serialize, Deserialize)]
@@ -23,7 +23,8 @@ enum Frame {
     Clock(Timestamp),
     Event(PackedEvent),
     Finding(Arc<Finding>, Vec<PackedEvent>),
-    /// The rare changes have optional members, which need a format that names them.
+    /// Any other change, as JSON. These are rare, and have optional fields that postcard cannot
+    /// read back.
     Json(String),
 }
 

@@ -11,7 +11,8 @@ use crate::observe::Change;
 /// At this many conversations, the index keeps only the latest and those that stand out.
 const MAX_CONVERSATIONS: usize = 12_000;
 const LATEST_KEPT: usize = 5000;
-/// For each way to stand out: by cost, by tokens, by events and by trouble.
+/// How many are kept from the top of each ranking: by cost, by tokens, by events, and by findings
+/// or failure.
 const OUTSTANDING_KEPT: usize = 1000;
 const MAX_AGENTS: usize = 8;
 /// Reading a transcript unpacks each of its blocks, so only this many of the latest are listed.
@@ -33,7 +34,7 @@ pub struct ConversationSummary {
     pub last_step: Text,
     /// The kind and number of its latest finding, which may have been withdrawn since.
     pub finding: Option<(FindingKind, u64)>,
-    /// How many events the index had seen at its last one.
+    /// The index's count of events when this conversation last had one. Higher is more recent.
     last_active: u64,
     /// The positions at which the blocks with its events start, oldest first.
     pub(super) blocks: SmallVec<[u64; 2]>,

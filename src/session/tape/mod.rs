@@ -1,7 +1,8 @@
 //! Every change to the board, kept so that the board of any moment can be rebuilt.
 //!
-//! A *position* counts changes. The board at a position is a checkpoint plus the changes since,
-//! so it is the same however one gets there, and no detector has to run again.
+//! A *position* is a count of changes. The board at a position is rebuilt from a checkpoint and the
+//! changes since. It is therefore the same however the user got there, and no detector has to run
+//! again.
 
 mod block;
 mod conversations;
@@ -23,7 +24,8 @@ use crate::observe::{Board, Change};
 const BLOCK_CHANGES: usize = 2000;
 const BLOCK_BYTES: usize = 2 << 20;
 const CHECKPOINT_CHANGES: u64 = 40_000;
-/// Past this, a file's checkpoints are thinned out, and a live tape forgets its oldest stretch.
+/// With more checkpoints than this, a file's tape drops every second one, and a live tape evicts
+/// its oldest changes.
 const MAX_CHECKPOINTS: usize = 32;
 const MEMORY_BUDGET_BYTES: usize = 32 << 20;
 const MAX_LANDMARKS: usize = 200_000;
@@ -60,9 +62,9 @@ pub struct Moment {
 }
 
 struct Checkpoint {
-    /// Its board has no recent events, and no agents if they are packed.
+    /// Its board omits the recent events, and also the agents if those are stored in `agents`.
     moment: Moment,
-    /// With their timelines they are most of a board, so they are packed away.
+    /// The agents, compressed. With their timelines they make up most of a board's size.
     agents: Option<Stored>,
 }
 
@@ -70,16 +72,16 @@ pub struct Tape {
     spool: Option<File>,
     blocks: VecDeque<Block>,
     memory_bytes: usize,
-    /// The changes after the last block.
+    /// The latest changes, which are not yet sealed into a block.
     open: Arc<Vec<Change>>,
     open_start: Point,
     open_bytes: usize,
     end: Point,
     first_time: Option<Timestamp>,
-    /// Each stands at the start of a block.
+    /// Each checkpoint is at the start of a block.
     checkpoints: VecDeque<Checkpoint>,
     checkpoint_changes: u64,
-    /// The position just after each.
+    /// Each landmark, with the position just after it.
     landmarks: VecDeque<(u64, Landmark)>,
     findings_seen: u64,
     conversations: ConversationIndex,
@@ -118,6 +120,7 @@ impl Tape {
         Ok(Self { spool: Some(spool), ..Self::in_memory(first) })
     }
 
+    /// Whether this is a replay's tape, which is on disk and evicts nothing.
     pub fn is_whole(&self) -> bool {
         self.spool.is_some()
     }
@@ -160,7 +163,7 @@ impl Tape {
         Ok(Transcript { conversation: name.clone(), events, total: summary.events })
     }
 
-    /// `board` is what these changes led to.
+    /// Appends `changes`. `board` is the state after them.
     pub fn append(&mut self, changes: Vec<Change>, board: &Board) -> Result<()> {
         for mut change in changes {
             self.end = self.end.after(&change);
@@ -209,7 +212,7 @@ impl Tape {
                 self.findings_seen = finding.number;
                 Landmark::Finding
             }
-            // A later version has the exhibits of the one before, and `advance` puts them back.
+            // An update repeats the finding's exhibits, so drop them here. `advance` restores them.
             Change::Finding(finding) => return Arc::make_mut(finding).exhibits = Vec::new(),
             Change::Command { command: Command::Arm(arm), .. }
                 if board.faults.iter().any(|f| f.arm.id == arm.id) =>
@@ -275,7 +278,8 @@ impl Tape {
         Ok((*start, changes))
     }
 
-    /// The last point for which `reached` holds, else the start. Once false it must stay false.
+    /// The last point for which `reached` is true, or else the start. This is a binary search, so
+    /// once `reached` is false it must be false for all later points.
     pub fn last_where(&mut self, reached: impl Fn(Point) -> bool) -> Result<Point> {
         let (mut point, changes) = self.block_where(&reached)?;
         for change in changes.iter() {
@@ -287,10 +291,10 @@ impl Tape {
         Ok(point)
     }
 
-    /// The board at `position`, reusing `from` if that is the shorter way.
+    /// The board at `position`. Advances `from` if that is nearer than the checkpoint.
     pub fn moment(&mut self, position: u64, from: Option<Moment>) -> Result<Moment> {
         let target = self.last_where(|point| point.position <= position)?;
-        // A checkpoint has no recent events, so enough must follow it to fill that list again.
+        // A checkpoint omits the recent events, so pick one early enough to refill that list.
         let usable =
             |it: &&Checkpoint| it.moment.board.events + MAX_RECENT_EVENTS as u64 <= target.events;
         let checkpoint = self.checkpoints.iter().rfind(usable).unwrap_or(&self.checkpoints[0]);

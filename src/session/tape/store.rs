@@ -12,7 +12,7 @@ pub enum Stored {
 }
 
 impl Stored {
-    /// At the end of the `spool` if there is one, and else in memory.
+    /// Appends `packed` to the `spool` file if there is one, and otherwise keeps it in memory.
     pub fn new(packed: Vec<u8>, spool: Option<&File>) -> Result<Self> {
         let Some(mut spool) = spool else { return Ok(Self::Memory(packed)) };
         let offset = spool.seek(SeekFrom::End(0))?;

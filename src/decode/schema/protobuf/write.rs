@@ -29,12 +29,13 @@ pub fn write(
     Ok(message.as_message().map(Message::encode_to_vec).unwrap_or_default())
 }
 
-/// `kind` is that of the items, if `value` is a list, and of the entries if it is a map.
+/// Edits `value` so that its JSON changes from `before` to `after`. For a list, `kind` is the kind
+/// of its items. For a map, it is the kind of its entries.
 fn change(value: &mut Value, kind: &Kind, before: &Json, after: &Json) -> Result<(), Misfit> {
     match (value, after) {
         _ if before == after => {}
         (Value::List(items), Json::Array(wanted)) => {
-            // Past an item that was removed, the others no longer stand beside their originals.
+            // If one item was removed, remove its original too, so that later items still line up.
             let mut originals: Vec<_> = before.as_array().into_iter().flatten().collect();
             if wanted.len() + 1 == items.len() && originals.len() == items.len() {
                 let same = wanted.iter().zip(&originals).take_while(|(a, b)| a == *b).count();

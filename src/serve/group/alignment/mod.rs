@@ -1,8 +1,9 @@
-//! Checks, from the traffic that one member sees, that it sees whole conversations.
+//! Checks that the topics are co-partitioned, so that each member sees whole conversations. It uses
+//! only the traffic of one member.
 //!
-//! The rest of a conversation that is split goes to another member, so its absence cannot be seen
-//! here. What can be seen is why it would be split: topics of different sizes, keys that were
-//! hashed in different ways, and keys that are not the conversation's.
+//! A member cannot see a split directly, because the rest of the conversation goes to another
+//! member. It looks for the causes instead: topics with different numbers of partitions, keys that
+//! were hashed in different ways, and keys that differ within a conversation.
 
 #[cfg(test)]
 mod tests;
@@ -19,13 +20,16 @@ use crate::bus::{Partition, Partitioner};
 use crate::model::text::shorten;
 use crate::model::{Event, Message, Text, Timestamp};
 
-/// A hash that puts this many keys where they are does not do so by chance.
+/// If a hash predicts the partitions of this many keys, the topic is taken to use that hash.
 const KEYS_TO_KNOW_A_HASH: u64 = 20;
-/// It takes this many sightings to trust a partitioner of the user's own.
+/// A custom partitioner is trusted only after this many events were compared with an earlier event
+/// of their conversation.
 const SIGHTINGS_TO_TRUST: u64 = 40;
-/// A conversation that was inferred may be wrong at first, so one odd key proves nothing.
+/// How many mismatched keys prove a problem if conversations are inferred. An inference may be
+/// wrong at first, so one is not enough.
 const ODD_KEYS_IF_INFERRED: u64 = 3;
-/// If all but one key in this many name their conversation, the others are wrong.
+/// If only about one key in this many differs from its conversation's name, those keys count as
+/// mismatched.
 const RARITY_OF_OTHER_KEYS: u64 = 20;
 
 /// When something was last seen.
@@ -36,18 +40,20 @@ struct Topic {
     name: String,
     partitions: i32,
     own: BTreeSet<i32>,
-    /// A record that has a key, or that belongs with others.
+    /// When the topic last had a record with a key, or one that is linked to other events.
     carried: Seen,
     unkeyed: Seen,
     keys: u64,
-    /// For each of [`Partitioner::ALL`], a key that it would have put elsewhere.
+    /// For each of [`Partitioner::ALL`], when a key was last in a partition that it would not
+    /// choose.
     missed: [Seen; Partitioner::ALL.len()],
-    /// A key that is not that of the rest of its conversation, and how many there were lately.
+    /// When a key last differed from the rest of its conversation. `odd_keys` counts recent cases.
     odd_key: Seen,
     odd_keys: u64,
-    /// A conversation that came in another partition before.
+    /// When a conversation last appeared here in a different partition from its first event.
     moved: Seen,
-    /// Of the sampled conversations that came here, and of those that came here first.
+    /// `arrivals` counts the sampled conversations seen on this topic, and `openings` those that
+    /// were seen here first.
     arrivals: u64,
     openings: u64,
 }
@@ -55,10 +61,10 @@ struct Topic {
 pub struct Alignment {
     topics: Vec<Topic>,
     index: HashMap<Text, usize>,
-    /// How long a sign of trouble counts.
+    /// How long a sign of a problem is remembered.
     memory: Duration,
     ties: Ties,
-    /// The events whose key is their conversation's name, and the others.
+    /// How many events had their conversation's name as their key, and how many had another key.
     named_keys: u64,
     other_keys: u64,
     sightings: u64,
@@ -88,7 +94,7 @@ impl Alignment {
         Some((*self.index.get(&message.topic)?, message.position.partition.parse().ok()?, key))
     }
 
-    /// For every record, readable or not.
+    /// Call this for every record, readable or not.
     pub fn on_message(&mut self, message: &Message, now: Timestamp) {
         let Some((topic, partition, Some(key))) = self.place_of(message) else { return };
         let topic = &mut self.topics[topic];
@@ -194,8 +200,9 @@ impl Alignment {
         ))
     }
 
-    /// No known hash explains the keys. That is sound if each conversation that comes by here also
-    /// began here: with a split, they would seem to begin on several topics.
+    /// Judges a custom partitioner, when no known hash explains the keys. It is trusted if
+    /// conversations stay in one partition and nearly all begin on one topic. Split conversations
+    /// would seem to begin on several.
     fn doubt_about_own_partitioner(
         &self,
         topics: &[&Topic],
@@ -207,6 +214,7 @@ impl Alignment {
                 "records on {name} are in another partition than the rest of their conversation; {remedy}"
             ));
         }
+        // The topics on which more than a quarter of their conversations begin.
         let openers = topics.iter().filter(|topic| topic.openings * 4 > topic.arrivals).count();
         let would_see_a_split = topics.len() > 1 || topics.iter().any(|topic| topic.own.len() > 1);
         (openers > 1 || self.sightings < SIGHTINGS_TO_TRUST || !would_see_a_split).then(|| {

@@ -1,4 +1,5 @@
-//! Remembers where a sample of the conversations was first seen, to compare their later events with.
+//! Remembers where each conversation in a sample was first seen, so that its later events can be
+//! compared with that.
 
 use std::time::Duration;
 
@@ -32,12 +33,14 @@ struct Seen {
 #[derive(Default)]
 pub struct Ties {
     seen: HashMap<u64, Seen>,
-    /// Only those whose hash ends in this many zeros are followed.
+    /// Only conversations whose hash ends in this many zero bits are tracked. Each step halves the
+    /// sample.
     thinning: u32,
 }
 
 impl Ties {
-    /// Nothing if the event is not in the sample. One with no conversation goes by its parent.
+    /// Records an event, and says whether its conversation was seen before. Returns `None` if it is
+    /// not in the sample. An event with no conversation is compared with its parent.
     pub fn sight(
         &mut self,
         event: &Event,
