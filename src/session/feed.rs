@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 
-use super::interpreter::{Interpreter, Meaning};
-use super::supply::Supply;
+use super::interpreter::{Interpretation, Interpreter};
+use super::supply::SchemaSupply;
 use super::workers::{Threads, in_order};
 use crate::bus::{Health, Tap};
 use crate::credentials::mask_credentials;
@@ -23,7 +23,7 @@ pub struct Batch {
     pub feed: usize,
     pub entries: Vec<Entry>,
     /// The result of decoding those entries. Arrival times are not set yet.
-    pub meanings: Vec<Meaning>,
+    pub interpretations: Vec<Interpretation>,
     /// The clone of the decoder that read them, which holds its warnings.
     pub decoder: Decoder,
     /// The tap's health as of the last of these entries.
@@ -35,7 +35,7 @@ pub struct Batch {
 pub fn run<T: From<Batch>>(
     feed: usize,
     mut tap: Box<dyn Tap>,
-    mut supply: Supply,
+    mut supply: SchemaSupply,
     interpreter: &Interpreter,
     threads: Threads,
     batches: &SyncSender<T>,
@@ -81,8 +81,8 @@ pub fn run<T: From<Batch>>(
     });
     let digest = |(entries, schemas, health): (Vec<Entry>, Schemas, Health)| {
         let records = entries.iter().map(|entry| Record { at: None, entry: entry.clone() });
-        let (meanings, decoder) = interpreter.read_all(schemas, records);
-        Batch { feed, entries, meanings, decoder, health }
+        let (interpretations, decoder) = interpreter.read_all(schemas, records);
+        Batch { feed, entries, interpretations, decoder, health }
     };
     let send = |batch: Batch| batches.send(batch.into()).map_err(|_| anyhow!("the session ended"));
     let _ = in_order(threads.for_a_tap(), polls, digest, send);

@@ -16,7 +16,7 @@ use crate::registry::Catalog;
 
 /// One input for the observer. Each record produces an `Arrival`, followed by any number of the
 /// other variants.
-pub enum Meaning {
+pub enum Interpretation {
     Arrival(Option<Timestamp>),
     Event(Box<Digested>),
     /// The spans of one message. They become `Digested` later, once the observer knows their
@@ -34,13 +34,15 @@ pub enum Meaning {
 
 /// Iterates over decoded records, and prefetches the event eight places ahead into the CPU cache,
 /// since another core may have decoded it.
-pub fn fetching_ahead(meanings: Vec<Meaning>) -> impl Iterator<Item = Meaning> {
-    let mut meanings = meanings.into_iter();
+pub fn fetching_ahead(
+    interpretations: Vec<Interpretation>,
+) -> impl Iterator<Item = Interpretation> {
+    let mut interpretations = interpretations.into_iter();
     std::iter::from_fn(move || {
-        if let Some(Meaning::Event(event)) = meanings.as_slice().get(8) {
+        if let Some(Interpretation::Event(event)) = interpretations.as_slice().get(8) {
             event.prefetch();
         }
-        meanings.next()
+        interpretations.next()
     })
 }
 
@@ -92,21 +94,23 @@ impl Interpreter {
         &self,
         schemas: Schemas,
         records: impl Iterator<Item = Record>,
-    ) -> (Vec<Meaning>, Decoder) {
+    ) -> (Vec<Interpretation>, Decoder) {
         self.bin.empty();
         let mut copy = Self { schemas, ..self.clone() };
-        let mut meanings = Vec::with_capacity(2 * records.size_hint().1.unwrap_or(0));
-        records.for_each(|record| copy.read(record, |meaning| meanings.push(meaning)));
-        (meanings, copy.decoder)
+        let mut interpretations = Vec::with_capacity(2 * records.size_hint().1.unwrap_or(0));
+        records.for_each(|record| {
+            copy.read(record, |interpretation| interpretations.push(interpretation))
+        });
+        (interpretations, copy.decoder)
     }
 
-    pub fn read(&mut self, record: Record, mut take: impl FnMut(Meaning)) {
-        take(Meaning::Arrival(record.at));
+    pub fn read(&mut self, record: Record, mut take: impl FnMut(Interpretation)) {
+        take(Interpretation::Arrival(record.at));
         let Entry::Message(mut message) = record.entry else {
             if let Entry::Schema(notice) = &record.entry {
                 self.schemas.learn(notice);
             }
-            return take(Meaning::Other(Box::new(record.entry)));
+            return take(Interpretation::Other(Box::new(record.entry)));
         };
         let undecoded =
             if schema::is_plain_json(&message) { None } else { self.apply_schema(&mut message) };
@@ -118,22 +122,23 @@ impl Interpreter {
             if event.span().is_some() {
                 spans.push(event);
             } else {
-                take(Meaning::Event(Digested::new(event).into()));
+                take(Interpretation::Event(Digested::new(event).into()));
             }
         }
         if !spans.is_empty() {
-            take(Meaning::Spans(spans));
+            take(Interpretation::Spans(spans));
         }
         if let Err(reason) = read {
             let (topic, place) = (Some(message.topic.clone()), message.place());
             let is_own = message.topic == self.control_topic || message.topic == self.status_topic;
-            let meaning = if is_own { Meaning::Garbled } else { Meaning::Unreadable };
+            let interpretation =
+                if is_own { Interpretation::Garbled } else { Interpretation::Unreadable };
             let has_json = std::str::from_utf8(message.body())
                 .is_ok_and(|text| text.contains("{\"") || text.starts_with('{'));
             let should_be_readable = has_json || undecoded.is_some();
             let reason = undecoded.unwrap_or(reason);
             let unreadable = Unreadable { topic, place, reason, is_salvaged, should_be_readable };
-            take(meaning(Box::new(unreadable)));
+            take(interpretation(Box::new(unreadable)));
         }
     }
 
@@ -148,15 +153,15 @@ impl Interpreter {
     fn read_message(
         &mut self,
         message: &Arc<Message>,
-        take: &mut impl FnMut(Meaning),
+        take: &mut impl FnMut(Interpretation),
     ) -> Result<(), String> {
         if message.topic == self.control_topic {
             if let Some(command) = wire::decode_command(message.body())? {
-                take(Meaning::Command(Box::new(command), message.time));
+                take(Interpretation::Command(Box::new(command), message.time));
             }
         } else if message.topic == self.status_topic {
             if let Some(status) = wire::decode_status(message.body())? {
-                take(Meaning::Status(Box::new(status), message.time));
+                take(Interpretation::Status(Box::new(status), message.time));
             }
         } else if !belongs_to_another_namespace(message) {
             let from_interceptor = message.topic == self.events_topic;

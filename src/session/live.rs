@@ -11,13 +11,13 @@ use super::bin::Bin;
 use super::feed::{self, Batch};
 use super::handle::{Input, Mailbox};
 use super::inlet::{Delivery, Inlet};
-use super::interpreter::{Meaning, fetching_ahead};
+use super::interpreter::{Interpretation, fetching_ahead};
 use super::lag::LagSurvey;
 use super::options::{LiveOptions, open_taps};
 use super::pipeline::observe;
 use super::player::Player;
 use super::recorder::Recorder;
-use super::supply::Supply;
+use super::supply::SchemaSupply;
 use super::tape::Tape;
 use super::witness::Witness;
 use super::workers::Threads;
@@ -36,7 +36,7 @@ const BUSY_TICK: Duration = Duration::from_millis(20);
 const IDLE_TICK: Duration = Duration::from_secs(1);
 const SNAPSHOT_INTERVAL: Duration = Duration::from_millis(25);
 /// Replaces `SNAPSHOT_INTERVAL` when there is a new finding.
-const NEWS_INTERVAL: Duration = Duration::from_millis(5);
+const SNAPSHOT_INTERVAL_AFTER_FINDING: Duration = Duration::from_millis(5);
 
 impl Session {
     /// Starts a live session. It sees every message that is sent after this returns.
@@ -91,7 +91,7 @@ impl Session {
             let (batches, interpreter) = (session.inputs.clone(), interpreter.clone());
             // Tap 0 reads the control topics, for which one thread is enough.
             let threads = if index == 0 { Threads::ONE } else { options.threads };
-            let supply = Supply::new(options.analysis.catalog().clone());
+            let supply = SchemaSupply::new(options.analysis.catalog().clone());
             thread::Builder::new()
                 .name("faultdeck-tap".into())
                 .spawn(move || feed::run(index, tap, supply, &interpreter, threads, &batches))?;
@@ -130,10 +130,10 @@ impl Worker {
             let was_behind = self.behind();
             match mailbox.inputs.recv_timeout(pace.saturating_sub(ticked.elapsed())) {
                 Ok(Input::Batch(batch)) => {
-                    let Batch { feed, entries, meanings, decoder, health } = *batch;
+                    let Batch { feed, entries, interpretations, decoder, health } = *batch;
                     self.decoder.absorb(decoder);
                     changed |= !entries.is_empty() || health != self.health[feed];
-                    self.take(entries, fetching_ahead(meanings))?;
+                    self.take(entries, fetching_ahead(interpretations))?;
                     let is_news = health.unread != self.health[feed].unread;
                     self.health[feed] = health;
                     if is_news {
@@ -141,9 +141,9 @@ impl Worker {
                     }
                 }
                 Ok(Input::Delivery(delivery)) => {
-                    let Delivery { entries, meanings, decoder, receipt } = *delivery;
+                    let Delivery { entries, interpretations, decoder, receipt } = *delivery;
                     self.decoder.absorb(decoder);
-                    self.take(entries, meanings)?;
+                    self.take(entries, interpretations)?;
                     changed = true;
                     let _ = receipt.send(());
                 }
@@ -160,7 +160,8 @@ impl Worker {
                 (ticked, changed) = (self.tick()?, true);
             }
             let latest = self.observer.board().findings.next_number();
-            let interval = if latest == shown { SNAPSHOT_INTERVAL } else { NEWS_INTERVAL };
+            let interval =
+                if latest == shown { SNAPSHOT_INTERVAL } else { SNAPSHOT_INTERVAL_AFTER_FINDING };
             if asked || (changed && published.elapsed() >= interval) {
                 self.recorder.flush();
                 publisher.send_replace(Arc::new(self.snapshot()));
@@ -237,13 +238,16 @@ impl Worker {
 
     /// Records and observes an entry that the session itself made, such as a tick or a bookmark.
     fn handle(&mut self, entry: Entry) -> Result<()> {
-        self.take(vec![entry.clone()], [Meaning::Arrival(None), Meaning::Other(Box::new(entry))])
+        self.take(
+            vec![entry.clone()],
+            [Interpretation::Arrival(None), Interpretation::Other(Box::new(entry))],
+        )
     }
 
     fn take(
         &mut self,
         entries: Vec<Entry>,
-        meanings: impl IntoIterator<Item = Meaning>,
+        interpretations: impl IntoIterator<Item = Interpretation>,
     ) -> Result<()> {
         let now = self.now();
         if let Some(witness) = &mut self.witness {
@@ -253,12 +257,12 @@ impl Worker {
         for entry in entries {
             self.recorder.write(Record { at, entry });
         }
-        for meaning in meanings {
+        for interpretation in interpretations {
             if let Some(witness) = &mut self.witness {
-                witness.on_meaning(&meaning, now);
+                witness.on_interpretation(&interpretation, now);
             }
-            match meaning {
-                Meaning::Arrival(_) => observer.handle_arrival(at),
+            match interpretation {
+                Interpretation::Arrival(_) => observer.handle_arrival(at),
                 other => observe(observer, other),
             }
         }

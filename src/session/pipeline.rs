@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 
 use super::Analysis;
-use super::interpreter::{Interpreter, Meaning, fetching_ahead};
+use super::interpreter::{Interpretation, Interpreter, fetching_ahead};
 use super::workers::{Threads, in_order};
 use crate::decode::{Decoder, Mapping, Role};
 use crate::model::{Entry, FindingKind, Record, Subjects, Unreadable};
@@ -32,7 +32,7 @@ impl Pipeline {
     }
 
     pub fn handle(&mut self, record: Record) {
-        self.interpreter.read(record, |meaning| observe(&mut self.observer, meaning));
+        self.interpreter.read(record, |interpretation| observe(&mut self.observer, interpretation));
     }
 }
 
@@ -44,16 +44,16 @@ fn mapped_by_topic(mapping: &Mapping) -> Subjects {
         | Subjects::SPEND.only_if(counts.into_iter().any(|role| mapping.places_by_topic(role)))
 }
 
-pub(super) fn observe(observer: &mut Observer, meaning: Meaning) {
-    match meaning {
-        Meaning::Arrival(at) => observer.handle_arrival(at),
-        Meaning::Event(event) => observer.handle_event(event),
-        Meaning::Spans(batch) => observer.handle_spans(batch),
-        Meaning::Command(command, sent) => observer.handle_command(*command, sent),
-        Meaning::Status(status, sent) => observer.handle_status(*status, sent),
-        Meaning::Unreadable(message) => observer.handle_unreadable(*message),
-        Meaning::Garbled(message) => observer.count_unreadable(*message),
-        Meaning::Other(entry) => match *entry {
+pub(super) fn observe(observer: &mut Observer, interpretation: Interpretation) {
+    match interpretation {
+        Interpretation::Arrival(at) => observer.handle_arrival(at),
+        Interpretation::Event(event) => observer.handle_event(event),
+        Interpretation::Spans(batch) => observer.handle_spans(batch),
+        Interpretation::Command(command, sent) => observer.handle_command(*command, sent),
+        Interpretation::Status(status, sent) => observer.handle_status(*status, sent),
+        Interpretation::Unreadable(message) => observer.handle_unreadable(*message),
+        Interpretation::Garbled(message) => observer.count_unreadable(*message),
+        Interpretation::Other(entry) => match *entry {
             Entry::Message(_) | Entry::Schema(_) => {}
             Entry::Skipped { place, reason } => {
                 observer.handle_unreadable(Unreadable::skipped(place, reason));
@@ -88,13 +88,13 @@ pub(super) fn read_through(
         threads.for_a_file(),
         chunks,
         |chunk| interpreter.read_all(chunk.schemas.clone(), chunk.records()),
-        |(meanings, copy)| {
+        |(interpretations, copy)| {
             decoder.absorb(copy);
-            for meaning in fetching_ahead(meanings) {
-                if matches!(meaning, Meaning::Arrival(_)) {
+            for interpretation in fetching_ahead(interpretations) {
+                if matches!(interpretation, Interpretation::Arrival(_)) {
                     after(&mut observer)?;
                 }
-                observe(&mut observer, meaning);
+                observe(&mut observer, interpretation);
             }
             interpreter.bin.put(observer.take_spent());
             Ok(())

@@ -19,7 +19,7 @@ use crate::bus::Health;
 use crate::recording::Reader;
 
 const FRAME: Duration = Duration::from_millis(40);
-const RECORDS_PER_LOOK_UP: u64 = 256;
+const RECORDS_PER_PROGRESS_CALL: u64 = 256;
 
 struct Counted {
     file: File,
@@ -96,14 +96,14 @@ pub(super) fn index(
     reader: &mut Reader,
     mut pipeline: Pipeline,
     threads: Threads,
-    mut look_up: impl FnMut() -> Result<()>,
+    mut on_progress: impl FnMut() -> Result<()>,
 ) -> Result<Tape> {
     pipeline.observer.take_changes();
     let (mut tape, mut records) = (Tape::on_disk(pipeline.observer.board())?, 0u64);
     read_through(reader, pipeline, threads, |observer| {
         tape.append(observer.take_changes(), observer.board())?;
         records += 1;
-        if records.is_multiple_of(RECORDS_PER_LOOK_UP) { look_up() } else { Ok(()) }
+        if records.is_multiple_of(RECORDS_PER_PROGRESS_CALL) { on_progress() } else { Ok(()) }
     })?;
     Ok(tape)
 }

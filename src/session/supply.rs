@@ -10,14 +10,14 @@ use crate::decode::schema::{Lookup, Schemas, is_plain_json, keys_needed};
 use crate::model::{Entry, SchemaKey, SchemaOutcome};
 use crate::registry::{Catalog, Patience};
 
-pub struct Supply {
+pub struct SchemaSupply {
     catalog: Catalog,
     pub known: Schemas,
     /// The latest schema that was unavailable, with a message for the user.
     problem: Option<(SchemaKey, String)>,
 }
 
-impl Supply {
+impl SchemaSupply {
     pub fn new(catalog: Catalog) -> Self {
         Self {
             catalog: catalog.with_patience(Patience::Tap),

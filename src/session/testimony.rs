@@ -1,7 +1,7 @@
 //! Forwards everything that a live session sees to `explore`, which judges its trials from that.
 
 use super::Witness;
-use super::interpreter::Meaning;
+use super::interpreter::Interpretation;
 use crate::explore::fleet::Seen;
 use crate::model::{Entry, Timestamp, Unreadable};
 use crate::observe::{Change, Observer};
@@ -29,13 +29,13 @@ impl Testimony {
 
 impl Witness for Testimony {
     /// Events are sent from `on_changes` instead, once the observer has found their conversations.
-    fn on_meaning(&mut self, meaning: &Meaning, at: Timestamp) {
+    fn on_interpretation(&mut self, interpretation: &Interpretation, at: Timestamp) {
         self.now = at;
-        self.send(match meaning {
-            Meaning::Command(command, _) => Seen::Command(command.clone()),
-            Meaning::Status(status, _) => Seen::Status(status.clone()),
-            Meaning::Unreadable(message) => Seen::Unreadable(message.clone()),
-            Meaning::Other(entry) => match &**entry {
+        self.send(match interpretation {
+            Interpretation::Command(command, _) => Seen::Command(command.clone()),
+            Interpretation::Status(status, _) => Seen::Status(status.clone()),
+            Interpretation::Unreadable(message) => Seen::Unreadable(message.clone()),
+            Interpretation::Other(entry) => match &**entry {
                 Entry::Gap(gap) => Seen::Gap(gap.clone().into()),
                 Entry::Unread(topics) => Seen::Unread(topics.clone()),
                 Entry::Skipped { place, reason } => {

@@ -1,6 +1,6 @@
 //! A hook for following a live session. Unlike snapshots, it sees every change.
 
-use super::interpreter::Meaning;
+use super::interpreter::Interpretation;
 use crate::model::{Entry, Timestamp};
 use crate::observe::{Change, Observer};
 use crate::recording::Preamble;
@@ -14,7 +14,7 @@ pub trait Witness: Send {
     fn on_entries(&mut self, _entries: &[Entry], _at: Timestamp) {}
 
     /// Called with each result of decoding those entries.
-    fn on_meaning(&mut self, _meaning: &Meaning, _at: Timestamp) {}
+    fn on_interpretation(&mut self, _meaning: &Interpretation, _at: Timestamp) {}
 
     /// Called with every change to the board, once and in order.
     fn on_changes(&mut self, changes: &[Change], observer: &Observer);
