@@ -183,7 +183,7 @@ fn without_total_prefix<'a>(member: &Member<'a>) -> Member<'a> {
     let key = &member.key[prefix.map_or(0, |prefix| prefix.len())..];
     // Without its prefix, `cumulative_tokens` is just `tokens`. Rename it to show that it counts
     // input and output together.
-    let is_both = names::meaning(&[key]).wrapper == Some(Scope::Usage);
+    let is_both = names::info(&[key]).wrapper == Some(Scope::Usage);
     Member { key: if is_both { "total_tokens" } else { key }, value: member.value }
 }
 

@@ -8,7 +8,7 @@ use super::Body;
 
 /// The format of a body that is not a JSON object or array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Foreign {
+pub enum NonJson {
     Empty,
     Confluent,
     AvroContainer,
@@ -20,7 +20,7 @@ pub enum Foreign {
     Text,
 }
 
-impl Foreign {
+impl NonJson {
     pub fn of(body: &[u8]) -> Self {
         let is_text = |text: &&str| {
             !text.contains(|c: char| c.is_control() && !c.is_whitespace() && c != '\x1b')

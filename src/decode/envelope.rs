@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::body::Foreign;
+use super::body::NonJson;
 use super::draft::Draft;
 use super::json::{self, Member};
 use super::mapping::{Rule, Rules};
@@ -111,12 +111,12 @@ impl<'r> Reading<'r> {
 
     /// Makes an event from the key and headers alone, if they describe one. `foreign` is the body's
     /// format, or `None` if the body is JSON or absent.
-    pub fn outside(&mut self, foreign: Option<Foreign>) -> Option<Event> {
+    pub fn outside(&mut self, foreign: Option<NonJson>) -> Option<Event> {
         let message: &'r Message = self.message;
         let mut search = Search::in_headers(message);
         let profile = Profile::of(message, &[]);
         profile.search(&[], &mut search);
-        let has_schema = foreign.is_some_and(Foreign::has_schema);
+        let has_schema = foreign.is_some_and(NonJson::has_schema);
         // Tracing adds `traceparent` to every message, so that header alone does not make an event.
         let tells = |role| matches!(role, Role::Id | Role::Agent | Role::Conversation);
         let has_source = |rule: &mut Rule| {
@@ -129,7 +129,7 @@ impl<'r> Reading<'r> {
             return None;
         }
         // Unknown binary data counts too, because Avro without a frame looks like any other bytes.
-        let is_binary = has_schema || foreign == Some(Foreign::Binary);
+        let is_binary = has_schema || foreign == Some(NonJson::Binary);
         match message.key().and_then(header_value).filter(|_| is_binary) {
             Some(Raw::Plain(key)) if key.starts_with('{') => {
                 search.in_part(&json::members(key), Scope::Context, Place::Header);
@@ -142,7 +142,7 @@ impl<'r> Reading<'r> {
             None => {}
         }
         let payload = match foreign {
-            None | Some(Foreign::Empty) => Bytes::new(),
+            None | Some(NonJson::Empty) => Bytes::new(),
             Some(_) => opaque(message.body()),
         };
         let mut event = self.choose(&search, "", &[]).0.finish(self.message, payload);
@@ -295,7 +295,7 @@ pub fn opaque(data: &[u8]) -> Bytes {
     };
     match std::str::from_utf8(data) {
         Ok(text) if is_json(text) => Bytes::copy_from_slice(data.trim_ascii()),
-        Ok(text) if matches!(Foreign::of(data), Foreign::Text | Foreign::Delimited) => quoted(text),
+        Ok(text) if matches!(NonJson::of(data), NonJson::Text | NonJson::Delimited) => quoted(text),
         _ => format!(r#"{{"fingerprint":"{:016x}"}}"#, xxh3_64(data)).into(),
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
-use super::body::{self, Foreign};
+use super::body::{self, NonJson};
 use super::json::{self, Member};
 use super::{Body, MAX_BATCH, MAX_DEPTH, envelope, profile, spans, wrapped_batch};
 use crate::model::encoding::repair;
@@ -100,15 +100,15 @@ impl<'a> Layout<'a> {
 /// magic bytes of the same format, so that the decoder treats both alike. For example, an Avro
 /// message makes an event from its key and headers, and plain text does not.
 pub fn stand_in_for(unreadable: &[u8], text: &str) -> Bytes {
-    let start: &[u8] = match Foreign::of(unreadable) {
-        Foreign::Empty => return Bytes::copy_from_slice(unreadable),
-        Foreign::Confluent => &unreadable[..5],
-        Foreign::AvroContainer => b"Obj\x01",
-        Foreign::AvroSingle => b"\xc3\x01",
-        Foreign::Protobuf => &[b'\n', text.len() as u8],
-        Foreign::Compressed => b"\x1f\x8b",
-        Foreign::Binary => b"\xff",
-        Foreign::Delimited | Foreign::Text => b"text ",
+    let start: &[u8] = match NonJson::of(unreadable) {
+        NonJson::Empty => return Bytes::copy_from_slice(unreadable),
+        NonJson::Confluent => &unreadable[..5],
+        NonJson::AvroContainer => b"Obj\x01",
+        NonJson::AvroSingle => b"\xc3\x01",
+        NonJson::Protobuf => &[b'\n', text.len() as u8],
+        NonJson::Compressed => b"\x1f\x8b",
+        NonJson::Binary => b"\xff",
+        NonJson::Delimited | NonJson::Text => b"text ",
     };
     [start, text.as_bytes()].concat().into()
 }

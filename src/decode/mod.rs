@@ -31,7 +31,7 @@ mod value;
 
 use std::sync::Arc;
 
-use body::Foreign;
+use body::NonJson;
 use bytes::Bytes;
 use envelope::Reading;
 pub use format::{Body, Format};
@@ -167,9 +167,9 @@ impl Unpacking<'_> {
         let is_json = |part: &Bytes| part.ends_with(b"}") || part.ends_with(b"}]") || !is_framed();
         let export = || spans::protobuf::recognise(body).map(Bytes::from);
         let Some(part) = body::json_part(body).filter(is_json).or_else(export) else {
-            let foreign = if is_framed() { Foreign::Confluent } else { Foreign::of(body) };
+            let foreign = if is_framed() { NonJson::Confluent } else { NonJson::of(body) };
             // A binary-mode CloudEvent is complete in its headers, so its body need not be JSON.
-            if matches!(foreign, Foreign::Empty | Foreign::Text | Foreign::Delimited)
+            if matches!(foreign, NonJson::Empty | NonJson::Text | NonJson::Delimited)
                 && is_cloud_event()
             {
                 self.outside(Some(foreign), Profile::CloudEventsBinary.name());
@@ -177,8 +177,8 @@ impl Unpacking<'_> {
             }
             self.salvage(foreign, foreign.name());
             return Err(match foreign {
-                Foreign::Confluent => format!("{}, which needs --schema-registry", foreign.name()),
-                Foreign::Protobuf => format!("{}, which needs --schema TOPIC=FILE", foreign.name()),
+                NonJson::Confluent => format!("{}, which needs --schema-registry", foreign.name()),
+                NonJson::Protobuf => format!("{}, which needs --schema TOPIC=FILE", foreign.name()),
                 _ => format!("{}, not a JSON object", foreign.name()),
             });
         };
@@ -189,14 +189,14 @@ impl Unpacking<'_> {
             self.lenient(&part, std::str::from_utf8(&part).unwrap_or_default())
         };
         if result.is_err() && self.events.len() == self.start {
-            self.salvage(Foreign::of(body), "unusable JSON");
+            self.salvage(NonJson::of(body), "unusable JSON");
         }
         result
     }
 
     /// Makes an event from the key and headers of a message whose body is unreadable, if they say
     /// enough.
-    fn salvage(&mut self, foreign: Foreign, format: &'static str) {
+    fn salvage(&mut self, foreign: NonJson, format: &'static str) {
         self.outside(Some(foreign), format);
         if self.events.len() == self.start && self.wants_ties() {
             self.events.extend(ties::bare_event(self.reading.message));
@@ -205,7 +205,7 @@ impl Unpacking<'_> {
     }
 
     /// Adds the event that the key and headers describe, if any.
-    fn outside(&mut self, foreign: Option<Foreign>, format: &'static str) {
+    fn outside(&mut self, foreign: Option<NonJson>, format: &'static str) {
         self.reading.notes.format(self.reading.message, format);
         if let Some(event) = self.reading.outside(foreign) {
             self.push(event, &[]);
@@ -256,7 +256,7 @@ impl Unpacking<'_> {
             return self.batch(body, text);
         }
         json::items(text).map_err(|error| broken(&error))?;
-        self.outside(Some(Foreign::Text), Profile::of(self.reading.message, &[]).name());
+        self.outside(Some(NonJson::Text), Profile::of(self.reading.message, &[]).name());
         Ok(())
     }
 

@@ -188,16 +188,16 @@ pub struct Field {
 
 /// What the tables above say about one field name.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Meaning {
+pub struct NameInfo {
     pub field: Option<Field>,
     pub wrapper: Option<Scope>,
     pub part: Option<Part>,
     pub sign: Option<Sign>,
 }
 
-static MEANINGS: LazyLock<HashMap<Vec<u8>, Meaning>> = LazyLock::new(|| {
+static NAME_INFO: LazyLock<HashMap<Vec<u8>, NameInfo>> = LazyLock::new(|| {
     let key = |name: &str| name.bytes().filter(u8::is_ascii_alphanumeric).collect::<Vec<_>>();
-    let mut meanings = HashMap::<_, Meaning>::default();
+    let mut table = HashMap::<_, NameInfo>::default();
     for (role, names) in FIELDS {
         let mut tier = 0;
         for (order, name) in (0..).zip(names.split_whitespace()) {
@@ -210,25 +210,25 @@ static MEANINGS: LazyLock<HashMap<Vec<u8>, Meaning>> = LazyLock::new(|| {
                 b'*' => Reach::Anywhere,
                 _ => Reach::Context,
             };
-            meanings.entry(key(name)).or_default().field = Some(Field { role, reach, tier, order });
+            table.entry(key(name)).or_default().field = Some(Field { role, reach, tier, order });
         }
     }
     for (sign, names) in SIGNS {
         for name in names.split_whitespace() {
-            meanings.entry(key(name)).or_default().sign = Some(sign);
+            table.entry(key(name)).or_default().sign = Some(sign);
         }
     }
     for (scope, names) in WRAPPERS {
         for name in names.split_whitespace() {
-            meanings.entry(key(name)).or_default().wrapper = Some(scope);
+            table.entry(key(name)).or_default().wrapper = Some(scope);
         }
     }
     for (part, names) in PARTS {
         for name in names.split_whitespace() {
-            meanings.entry(key(name)).or_default().part = Some(part);
+            table.entry(key(name)).or_default().part = Some(part);
         }
     }
-    meanings
+    table
 });
 
 const SEPARATOR: u8 = b'_';
@@ -246,28 +246,28 @@ static FOLDED: [u8; 256] = {
 
 /// Looks up the name that `parts` make when joined. For example, `trace` and `id` make `trace_id`.
 #[inline]
-pub fn meaning(parts: &[&str]) -> Meaning {
-    thread_local!(static KNOWN: Memo<Meaning> = const { Memo::new() });
+pub fn info(parts: &[&str]) -> NameInfo {
+    thread_local!(static KNOWN: Memo<NameInfo> = const { Memo::new() });
     match parts {
         [name] => KNOWN.with(|known| known.get(name.as_bytes(), || look_up(parts))),
         _ => look_up(parts),
     }
 }
 
-fn look_up(parts: &[&str]) -> Meaning {
+fn look_up(parts: &[&str]) -> NameInfo {
     let (mut name, mut length) = ([0; MAX_NAME_BYTES], 0);
     for part in parts {
         for byte in part.bytes() {
-            let Some(slot) = name.get_mut(length) else { return Meaning::default() };
+            let Some(slot) = name.get_mut(length) else { return NameInfo::default() };
             *slot = FOLDED[usize::from(byte)];
             length += usize::from(*slot != SEPARATOR);
         }
     }
-    MEANINGS.get(&name[..length]).copied().unwrap_or_default()
+    NAME_INFO.get(&name[..length]).copied().unwrap_or_default()
 }
 
 pub fn field(parts: &[&str]) -> Option<Field> {
-    meaning(parts).field
+    info(parts).field
 }
 
 /// Whether this is the name that the Chat Completions API gives the input.

@@ -88,7 +88,7 @@ fn example(role: Role, raw: Raw<'_>) -> String {
 
 /// How many events had an invalid value for one role, with the first as an example.
 #[derive(Clone)]
-struct Misfits {
+struct InvalidValues {
     events: u64,
     place: String,
     example: String,
@@ -98,7 +98,7 @@ struct Misfits {
 pub struct Notes {
     /// Collected only on request, because that is slow.
     pub survey: Option<Survey>,
-    misfits: BTreeMap<Role, Misfits>,
+    misfits: BTreeMap<Role, InvalidValues>,
     /// The number of events with neither a sender nor a topic.
     pub nameless: u64,
 }
@@ -118,7 +118,8 @@ impl Notes {
 
     /// Records that the field for `role` was present, but was not a valid time or count.
     pub fn misfit(&mut self, message: &Message, role: Role, raw: Raw<'_>) {
-        let first = || Misfits { events: 0, place: message.place(), example: example(role, raw) };
+        let first =
+            || InvalidValues { events: 0, place: message.place(), example: example(role, raw) };
         self.misfits.entry(role).or_insert_with(first).events += 1;
     }
 
@@ -126,7 +127,8 @@ impl Notes {
         self.nameless += later.nameless;
         for (role, misfits) in later.misfits {
             let events = misfits.events;
-            self.misfits.entry(role).or_insert(Misfits { events: 0, ..misfits }).events += events;
+            self.misfits.entry(role).or_insert(InvalidValues { events: 0, ..misfits }).events +=
+                events;
         }
     }
 
@@ -134,7 +136,7 @@ impl Notes {
         let nameless = (self.nameless > 0).then(|| {
             format!("no sender was found in {}, counted under `{UNKNOWN_AGENT}`; name its field with --map agent=PATH", counted(self.nameless, "event"))
         });
-        let misfits = self.misfits.iter().map(|(role, Misfits { events, place, example })| {
+        let misfits = self.misfits.iter().map(|(role, InvalidValues { events, place, example })| {
             let wanted = match role {
                 Role::Time => "an RFC 3339 or epoch time from 2000 to 2099",
                 _ => "a whole number",

@@ -111,24 +111,24 @@ impl<'a> Search<'a> {
     fn walk(&mut self, members: &[Member<'a>], level: Level<'a>, inside_payload: bool) {
         let mut is_itemised = false;
         for &Member { key, value } in members {
-            let meaning = names::meaning(&[key]);
-            is_itemised |= meaning.part.is_some();
-            if let Some(sign) = meaning.sign {
+            let info = names::info(&[key]);
+            is_itemised |= info.part.is_some();
+            if let Some(sign) = info.sign {
                 self.signs.note(sign, Member { key, value }, level.place);
                 if sign == Sign::Total {
                     self.wrappers.push(value);
                     continue;
                 }
-            } else if meaning.wrapper == Some(Scope::Usage) {
+            } else if info.wrapper == Some(Scope::Usage) {
                 self.signs.note_usage(value, members, level.parent);
             }
             let is_object = value.starts_with('{');
-            let wrapper = meaning.wrapper.filter(|_| is_object || value == "null");
-            let field = level.field(key, meaning.field).filter(|_| wrapper.is_none());
+            let wrapper = info.wrapper.filter(|_| is_object || value == "null");
+            let field = level.field(key, info.field).filter(|_| wrapper.is_none());
             if let Some(field) = field {
                 // A flat key such as `gen_ai.usage.cache_read.input_tokens` counts only part of the
                 // input, so it ranks one tier lower.
-                let tier = field.tier + u8::from(meaning.part.is_some());
+                let tier = field.tier + u8::from(info.part.is_some());
                 self.add(Field { tier, ..field }, key, Raw::Json(value), level.place);
             }
             let scope = match (wrapper, level.scope) {
@@ -210,7 +210,7 @@ impl Level<'_> {
 /// The role of a nested field that is written as one key, such as `usage.prompt_tokens`.
 fn flattened(key: &str) -> Option<Field> {
     let (parent, key) = key.rsplit_once('.')?;
-    let scope = names::meaning(&[parent]).wrapper.unwrap_or(Scope::Payload);
+    let scope = names::info(&[parent]).wrapper.unwrap_or(Scope::Payload);
     Level { scope, place: Place::Top, parent, depth: 1 }.field(key, names::field(&[key]))
 }
 

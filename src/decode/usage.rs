@@ -23,7 +23,7 @@ impl Breakdown {
     /// Reads the extra counts from `members`, those of the object that holds the input count.
     pub fn of(members: &[Member<'_>]) -> Self {
         let mut breakdown = Self::default();
-        let is_details = |it: &&Member<'_>| names::meaning(&[it.key]).part == Some(Part::Details);
+        let is_details = |it: &&Member<'_>| names::info(&[it.key]).part == Some(Part::Details);
         let details = members.iter().filter(is_details).flat_map(|it| json::members(it.value));
         details.for_each(|member| breakdown.add(member));
         // Counts in a details object are always included in the main count, whatever their names.
@@ -42,7 +42,7 @@ impl Breakdown {
     /// Records one count. The same count may appear under two names, so the larger value is kept
     /// instead of the sum.
     pub fn add(&mut self, Member { key, value }: Member<'_>) {
-        let Some(part) = names::meaning(&[key]).part else { return };
+        let Some(part) = names::info(&[key]).part else { return };
         let Some(count) = json::scalar(value).and_then(|text| value::count(&text)) else { return };
         self.is_cache_apart |= matches!(part, Part::CacheReadApart | Part::CacheWriteApart);
         self.is_reasoning_apart |= part == Part::ReasoningApart;

@@ -3,7 +3,7 @@
 use boon::{Compiler, Draft, InstanceToken, SchemaIndex, SchemeUrlLoader};
 use serde_json::Value;
 
-use super::Misfit;
+use super::WriteError;
 use crate::decode::json::is_deeper_than;
 use crate::model::SchemaSource;
 
@@ -34,12 +34,12 @@ impl Validator {
         let root = parse(&source.text)?;
         let references = source.references.iter().map(|it| Ok((&*it.name, parse(&it.text)?)));
         let references: Vec<_> = references.collect::<Result<_, String>>()?;
-        let mut survey = Survey { references: &references, subschemas: 0, deepest: 0 };
+        let mut counter = SubschemaCounter { references: &references, subschemas: 0, deepest: 0 };
         let mut documents = references.iter().map(|(_, document)| document).chain([&root]);
-        if !documents.all(|document| survey.is_bounded(document, document)) {
+        if !documents.all(|document| counter.is_bounded(document, document)) {
             return Err("its subschemas go round in a circle, or are too many for one value".into());
         }
-        let max_record_depth = MAX_RECURSION / (survey.deepest + 1);
+        let max_record_depth = MAX_RECURSION / (counter.deepest + 1);
         let own_folder = root["$id"].as_str().and_then(|id| Some(&id[..=id.rfind('/')?]));
         for (name, document) in &references {
             // The name is absolute, or relative to the schema's `$id` if it has one.
@@ -58,23 +58,23 @@ impl Validator {
 
     /// Checks the changed record `after`. If the original, `before`, was already invalid, then
     /// nobody enforces the schema, and any change is allowed.
-    pub fn check(&self, before: &str, after: &str) -> Result<(), Misfit> {
+    pub fn check(&self, before: &str, after: &str) -> Result<(), WriteError> {
         if [before, after].iter().any(|json| is_deeper_than(json, self.max_record_depth)) {
-            return Err(Misfit::new("is nested too deeply to be checked"));
+            return Err(WriteError::new("is nested too deeply to be checked"));
         }
         self.validate(after)
             .or_else(|misfit| self.validate(before).map_or(Ok(()), |()| Err(misfit)))
     }
 
-    fn validate(&self, json: &str) -> Result<(), Misfit> {
-        let value = serde_json::from_str(json).map_err(|_| Misfit::must_be("JSON"))?;
+    fn validate(&self, json: &str) -> Result<(), WriteError> {
+        let value = serde_json::from_str(json).map_err(|_| WriteError::must_be("JSON"))?;
         let Err(error) = self.schemas.validate(&value, self.root) else { return Ok(()) };
         let mut cause = &error;
         while let Some(deeper) = cause.causes.first() {
             cause = deeper;
         }
         let rule = cause.kind.keyword_path().map_or("false", |path| path.keyword);
-        let misfit = Misfit::new(format!("breaks the rule `{rule}`"));
+        let misfit = WriteError::new(format!("breaks the rule `{rule}`"));
         Err(cause.instance_location.tokens.iter().rev().fold(misfit, |misfit, token| match token {
             InstanceToken::Prop(name) => misfit.within(name),
             InstanceToken::Item(_) => misfit,
@@ -83,13 +83,13 @@ impl Validator {
 }
 
 /// Counts the subschemas that apply to one and the same value, by `$ref`, `allOf` and the like.
-struct Survey<'s> {
+struct SubschemaCounter<'s> {
     references: &'s [(&'s str, Value)],
     subschemas: usize,
     deepest: usize,
 }
 
-impl<'s> Survey<'s> {
+impl<'s> SubschemaCounter<'s> {
     /// Whether the limits hold for `part` of `document`, and for all that is inside it.
     fn is_bounded(&mut self, part: &'s Value, document: &'s Value) -> bool {
         let limit = MAX_SUBSCHEMAS_IN_ALL.min(self.subschemas + MAX_SUBSCHEMAS);

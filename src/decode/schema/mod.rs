@@ -73,13 +73,13 @@ impl Schema {
 
 /// Why a changed record cannot be written. It names fields and types but never a value, because
 /// interceptors publish it.
-struct Misfit {
+struct WriteError {
     /// The fields that lead to the value, the innermost first.
     path: Vec<String>,
     problem: String,
 }
 
-impl Misfit {
+impl WriteError {
     fn new(problem: impl Into<String>) -> Self {
         Self { path: Vec::new(), problem: problem.into() }
     }
@@ -98,7 +98,7 @@ impl Misfit {
     }
 }
 
-impl std::fmt::Display for Misfit {
+impl std::fmt::Display for WriteError {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let path: Vec<_> = self.path.iter().rev().map(String::as_str).collect();
         match path[..] {

@@ -9,7 +9,7 @@ mod read;
 mod write;
 
 use super::output::{Output, Reading};
-use super::{Misfit, take_zigzag};
+use super::{WriteError, take_zigzag};
 use crate::model::SchemaSource;
 
 /// An index into [`Codec::types`], so that a type can contain itself.
@@ -87,7 +87,7 @@ impl Codec {
     }
 
     /// Encodes `json`, which is a changed version of the record `data`.
-    pub fn write(&self, data: &[u8], json: &str) -> Result<Vec<u8>, Misfit> {
+    pub fn write(&self, data: &[u8], json: &str) -> Result<Vec<u8>, WriteError> {
         if self.is_raw() {
             return write::bytes_of(json, None, Notation::Base64);
         }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Notation, Type, TypeId, decimal, read};
-use crate::decode::schema::Misfit;
+use crate::decode::schema::WriteError;
 use crate::decode::schema::output::{MAX_DEPTH, Output};
 use crate::model::text::shorten;
 
@@ -30,18 +30,23 @@ struct Writer<'t> {
     failed_branches: usize,
 }
 
-pub fn record(types: &[Type], id: TypeId, mut data: &[u8], json: &str) -> Result<Vec<u8>, Misfit> {
+pub fn record(
+    types: &[Type],
+    id: TypeId,
+    mut data: &[u8],
+    json: &str,
+) -> Result<Vec<u8>, WriteError> {
     let mut writer = Writer { types, data: Vec::with_capacity(data.len()), failed_branches: 0 };
     let original = writer.take_original(id, &mut data);
     writer.value(id, json, original.as_ref(), 0)?;
     Ok(writer.data)
 }
 
-fn parse<'j, T: Deserialize<'j>>(json: &'j str, wanted: &str) -> Result<T, Misfit> {
-    serde_json::from_str(json).map_err(|_| Misfit::must_be(wanted))
+fn parse<'j, T: Deserialize<'j>>(json: &'j str, wanted: &str) -> Result<T, WriteError> {
+    serde_json::from_str(json).map_err(|_| WriteError::must_be(wanted))
 }
 
-fn float(json: &str) -> Result<f64, Misfit> {
+fn float(json: &str) -> Result<f64, WriteError> {
     match json {
         r#""NaN""# => Ok(f64::NAN),
         r#""Infinity""# => Ok(f64::INFINITY),
@@ -50,7 +55,11 @@ fn float(json: &str) -> Result<f64, Misfit> {
     }
 }
 
-pub fn bytes_of(json: &str, size: Option<usize>, notation: Notation) -> Result<Vec<u8>, Misfit> {
+pub fn bytes_of(
+    json: &str,
+    size: Option<usize>,
+    notation: Notation,
+) -> Result<Vec<u8>, WriteError> {
     let text = || serde_json::from_str::<String>(json).ok();
     let (bytes, wanted) = match notation {
         Notation::Base64 => (
@@ -66,7 +75,7 @@ pub fn bytes_of(json: &str, size: Option<usize>, notation: Notation) -> Result<V
         ),
     };
     let fits = |bytes: &Vec<u8>| size.is_none_or(|size| size == bytes.len());
-    bytes.filter(fits).ok_or_else(|| Misfit::must_be(&wanted))
+    bytes.filter(fits).ok_or_else(|| WriteError::must_be(&wanted))
 }
 
 impl Writer<'_> {
@@ -107,12 +116,12 @@ impl Writer<'_> {
         json: &str,
         original: Option<&Original<'_>>,
         depth: usize,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), WriteError> {
         if let Some(same) = original.filter(|original| original.json == json) {
             self.data.extend(same.data);
             return Ok(());
         } else if depth > MAX_DEPTH {
-            return Err(Misfit::new("is nested too deeply"));
+            return Err(WriteError::new("is nested too deeply"));
         }
         match &self.types[id] {
             Type::Null => parse(json, "null")?,
@@ -128,7 +137,7 @@ impl Writer<'_> {
                 let wanted = format!("one of {}", shorten(&symbols.join(", "), 100));
                 let symbol: String = parse(json, &wanted)?;
                 let index = symbols.iter().position(|known| *known == symbol);
-                self.long(index.ok_or_else(|| Misfit::must_be(&wanted))? as i64);
+                self.long(index.ok_or_else(|| WriteError::must_be(&wanted))? as i64);
             }
             Type::Union(branches) => self.union(branches, json, original, depth)?,
             Type::Array(item) => {
@@ -163,10 +172,10 @@ impl Writer<'_> {
         json: &str,
         original: Option<&Original<'_>>,
         depth: usize,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), WriteError> {
         let members: BTreeMap<String, &RawValue> = parse(json, "an object")?;
         if let Some(name) = members.keys().find(|it| fields.iter().all(|(name, _)| name != *it)) {
-            return Err(Misfit::unknown_field(name));
+            return Err(WriteError::unknown_field(name));
         }
         let mut data = original.map(|original| original.data);
         for (name, field) in fields {
@@ -174,7 +183,7 @@ impl Writer<'_> {
             let written = match members.get(name) {
                 Some(value) => self.value(*field, value.get(), original.as_ref(), depth + 1),
                 None => (self.value(*field, "null", None, depth + 1))
-                    .map_err(|_| Misfit::new("cannot be left out")),
+                    .map_err(|_| WriteError::new("cannot be left out")),
             };
             written.map_err(|misfit| misfit.within(name))?;
         }
@@ -189,7 +198,7 @@ impl Writer<'_> {
         json: &str,
         original: Option<&Original<'_>>,
         depth: usize,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), WriteError> {
         let own = original.and_then(|Original { data, json }| {
             let mut data = *data;
             let branch = *read::choice(&mut data, branches).ok()?;
@@ -214,6 +223,6 @@ impl Writer<'_> {
                 break;
             }
         }
-        Err(first_misfit.unwrap_or_else(|| Misfit::new("can hold no value")))
+        Err(first_misfit.unwrap_or_else(|| WriteError::new("can hold no value")))
     }
 }

@@ -10,7 +10,7 @@ use prost_reflect::{
 use serde_json::{Map, Value as Json, json};
 
 use super::has_own_notation;
-use crate::decode::schema::Misfit;
+use crate::decode::schema::WriteError;
 use crate::model::text::shorten;
 
 /// `before` is the JSON of `data`, and `after` what it is to become.
@@ -19,19 +19,19 @@ pub fn write(
     data: &[u8],
     before: &str,
     after: &str,
-) -> Result<Vec<u8>, Misfit> {
-    let parse = |json| serde_json::from_str::<Json>(json).map_err(|_| Misfit::must_be("JSON"));
+) -> Result<Vec<u8>, WriteError> {
+    let parse = |json| serde_json::from_str::<Json>(json).map_err(|_| WriteError::must_be("JSON"));
     let (before, after) = (parse(before)?, parse(after)?);
     let mut message = DynamicMessage::decode(descriptor.clone(), data)
         .map(Value::Message)
-        .map_err(|_| Misfit::must_be("Protobuf"))?;
+        .map_err(|_| WriteError::must_be("Protobuf"))?;
     change(&mut message, &Kind::Message(descriptor.clone()), &before, &after)?;
     Ok(message.as_message().map(Message::encode_to_vec).unwrap_or_default())
 }
 
 /// Edits `value` so that its JSON changes from `before` to `after`. For a list, `kind` is the kind
 /// of its items. For a map, it is the kind of its entries.
-fn change(value: &mut Value, kind: &Kind, before: &Json, after: &Json) -> Result<(), Misfit> {
+fn change(value: &mut Value, kind: &Kind, before: &Json, after: &Json) -> Result<(), WriteError> {
     match (value, after) {
         _ if before == after => {}
         (Value::List(items), Json::Array(wanted)) => {
@@ -47,9 +47,9 @@ fn change(value: &mut Value, kind: &Kind, before: &Json, after: &Json) -> Result
                 change_item(item, kind, originals.get(index).copied(), after)?;
             }
         }
-        (Value::List(_), _) => return Err(Misfit::must_be("an array")),
+        (Value::List(_), _) => return Err(WriteError::must_be("an array")),
         (Value::Map(entries), Json::Object(wanted)) => {
-            let entry = kind.as_message().ok_or_else(|| Misfit::must_be("a map"))?;
+            let entry = kind.as_message().ok_or_else(|| WriteError::must_be("a map"))?;
             let (of_keys, kind) =
                 (entry.map_entry_key_field(), entry.map_entry_value_field().kind());
             let mut originals = std::mem::take(entries);
@@ -61,7 +61,7 @@ fn change(value: &mut Value, kind: &Kind, before: &Json, after: &Json) -> Result
                 entries.insert(key, item);
             }
         }
-        (Value::Map(_), _) => return Err(Misfit::must_be("an object")),
+        (Value::Map(_), _) => return Err(WriteError::must_be("an object")),
         (Value::Message(message), Json::Object(wanted))
             if !has_own_notation(&message.descriptor()) && !wanted.contains_key("@type") =>
         {
@@ -77,7 +77,7 @@ fn change_item(
     kind: &Kind,
     before: Option<&Json>,
     after: &Json,
-) -> Result<(), Misfit> {
+) -> Result<(), WriteError> {
     if before.is_none() && after.is_null() {
         return new_value(kind, after).map(|value| *item = value);
     }
@@ -89,10 +89,10 @@ fn change_fields(
     message: &mut DynamicMessage,
     before: &Json,
     wanted: &Map<String, Json>,
-) -> Result<(), Misfit> {
+) -> Result<(), WriteError> {
     let descriptor = message.descriptor();
     if let Some(name) = wanted.keys().find(|name| descriptor.get_field_by_name(name).is_none()) {
-        return Err(Misfit::unknown_field(name));
+        return Err(WriteError::unknown_field(name));
     }
     let is_changed = |it: &FieldDescriptor| before.get(it.name()) != wanted.get(it.name());
     for field in descriptor.fields().filter(is_changed) {
@@ -101,7 +101,7 @@ fn change_fields(
             Some(after) => change(message.get_field_mut(&field), &kind, &before[name], after)
                 .map_err(|misfit| misfit.within(name))?,
             None if field.cardinality() == Cardinality::Required => {
-                return Err(Misfit::new("cannot be left out").within(name));
+                return Err(WriteError::new("cannot be left out").within(name));
             }
             None => message.clear_field(&field),
         }
@@ -109,14 +109,14 @@ fn change_fields(
     Ok(())
 }
 
-fn map_key(kind: &Kind, name: &str) -> Result<MapKey, Misfit> {
+fn map_key(kind: &Kind, name: &str) -> Result<MapKey, WriteError> {
     let json = if *kind == Kind::String { json!(name) } else { name.parse().unwrap_or_default() };
     let key = new_value(kind, &json).ok().and_then(Value::into_map_key);
-    key.ok_or_else(|| Misfit::new("cannot have such a key"))
+    key.ok_or_else(|| WriteError::new("cannot have such a key"))
 }
 
 /// Stricter than Protobuf's own JSON, which would quietly turn a quoted number back into a number.
-fn new_value(kind: &Kind, json: &Json) -> Result<Value, Misfit> {
+fn new_value(kind: &Kind, json: &Json) -> Result<Value, WriteError> {
     let small = |number: i64| i32::try_from(number).ok();
     let (value, wanted) = match kind {
         Kind::Bool => (json.as_bool().map(Value::Bool), "true or false"),
@@ -145,13 +145,14 @@ fn new_value(kind: &Kind, json: &Json) -> Result<Value, Misfit> {
             let number = named.map(|it| it.number()).or_else(|| json.as_i64().and_then(small));
             return number.map(Value::EnumNumber).ok_or_else(|| {
                 let names: Vec<_> = of.values().map(|it| it.name().to_owned()).collect();
-                Misfit::must_be(&format!("one of {}", shorten(&names.join(", "), 100)))
+                WriteError::must_be(&format!("one of {}", shorten(&names.join(", "), 100)))
             });
         }
         Kind::Message(of) => {
             let message = DynamicMessage::deserialize(of.clone(), json).map(Value::Message);
-            return message.map_err(|_| Misfit::must_be(&format!("a valid {}", of.full_name())));
+            return message
+                .map_err(|_| WriteError::must_be(&format!("a valid {}", of.full_name())));
         }
     };
-    value.ok_or_else(|| Misfit::must_be(wanted))
+    value.ok_or_else(|| WriteError::must_be(wanted))
 }
