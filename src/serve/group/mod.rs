@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use share::notes_in;
 pub use share::{SPANNING, Share};
-use takeover::{Takeover, Terms};
+use takeover::{Takeover, TakeoverContext};
 
 use super::{Notice, Service, locked};
 use crate::bus::{Commits, Membership, Partition, Rebalance, Start};
@@ -145,14 +145,14 @@ impl Member {
     }
 
     fn take_over(&mut self, own: &BTreeSet<Partition>) -> Result<()> {
-        let terms = Terms {
+        let context = TakeoverContext {
             bus: &*self.link.watched,
             membership: &*self.membership,
             last_commits: &self.last_commits,
             start: self.start,
             window: self.options.window,
         };
-        let Takeover { share, origins, from } = terms.take_over(own)?;
+        let Takeover { share, origins, from } = context.take_over(own)?;
         let (share, from) = (Arc::new(Mutex::new(share)), Start::Ago(wall_clock().since(from)));
         let watching = LiveOptions { from, partitions: Some(origins), ..(self.options.watching)() };
         self.service.observe_share(&self.link, watching, Some(Arc::clone(&share)))?;

@@ -45,13 +45,13 @@ pub fn notes_in(commits: &Commits) -> Notes {
 
 /// How far the previous owners of this member's partitions got. The fields are as in [`Note`].
 #[derive(Clone, Copy)]
-pub struct Legacy {
+pub struct PriorProgress {
     pub since: Timestamp,
     pub read: Timestamp,
     floor: Timestamp,
 }
 
-impl Legacy {
+impl PriorProgress {
     /// Combines the notes of the partitions in `own`. A new group has none, and begins at `start`.
     pub fn of(own: &BTreeSet<Partition>, notes: &Notes, start: Timestamp) -> Self {
         let of_own = || own.iter().filter_map(|partition| notes.get(partition));
@@ -67,7 +67,7 @@ impl Legacy {
 }
 
 /// The member's offsets in one partition.
-struct Lane {
+struct PartitionOffsets {
     /// Messages before this offset were counted by a previous owner.
     counted_from: i64,
     next: i64,
@@ -75,9 +75,9 @@ struct Lane {
 
 pub struct Share {
     pub alignment: Alignment,
-    lanes: BTreeMap<Text, HashMap<i32, Lane>>,
+    lanes: BTreeMap<Text, HashMap<i32, PartitionOffsets>>,
     window: Duration,
-    legacy: Legacy,
+    prior: PriorProgress,
     floor: Timestamp,
     told: Told,
     taken_over: Timestamp,
@@ -104,7 +104,7 @@ impl Share {
     pub fn new(
         counted: &Offsets,
         alignment: Alignment,
-        (legacy, told): (Legacy, Told),
+        (prior, told): (PriorProgress, Told),
         window: Duration,
         now: Timestamp,
     ) -> Self {
@@ -113,14 +113,14 @@ impl Share {
             lanes
                 .entry(topic.clone())
                 .or_default()
-                .insert(*number, Lane { counted_from: *offset, next: 0 });
+                .insert(*number, PartitionOffsets { counted_from: *offset, next: 0 });
         }
         Self {
             alignment,
             lanes,
             window,
-            legacy,
-            floor: legacy.floor,
+            prior,
+            floor: prior.floor,
             told,
             taken_over: now,
             now,
@@ -135,7 +135,7 @@ impl Share {
         }
     }
 
-    fn lane(&mut self, topic: &str, partition: &str) -> Option<&mut Lane> {
+    fn lane(&mut self, topic: &str, partition: &str) -> Option<&mut PartitionOffsets> {
         self.lanes.get_mut(topic)?.get_mut(&partition.parse().ok()?)
     }
 
@@ -213,7 +213,7 @@ impl Share {
         }
         // Mute what previous owners have already judged. That includes false findings from
         // conversations that began before the reread window.
-        if is_reread && due < self.legacy.floor {
+        if is_reread && due < self.prior.floor {
             return Admission::Mute;
         }
         let Some(vouched) = self.vouched.filter(|_| SPANNING.contains(&finding.kind)) else {
@@ -269,7 +269,7 @@ impl Share {
     }
 
     pub fn commits(&mut self) -> Commits {
-        let read = self.legacy.read.max(self.reached);
+        let read = self.prior.read.max(self.reached);
         let room =
             MAX_TOLD.min(MAX_TOLD_PER_NOTE * self.lanes.values().map(HashMap::len).sum::<usize>());
         let (told, left_out) = self.told.pack(room, read - self.window, self.now);
@@ -287,7 +287,7 @@ impl Share {
             for (number, lane) in lanes {
                 let note = Note {
                     written: self.now,
-                    since: self.legacy.since,
+                    since: self.prior.since,
                     read,
                     checked: self.reached,
                     floor: self.floor,

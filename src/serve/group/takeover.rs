@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::alignment::Alignment;
-use super::share::{Legacy, Share, notes_in};
+use super::share::{PriorProgress, Share, notes_in};
 use super::told::Told;
 use crate::bus::{Bus, Commits, Membership, Offsets, Partition, Start, TapPlan};
 use crate::model::{Entry, Timestamp};
@@ -24,7 +24,7 @@ pub struct Takeover {
 }
 
 /// What a member needs in order to take over partitions.
-pub struct Terms<'a> {
+pub struct TakeoverContext<'a> {
     pub bus: &'a dyn Bus,
     pub membership: &'a dyn Membership,
     /// What this member last tried to commit, which the broker may have missed.
@@ -34,7 +34,7 @@ pub struct Terms<'a> {
     pub window: Duration,
 }
 
-impl Terms<'_> {
+impl TakeoverContext<'_> {
     pub fn take_over(&self, own: &BTreeSet<Partition>) -> Result<Takeover> {
         let Self { membership, last_commits, window, .. } = *self;
         let mut commits = membership.committed()?;
@@ -45,8 +45,8 @@ impl Terms<'_> {
                 commits.insert(partition.clone(), last_commits[partition].clone());
             }
         }
-        let legacy = Legacy::of(own, &notes_in(&commits), self.start);
-        let from = legacy.since.max(legacy.read - window);
+        let prior = PriorProgress::of(own, &notes_in(&commits), self.start);
+        let from = prior.since.max(prior.read - window);
         let mut origins = membership.offsets_at(own, Some(from))?;
         let (mut counted, ends) = (origins.clone(), membership.offsets_at(own, None)?);
         for (partition, origin) in &mut origins {
@@ -60,7 +60,7 @@ impl Terms<'_> {
         if from > wall_clock() - window {
             self.sample_before(&origins, &mut alignment)?;
         }
-        let share = Share::new(&counted, alignment, (legacy, told), window, wall_clock());
+        let share = Share::new(&counted, alignment, (prior, told), window, wall_clock());
         Ok(Takeover { share, origins, from })
     }
 

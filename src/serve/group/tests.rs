@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::alignment::Alignment;
 use super::note::MAX_TOLD_PER_NOTE;
-use super::share::Legacy;
+use super::share::PriorProgress;
 use super::told::Told;
 use super::*;
 use crate::model::{Entry, Event, Finding, FindingKind, Message, Text};
@@ -26,7 +26,7 @@ fn member(partition: i32, commits: &Commits, now: i64) -> Share {
     let (key, notes) = (("claims".into(), partition), notes_in(commits));
     let counted = [(key.clone(), commits.get(&key).map_or(0, |commit| commit.offset))].into();
     let own = [key].into();
-    let heritage = (Legacy::of(&own, &notes, at(0)), Told::inherit(notes.values()));
+    let heritage = (PriorProgress::of(&own, &notes, at(0)), Told::inherit(notes.values()));
     let mut share =
         Share::new(&counted, Alignment::new(&topics(), &own, WINDOW), heritage, WINDOW, at(now));
     tick(&mut share, now);

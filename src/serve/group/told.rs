@@ -19,7 +19,7 @@ enum Fate {
 }
 
 #[derive(Clone, Copy)]
-struct Entry {
+struct ToldFinding {
     id: FindingId,
     fate: Fate,
     raised: Timestamp,
@@ -66,19 +66,19 @@ fn key_of(finding: &Finding) -> u32 {
 #[derive(Default)]
 pub struct Told {
     /// The findings that had been reported when this member took over.
-    inherited: HashMap<u32, Entry>,
+    inherited: HashMap<u32, ToldFinding>,
     /// The findings to pass on to the next owner.
-    current: HashMap<u32, Entry>,
+    current: HashMap<u32, ToldFinding>,
 }
 
 impl Told {
     pub fn inherit<'a>(notes: impl Iterator<Item = &'a Note>) -> Self {
-        let mut inherited = HashMap::<u32, Entry>::default();
+        let mut inherited = HashMap::<u32, ToldFinding>::default();
         for note in notes {
             for Packed { key, id, fate, ages } in note.told.iter().copied() {
                 let [raised, latest] =
                     ages.map(|age| note.written - Duration::from_secs(age.into()));
-                let entry = Entry {
+                let entry = ToldFinding {
                     id: FindingId(u64::from_le_bytes(id)),
                     fate,
                     raised,
@@ -108,7 +108,7 @@ impl Told {
         if subject_of(finding).is_some() && entry.id != finding.id() && !is_same_episode {
             return None;
         }
-        self.current.insert(key, Entry { is_own: true, ..entry });
+        self.current.insert(key, ToldFinding { is_own: true, ..entry });
         Some(match entry.fate {
             Fate::Open => Admission::Adopt { id: entry.id, ended: None },
             Fate::Ended => Admission::Adopt { id: entry.id, ended: Some(entry.latest) },
@@ -129,11 +129,11 @@ impl Told {
             FindingStatus::Withdrawn => Fate::Withdrawn,
         };
         let (key, entry) =
-            (key_of(finding), Entry { id, fate, raised: now, latest: now, is_own: true });
+            (key_of(finding), ToldFinding { id, fate, raised: now, latest: now, is_own: true });
         if fate == Fate::Open {
             self.current.insert(key, entry);
         } else if let Some(known) = self.current.get_mut(&key).filter(|known| known.id == id) {
-            *known = Entry { raised: known.raised, ..entry };
+            *known = ToldFinding { raised: known.raised, ..entry };
         }
     }
 
@@ -154,7 +154,7 @@ impl Told {
         let left_out = entries.get(room).map(|(_, entry)| entry.raised);
         entries.truncate(room);
         self.current.extend(entries.iter().copied());
-        let pack = |(key, entry): (u32, Entry)| Packed {
+        let pack = |(key, entry): (u32, ToldFinding)| Packed {
             key: key.to_le_bytes(),
             id: entry.id.0.to_le_bytes(),
             fate: entry.fate,

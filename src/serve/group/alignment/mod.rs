@@ -13,7 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use foldhash::HashMap;
-use ties::{Place, Sighting, Ties};
+use ties::{ConversationSample, Place, Sighting};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::bus::{Partition, Partitioner};
@@ -63,7 +63,7 @@ pub struct Alignment {
     index: HashMap<Text, usize>,
     /// How long a sign of a problem is remembered.
     memory: Duration,
-    ties: Ties,
+    ties: ConversationSample,
     /// How many events had their conversation's name as their key, and how many had another key.
     named_keys: u64,
     other_keys: u64,
@@ -82,7 +82,7 @@ impl Alignment {
             index: topics.keys().cloned().zip(0..).collect(),
             topics: topics.iter().map(topic).collect(),
             memory,
-            ties: Ties::default(),
+            ties: ConversationSample::default(),
             named_keys: 0,
             other_keys: 0,
             sightings: 0,

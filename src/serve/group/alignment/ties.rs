@@ -23,7 +23,7 @@ pub enum Sighting {
     Again { first: Place, is_new_topic: bool },
 }
 
-struct Seen {
+struct Tracked {
     first: Place,
     /// A bit for each topic on which it has been.
     topics: u64,
@@ -31,14 +31,14 @@ struct Seen {
 }
 
 #[derive(Default)]
-pub struct Ties {
-    seen: HashMap<u64, Seen>,
+pub struct ConversationSample {
+    seen: HashMap<u64, Tracked>,
     /// Only conversations whose hash ends in this many zero bits are tracked. Each step halves the
     /// sample.
     thinning: u32,
 }
 
-impl Ties {
+impl ConversationSample {
     /// Records an event, and says whether its conversation was seen before. Returns `None` if it is
     /// not in the sample. An event with no conversation is compared with its parent.
     pub fn sight(
@@ -67,7 +67,8 @@ impl Ties {
         if hash.trailing_zeros() < self.thinning {
             return None;
         }
-        let seen = self.seen.entry(hash).or_insert(Seen { first: place, topics: 0, latest: now });
+        let seen =
+            self.seen.entry(hash).or_insert(Tracked { first: place, topics: 0, latest: now });
         let topics = seen.topics;
         (seen.topics, seen.latest) = (topics | bit, now);
         let again = Sighting::Again { first: seen.first, is_new_topic: topics & bit == 0 };
