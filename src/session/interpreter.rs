@@ -98,9 +98,7 @@ impl Interpreter {
         self.bin.empty();
         let mut copy = Self { schemas, ..self.clone() };
         let mut interpretations = Vec::with_capacity(2 * records.size_hint().1.unwrap_or(0));
-        records.for_each(|record| {
-            copy.read(record, |interpretation| interpretations.push(interpretation))
-        });
+        records.for_each(|record| copy.read(record, |it| interpretations.push(it)));
         (interpretations, copy.decoder)
     }
 

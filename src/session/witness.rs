@@ -14,7 +14,7 @@ pub trait Witness: Send {
     fn on_entries(&mut self, _entries: &[Entry], _at: Timestamp) {}
 
     /// Called with each result of decoding those entries.
-    fn on_interpretation(&mut self, _meaning: &Interpretation, _at: Timestamp) {}
+    fn on_interpretation(&mut self, _interpretation: &Interpretation, _at: Timestamp) {}
 
     /// Called with every change to the board, once and in order.
     fn on_changes(&mut self, changes: &[Change], observer: &Observer);
