@@ -1,6 +1,7 @@
 //! Holds the architecture: a module uses only the layers below it, and the logic does no I/O.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::support::repository;
 
@@ -35,7 +36,7 @@ fn layer_of(module: &str) -> Option<usize> {
     LAYERS.iter().position(|modules| modules.contains(&module))
 }
 
-fn rust_files(path: &Path) -> Vec<PathBuf> {
+pub fn rust_files(path: &Path) -> Vec<PathBuf> {
     match std::fs::read_dir(path) {
         Ok(entries) => entries.flat_map(|entry| rust_files(&entry.unwrap().path())).collect(),
         Err(_) => path
@@ -47,12 +48,16 @@ fn rust_files(path: &Path) -> Vec<PathBuf> {
     }
 }
 
+/// A file without its comments and its tests.
+pub fn product_code(file: &str) -> String {
+    let lines = file.lines().map(str::trim).filter(|line| !line.starts_with("//"));
+    lines.take_while(|line| !line.starts_with("mod tests {")).collect::<Vec<_>>().join("\n")
+}
+
 /// What `code`, which belongs to `module`, must not contain.
 fn violations(module: &str, code: &str) -> Vec<String> {
     let layer = layer_of(module).unwrap_or_else(|| panic!("`{module}` has no layer"));
-    let lines = code.lines().map(str::trim).filter(|line| !line.starts_with("//"));
-    let code: String =
-        lines.take_while(|line| !line.starts_with("mod tests {")).collect::<Vec<_>>().join("\n");
+    let code = product_code(code);
     // Anything else after `crate::`, such as a brace or a re-export, would hide its module.
     let used = code.split("crate::").skip(1).map(|rest| {
         rest.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default()
@@ -97,6 +102,20 @@ fn one_module_turns_bytes_into_text() {
             && knows_encodings(file)
     });
     assert_eq!(files, [source.join("model/encoding.rs")]);
+}
+
+#[test]
+fn the_interceptor_alone_builds_no_console_command_line_or_database() {
+    let heavy_crates = |flags: &[&str]| {
+        let mut tree = Command::new(env!("CARGO"));
+        tree.args(["tree", "--frozen", "--edges=no-dev", "--prefix=none"]).args(flags);
+        let output = tree.current_dir(repository("")).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let crates = String::from_utf8(output.stdout).unwrap();
+        let heavy = ["clap", "hyper", "libsqlite3-sys", "ratatui", "redis"];
+        heavy.into_iter().filter(|name| crates.contains(&format!("\n{name} v"))).count()
+    };
+    assert_eq!((heavy_crates(&[]), heavy_crates(&["--no-default-features"])), (5, 0));
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //!
 //! Those that need a service or another program are ignored by default; `.ci/run` runs them.
 
+mod circles;
 mod console;
 mod contexts;
 mod control;

@@ -259,7 +259,7 @@ impl Plan {
     pub async fn drip(&self, sent: usize) {
         match live(&self.effects.drips).next() {
             Some((pending_hit, _)) if sent == 0 => {
-                self.first_drip.call_once(|| pending_hit.count_hit())
+                self.first_drip.call_once(|| pending_hit.count_hit());
             }
             Some((pending_hit, gap)) => pending_hit.pause(*gap).over().await,
             None => {}

@@ -64,7 +64,7 @@ impl CassetteFile {
         let lacking = locked(library).lacking(calls);
         for (text, number) in lacking.into_iter().zip(1..) {
             let recording = Recording::read(text)
-                .with_context(|| format!("call {number} is damaged; mend it or delete it"))?;
+                .with_context(|| format!("call {number} is damaged; repair it or delete it"))?;
             locked(library).add(recording);
         }
         self.known = Some(stamp(&metadata));

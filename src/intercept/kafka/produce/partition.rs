@@ -202,7 +202,7 @@ fn apply(batch: &Batch, mut records: Vec<Record>, effects: Effects) -> Fate {
             return Fate { replacement: Some(selected), lost_ack, ..fate };
         }
         Some(hits) => {
-            fate.lost_ack = hits.into_iter().map(|(_, pending_hit)| pending_hit).collect()
+            fate.lost_ack = hits.into_iter().map(|(_, pending_hit)| pending_hit).collect();
         }
         None => {
             for (copies, hits) in duplicates {
