@@ -25,6 +25,9 @@ const SLACK: Duration = Duration::from_millis(300);
 /// Retries that come no faster than this many in a second are waiting for the outage to end.
 const PATIENT_TRIES_PER_SECOND: f64 = 4.0;
 
+const UNANSWERED_BESIDE_DEAD_LETTER: &str = "the conversation has a dead letter, but another of its \
+    messages had no answer; check that sending the dead letter again finishes that work too";
+
 pub struct Trial {
     pub number: u64,
     pub case: CaseId,
@@ -199,7 +202,21 @@ impl Fleet {
         };
         let unfinished = own.iter().find(|it| self.progress(it) == Progress::Unfinished);
         match (rule.read(standing), unfinished.and_then(|it| it.messages().next_back())) {
-            (Reading::Failed(failed), _) => Outcome::Broke(self.breach(trial, own, board, &failed)),
+            (Reading::Failed(mut failed), _) => {
+                // Beside a dead letter, a message with no answer may be lost, or may be set aside
+                // on purpose with the rest of its conversation. That proves neither outcome.
+                if unfinished.is_none()
+                    && self.is_confined_to_dead_letters(FindingKind::LostEvent, own, board)
+                {
+                    let is_default = |check: &Check| self.judge.defaults.contains(&check.name);
+                    failed
+                        .retain(|it| !(it.name == FindingKind::LostEvent.name() && is_default(it)));
+                }
+                if failed.is_empty() {
+                    return Outcome::NotJudged(UNANSWERED_BESIDE_DEAD_LETTER.to_owned());
+                }
+                Outcome::Broke(self.breach(trial, own, board, &failed))
+            }
             (Reading::Unknown(reason), _) => {
                 Outcome::NotJudged(judge::missed(board).unwrap_or(reason))
             }
@@ -214,18 +231,25 @@ impl Fleet {
         }
     }
 
-    fn waived(&self, trial: &Trial, own: &[&Conversation], board: &Board) -> Vec<FindingKind> {
-        // Whoever takes up a dead letter can finish its work and its saga, or undo them.
+    /// Whether some of `own` have a dead letter, and none of the others shows a failure of `kind`.
+    fn is_confined_to_dead_letters(
+        &self,
+        kind: FindingKind,
+        own: &[&Conversation],
+        board: &Board,
+    ) -> bool {
         let has_dead_letter =
             |it: &&Conversation| it.all().any(|event| self.judge.settings.is_dead_letter(event));
         let (parked, others): (Vec<_>, Vec<_>) = own.iter().copied().partition(has_dead_letter);
-        let checks = board.experiment.iter().flat_map(|standing| &standing.checks);
-        let losses = checks.filter(|check| check.name == FindingKind::LostEvent.name());
-        let losses: Vec<_> = losses.flat_map(|check| &check.evidence).collect();
-        let has_lost_work = |it: &&Conversation| {
-            self.progress(it) != Progress::Finished
-                || losses.iter().any(|loss| loss.conversation.as_ref() == Some(&it.name))
-        };
+        let found = board.findings.of_kind(kind).map(|finding| &finding.conversation);
+        let deliveries = board.experiment.iter().filter(|_| kind == FindingKind::LostEvent);
+        let missing = deliveries.flat_map(|standing| &standing.ledger.missing);
+        let lost = missing.filter(|it| it.lost).map(|it| &it.conversation);
+        let mut failed_in = found.chain(lost).flatten();
+        !parked.is_empty() && !failed_in.any(|name| others.iter().any(|it| it.name == *name))
+    }
+
+    fn waived(&self, trial: &Trial, own: &[&Conversation], board: &Board) -> Vec<FindingKind> {
         let on_for = trial.disarmed.zip(trial.first_hit).map(|(end, start)| end.since(start));
         let most_tries = PATIENT_TRIES_PER_SECOND * on_for.unwrap_or_default().as_secs_f64();
         let hits = board.faults.iter().next_back().map_or(0, |record| record.hits());
@@ -237,8 +261,11 @@ impl Fleet {
         let end = trial.disarming.filter(|_| trial.has_outage()).unwrap_or(board.now);
         let has_limit = own.iter().all(|it| it.is_silent(end, self.baseline.quiet));
         let kinds = [
-            (!parked.is_empty(), FindingKind::SagaIncomplete),
-            (!parked.is_empty() && !others.iter().any(has_lost_work), FindingKind::LostEvent),
+            // Whoever takes up a dead letter can finish its saga, or undo it.
+            (
+                self.is_confined_to_dead_letters(FindingKind::SagaIncomplete, own, board),
+                FindingKind::SagaIncomplete,
+            ),
             (is_waiting || has_limit, FindingKind::Loop),
         ];
         kinds.into_iter().filter(|(is_waived, _)| *is_waived).map(|(_, kind)| kind).collect()

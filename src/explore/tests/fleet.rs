@@ -289,11 +289,11 @@ fn a_sound_fleet_passes() {
 }
 
 #[test]
-fn work_that_has_stopped_at_a_dead_letter_is_not_lost() {
+fn an_unanswered_message_beside_a_dead_letter_is_neither_a_weakness_nor_held() {
     let found = World::new(OnBroken::DeadLetterAndTell, true).explore();
     assert_eq!(
-        (found.verdict, found.mark("worker", "malformed")),
-        (Some(Verdict::Pass), Some(Mark::Held)),
+        (found.weaknesses.len(), found.mark("worker", "malformed")),
+        (0, Some(Mark::NotJudged)),
         "{found:#?}"
     );
 }
