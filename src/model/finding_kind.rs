@@ -95,7 +95,7 @@ kinds! {
     DeadLetter {
         name: "dead_letter",
         needs: "it needs traffic; check `--topic`, or under `wrap` that the command takes its base URL from the environment",
-        remedy: "Read the dead letters' errors, mend the cause, then send them again.",
+        remedy: "Read the dead letters' errors, fix the cause, then send them again.",
         is_caused_by: FaultKind::can_lose_work,
     }
     SagaIncomplete {

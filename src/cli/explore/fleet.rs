@@ -133,7 +133,7 @@ impl Driver<'_> {
         let has_passed =
             |result: &ProbeResult| matches!(result, ProbeResult::Exited { code: 0, .. });
         let flaw = if !experiment.probe(true).await.iter().all(has_passed) {
-            Some("a probe does not pass with no fault; mend that first".to_owned())
+            Some("a probe does not pass with no fault; fix that first".to_owned())
         } else if let flaw @ Some(_) = fleet.flaw(&board) {
             flaw
         } else {

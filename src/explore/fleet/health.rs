@@ -66,7 +66,7 @@ impl Fleet {
         let lost = standing.ledger.missing.iter().find(|missing| missing.lost);
         let lost = lost.map(|it| format!("{} never answered {}", it.to, it.example()));
         let cause = found.or(broken).or(lost)?;
-        Some(format!("the system is broken with no fault: {cause}; mend that first"))
+        Some(format!("the system is broken with no fault: {cause}; fix that first"))
     }
 
     /// The latest untouched conversation of these flows that is stuck, if it is a recent one.

@@ -16,7 +16,7 @@ use crate::observe::tally::Window;
 /// The tap reads an arm command a little late, so its deadline is late too. A disarm this close to
 /// the deadline does not count as early.
 const DEADLINE_SLACK: Duration = Duration::from_secs(1);
-const MEND_STEADY_STATE: &str = "mend the system first, or loosen the limit";
+const FIX_STEADY_STATE: &str = "fix the system first, or loosen the limit";
 
 impl Evidence<'_> {
     pub fn standing(self) -> Standing {
@@ -95,7 +95,7 @@ impl Evidence<'_> {
         };
         let note = match (reading.unsteady, excused) {
             (Some(cause), _) => {
-                Some(format!("the steady state is broken: {cause}; {MEND_STEADY_STATE}"))
+                Some(format!("the steady state is broken: {cause}; {FIX_STEADY_STATE}"))
             }
             (None, Some((_, hidden_by))) => explain(&hidden_by),
             (None, None) if is_broken || self.trial.phase() == Phase::Waiting => None,
@@ -135,7 +135,7 @@ impl Evidence<'_> {
             .filter_map(|(name, [before, _])| Some(probe(name, Some(before.as_ref()?), false)));
         let failed =
             probes.filter(|check| check.outcome != Verdict::Pass).map(|check| broken(&check));
-        let all = over.chain(failed).map(|cause| format!("{cause}; {MEND_STEADY_STATE}"));
+        let all = over.chain(failed).map(|cause| format!("{cause}; {FIX_STEADY_STATE}"));
         all.chain(self.foreign_faults())
             .map(|cause| format!("the steady state is broken: {cause}"))
             .collect()

@@ -163,7 +163,7 @@ impl Metrics {
             suppressed: registered(
                 it,
                 "group_suppressed_findings",
-                "Findings that were not told, as split conversations may have caused them",
+                "Findings that were not reported, because split conversations may have caused them",
             ),
             consistency: Mutex::default(),
             registry,
