@@ -349,6 +349,22 @@ def test_without(): assert "faultdeck" not in sys.modules
         result.stdout.fnmatch_lines([f"*{problem}*cargo install*"])
 
 
+def test_the_wheel_s_binary_comes_before_the_one_on_path(
+    suite: Suite, monkeypatch: pytest.MonkeyPatch, tmp_path
+) -> None:
+    record = tmp_path / "lib/faultdeck_cli-0.1.0.dist-info"
+    for folder in (record, tmp_path / "bin", tmp_path / "path"):
+        folder.mkdir(parents=True)
+    (record / "METADATA").write_text("Name: faultdeck-cli\nVersion: 0.1.0\n")
+    (record / "RECORD").write_text("../bin/faultdeck,,\n")
+    (tmp_path / "bin/faultdeck").symlink_to(binary())
+    (tmp_path / "path/faultdeck").symlink_to("/bin/false")
+    monkeypatch.setenv("PYTHONPATH", str(record.parent), prepend=":")
+    monkeypatch.setenv("PATH", str(tmp_path / "path"))
+    monkeypatch.delenv("FAULTDECK_BIN")
+    suite.run("def test_it(faultdeck): pass").assert_outcomes(passed=1)
+
+
 @pytest.mark.parametrize("ending", ["pass", "os.kill(os.getpid(), 9)"])
 def test_no_process_is_left_however_pytest_ends(suite: Suite, ending: str) -> None:
     suite.pytester.makepyfile(

@@ -1,6 +1,7 @@
 """Finds the `faultdeck` command, and talks to one of its processes in lines of JSON."""
 
 import contextlib
+import importlib.metadata
 import json
 import os
 import shutil
@@ -12,9 +13,10 @@ from typing import Any
 
 PROTOCOL = 1
 EXIT_PATIENCE = 15.0
+WHEEL = "faultdeck-cli"
 INSTALL = (
-    "install it with `cargo install --locked --path .` in faultdeck's checkout, "
-    "or set FAULTDECK_BIN to where it is"
+    f"install the {WHEEL} wheel, or run `cargo install --locked --path .` in faultdeck's "
+    "checkout, or set FAULTDECK_BIN to where the command is"
 )
 
 
@@ -23,17 +25,28 @@ class ProcessError(Exception):
 
 
 def find_binary() -> str:
+    """The command in FAULTDECK_BIN, or else in this Python environment, or else on PATH."""
     given = os.environ.get("FAULTDECK_BIN")
-    found = shutil.which(os.path.expanduser(given or "faultdeck"))
+    found = shutil.which(os.path.expanduser(given)) if given else _installed_binary()
     if found:
         return os.path.abspath(found)
     if given:
         raise ProcessError(f"FAULTDECK_BIN is {given}, which is no program; {INSTALL}")
-    raise ProcessError(f"the `faultdeck` command is not on PATH, and pip lacks it; {INSTALL}")
+    raise ProcessError(
+        f"the `faultdeck` command is not on PATH or in this Python environment; {INSTALL}"
+    )
+
+
+def _installed_binary() -> str | None:
+    # An IDE often runs pytest without putting its environment's `bin` folder on PATH.
+    wheels = importlib.metadata.distributions(name=WHEEL)
+    files = (file for wheel in wheels for file in wheel.files or [])
+    candidates = [str(file.locate()) for file in files if file.name == "faultdeck"]
+    return next(filter(None, map(shutil.which, [*candidates, "faultdeck"])), None)
 
 
 class Process:
-    """It ends with its input, so not even a pytest that is killed leaves it behind."""
+    """The process exits when its stdin closes, so it ends even if pytest is killed."""
 
     def __init__(self, binary: str, arguments: Sequence[str], environment: Mapping[str, str]):
         self._lock = threading.Lock()
@@ -45,7 +58,7 @@ class Process:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._errors,
-                # Ctrl-C is for pytest, which then ends this in good order.
+                # Ctrl-C is for pytest, which then shuts this process down.
                 start_new_session=True,
             )
         except OSError as error:
