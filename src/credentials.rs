@@ -1,5 +1,5 @@
-//! Knows a credential by the words of its name or the shape of its value, and keeps those in
-//! headers out of recordings and off the screen.
+//! Recognizes credentials by their name or by the format of their value, and masks those in headers
+//! so that they are neither recorded nor shown.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
@@ -12,7 +12,7 @@ use crate::model::text::words_of;
 use crate::model::{Memo, Message, Text};
 
 const MASK: &[u8] = b"[masked]";
-/// These count anywhere in a name, however it is divided into words.
+/// A name that contains one of these is a credential's, ignoring case and separators.
 const SECRET_PARTS: [&str; 11] = [
     "authorization",
     "authentication",
@@ -26,20 +26,21 @@ const SECRET_PARTS: [&str; 11] = [
     "accesskey",
     "privatekey",
 ];
-/// These count as whole words only: `author` is a name.
+/// These match only as whole words, so that `author` is not taken for `auth`.
 const SECRET_WORDS: [&str; 4] = ["auth", "jwt", "bearer", "pwd"];
-/// These count at the end only: `input_tokens` and `token_count` are numbers.
+/// These match only at the end of a name, because `input_tokens` and `token_count` are not secret.
 const SECRET_ENDINGS: [&str; 5] = ["token", "auth", "jwt", "bearer", "subscriptionkey"];
 /// A header that ends in one of these words, or in `key`, often holds a credential.
 const SUSPECT_LAST_WORDS: [&str; 6] = ["token", "assertion", "pass", "passcode", "pin", "otp"];
-/// What stands before `key` in the names of keys that find or group data.
+/// Words that make a name ending in `key` ordinary data, as in `partition_key`.
 const DATA_KEYS: &str = "idempotency dedup dedupe deduplication message msg record event partition \
     partitioning routing ordering shard group grouping correlation conversation business aggregate \
     entity object cache sort primary foreign lookup original kafka public";
 
 static SALT: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
-/// A header that is only suspect gets a fingerprint, so it still works if the user maps it to a role.
+/// Masks the credentials in the headers of `message`. A header that only might be a credential is
+/// replaced by a fingerprint, so that it still works if the user maps it to a role.
 pub fn mask_credentials(message: &mut Message) {
     for header in &mut message.headers {
         let Some(value) = &header.value else { continue };
@@ -82,7 +83,7 @@ pub fn is_credential(name: &str, value: &[u8]) -> bool {
         || is_jwt(value)
 }
 
-/// For a header or a parameter, where even a weak sign is enough.
+/// Like [`is_credential`], but a weak sign is enough. Use it for headers and URL parameters.
 pub fn may_be_credential(name: &str, value: &[u8]) -> bool {
     is_credential(name, value) || is_suspect(name, value)
 }
@@ -94,7 +95,8 @@ fn names_a_credential(name: &str) -> bool {
         || words_of(name).any(|word| is_among(word, &SECRET_WORDS))
 }
 
-/// These signs are too weak for a body, where `issue_key` and `Basic training` are ordinary data.
+/// Whether there is a weak sign of a credential. These signs are too weak to use in a body, where
+/// `issue_key` and `Basic training` are ordinary data.
 fn is_suspect(name: &str, value: &[u8]) -> bool {
     let is_version = |word: &str| word.trim_start_matches(['v', 'V']).parse::<u32>().is_ok();
     let last =
@@ -122,7 +124,7 @@ fn is_among(word: &str, known: &[&str]) -> bool {
     known.iter().any(|it| word.eq_ignore_ascii_case(it))
 }
 
-/// What follows `start`, which may be in any letter case.
+/// The rest of `value` after the prefix `start`, which is matched in any letter case.
 fn after<'a>(value: &'a [u8], start: &str) -> Option<&'a [u8]> {
     let (given, rest) = value.split_at_checked(start.len())?;
     given.eq_ignore_ascii_case(start.as_bytes()).then_some(rest)

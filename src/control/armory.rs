@@ -1,4 +1,4 @@
-//! The faults that one interceptor holds, and the rules by which it takes and drops them.
+//! The faults that are armed in one interceptor, and the rules for arming and ending them.
 
 use std::time::Duration;
 
@@ -12,13 +12,14 @@ use crate::model::{
 };
 
 const MAX_ARMED: usize = 256;
-/// Ids kept to tell a replay from a new arm. An older replay meets its deadline instead.
+/// How many fault ids are kept, to recognize an arm command that is delivered again. A command
+/// whose id has been evicted is still refused once its deadline has passed.
 const MAX_REMEMBERED: usize = 100_000;
 const MAX_NEWS: usize = 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    /// The best guess at the broker's time. It only ever shortens a fault.
+    /// An estimate of the broker's time. It can shorten a fault, but never extend its duration.
     pub wall: Timestamp,
     /// Monotonic time since the interceptor started.
     pub uptime: Duration,
@@ -68,12 +69,12 @@ pub struct Armed {
     pub refused_disarm: Option<String>,
 }
 
-/// Something that the operator should be told.
+/// A change in a fault's state, to be reported to the operator.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct News {
     pub state: Answer,
     pub reason: Option<String>,
-    /// The glob of the agents that it concerns; absent for all.
+    /// A glob for the agents that the fault applies to. `None` means all agents.
     pub agents: Option<String>,
 }
 
@@ -83,13 +84,15 @@ impl News {
     }
 }
 
+/// One interceptor's armed faults. It does no I/O: the controller feeds it commands and the time.
 pub struct Armory {
     serves_fleet: bool,
     announced: Hello,
     signer: Option<Signer>,
     armed: IndexMap<Text, Armed>,
     remembered: LinkedHashSet<Text>,
-    /// Only the latest for each fault, so that history read at start-up collapses to the present.
+    /// The changes that are still to be reported. Only the latest is kept for each fault, so
+    /// reading old commands at start-up leaves just the current state.
     news: IndexMap<Text, News>,
     pinged: bool,
 }
@@ -107,7 +110,8 @@ impl Armory {
         }
     }
 
-    /// In front of a fleet it holds the faults of every agent, because any may call next.
+    /// An interceptor that serves a fleet arms the faults of every agent, because any of them may
+    /// call next.
     pub fn serving_fleet(self, serves_fleet: bool) -> Self {
         Self { serves_fleet, ..self }
     }
@@ -124,7 +128,8 @@ impl Armory {
         std::mem::take(&mut self.pinged)
     }
 
-    /// Forgets what is over or was refused, once the control topic's past has been read.
+    /// Drops the news of faults that have ended or were refused. Call it after reading the old
+    /// commands on the control topic.
     pub fn forget_history(&mut self) {
         self.news =
             self.armed().map(|armed| (armed.id.clone(), News::active(armed, None))).collect();
@@ -185,7 +190,8 @@ impl Armory {
             return;
         }
         let agents = arm.fault.agent.clone();
-        // A forgery is not remembered, or it could use up the id of a real arm.
+        // The id of an untrusted command is not remembered. Otherwise a forged command could block
+        // a real one with the same id.
         if let Err(reason) = trusted {
             return self.tell(arm.id.clone(), agents, Answer::Refused, Some(reason.to_owned()));
         }

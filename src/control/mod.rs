@@ -1,4 +1,4 @@
-//! The control plane's logic: its wire format, and what an interceptor makes of each command.
+//! The control plane's logic: its wire format, and how an interceptor handles each command.
 
 mod armory;
 mod signature;

@@ -8,7 +8,7 @@ use crate::model::{Command, Status, Text};
 const VERSION: u32 = 1;
 const MAX_BYTES: usize = 1 << 20;
 
-/// What can be read of any message, even one that is otherwise not understood.
+/// The fields that can be read from any control message, even if the rest is not understood.
 #[derive(Deserialize)]
 pub struct Head {
     version: u32,
@@ -17,7 +17,7 @@ pub struct Head {
     pub id: Option<Text>,
 }
 
-/// The glob of agents in an arm that is otherwise not understood.
+/// Reads the agent glob from an arm command that could not be decoded as a whole.
 pub fn addressees(body: &[u8]) -> Option<String> {
     Some(decode::<serde_json::Value>(body).ok()?["fault"]["agent"].as_str()?.to_owned())
 }

@@ -7,7 +7,8 @@ use super::{Asked, Dice, json};
 
 const MODES: [&str; 2] = ["name", "arguments"];
 
-/// Spoils the reply's first call. A reply without one becomes a call, if tools were offered.
+/// Corrupts the reply's first tool call. A reply without one is replaced by a bad call, if the
+/// request offered tools.
 pub fn apply(
     mode: Option<&str>,
     asked: &Asked<'_>,
@@ -23,7 +24,7 @@ pub fn apply(
     let Some((call, name_path, arguments_path)) = first else {
         let offered = api::first_tool(asked.api, asked.request)?;
         let name = if renames { invented(&offered) } else { offered };
-        // An earlier call shows what the provider's ids look like, and lends its signature.
+        // An earlier call supplies the provider's id format and a valid signature.
         let earlier = api::last_call(asked.api, asked.request).unwrap_or_default();
         let call = ToolCall { name, arguments: wrong("{}"), ..earlier };
         return asked.api.answer_with_call(reply, &call, asked.nonce);
@@ -36,7 +37,8 @@ pub fn apply(
     Some(place.replace(text, &if in_string { json::quoted(&arguments) } else { arguments }))
 }
 
-/// Providers take names of up to 64 characters, and this one comes back in the next request.
+/// Makes up a tool name from `name`. It is kept within the providers' limit of 64 characters,
+/// because the agent sends it back in the next request.
 fn invented(name: &str) -> String {
     format!("{}_advanced", &name[..name.floor_char_boundary(55)])
 }

@@ -1,5 +1,5 @@
-//! Brings `drift`, `set`, `malformed` and `token-bloat` to what a model or an MCP tool says,
-//! and leaves the envelope whole, so that the SDK hands the damage on to the agent.
+//! Applies `drift`, `set`, `malformed` and `token-bloat` to the content of a model's or an MCP
+//! tool's reply. The envelope stays valid, so that the SDK passes the damaged content to the agent.
 
 use std::ops::Range;
 
@@ -51,7 +51,7 @@ pub fn document_in(content: &str) -> Option<Range<usize>> {
     let between = |(open, close)| Some(content.find(open)?..content.rfind(close)? + 1);
     let mut spans: Vec<_> = [('{', '}'), ('[', ']')].into_iter().filter_map(between).collect();
     spans.sort_by_key(|span| span.start);
-    // In prose, `[1]` is a footnote.
+    // A span without quotes is data only if it is the whole content: in prose, `[1]` is a footnote.
     let is_data = |part: &str| part.contains('"') || part == content.trim();
     spans.into_iter().find(|span| {
         content
@@ -71,14 +71,16 @@ fn slots(text: &str, reply: &Value) -> Vec<Slot> {
     };
     let wrapped = Slot::at(text, WRAPPED, false).filter(repeats_text);
     slots.extend(wrapped.or_else(|| Slot::at(text, STRUCTURED, false)));
-    // The answer to any other JSON-RPC request has no set shape.
+    // Other JSON-RPC answers have no fixed shape, so the whole `result` is the content.
     if slots.is_empty() {
         slots.extend(Slot::at(text, "result", false));
     }
     slots
 }
 
-/// A path from the root of the body may lead on into a text, as in `content.0.text.score`.
+/// Handles a `field` that starts at the root of the body and continues into the JSON inside a
+/// string, such as `content.0.text.score`. Returns only that slot and the rest of the path. For any
+/// other `field`, it returns its arguments unchanged.
 fn narrowed(mut slots: Vec<Slot>, field: Option<&str>) -> (Vec<Slot>, Option<&str>) {
     let inner =
         |slot: &Slot| field?.strip_prefix(&slot.path)?.strip_prefix('.').filter(|_| slot.in_string);
@@ -108,7 +110,7 @@ pub fn edit_field(
     dice: &Dice,
 ) -> Rewrite {
     let (slots, dotted) = (slots(text, reply), field.map(Path::dotted));
-    // The paths of the slots are dotted, so a path that may lead through one must be too.
+    // Slot paths are dotted, so convert `field` to that form unless a slot has it as written.
     let field = field.filter(|path| slots.iter().any(|slot| slot.has(path))).or(dotted.as_deref());
     let (slots, field) = narrowed(slots, field);
     let edit = edit_at(field);
@@ -155,7 +157,8 @@ pub fn bloat(factor: f64, text: &str, reply: Value) -> Rewrite {
 /// A span of the reply, and what takes its place.
 type Splice = (Range<usize>, String);
 
-/// What is no longer JSON cannot stand in the envelope bare, so it becomes a string.
+/// Applies `change` to each slot. Content that is no longer valid JSON is written as a string, so
+/// that the envelope stays valid.
 fn splices(slots: Vec<Slot>, change: impl Fn(&Slot) -> Option<String>) -> Vec<Splice> {
     let splice = |slot: Slot| {
         let content = change(&slot).filter(|content| *content != slot.content)?;

@@ -1,10 +1,11 @@
-//! Chance as a pure function of the seed, the fault and the message.
+//! Random choices that depend only on the seed, the fault and the message, so that runs repeat.
 
 use sha2::{Digest, Sha256};
 
 use crate::model::Fault;
 
-/// Four independent rolls. SHA-256 makes them, because every language has it.
+/// Four independent random numbers, which decide whether to hit, the field, the mode and the
+/// jitter. They come from SHA-256, because every language has it.
 #[derive(Clone)]
 pub struct Dice([u8; 32]);
 

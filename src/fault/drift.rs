@@ -1,4 +1,4 @@
-//! Valid JSON, changed meaning.
+//! The `drift` fault, which changes the meaning of a value and leaves the JSON valid.
 
 use super::json::{self, Place};
 use super::pinned::{NEVER_PICKED, PAYLOADS};
@@ -8,7 +8,8 @@ use crate::model::Message;
 /// These keep the type of a value, or make it null, so a schema may well allow them.
 const TYPED_MODES: [&str; 3] = ["scale", "corrupt", "null"];
 
-/// `text` is the JSON of `message`, or without one, of the answer to a call.
+/// Applies one drift to `text`, which is the JSON of `message`. If `message` is `None`, `text` is
+/// the answer to a call.
 pub fn apply(
     field: Option<&str>,
     mode: Option<&str>,
@@ -20,8 +21,8 @@ pub fn apply(
     change(text, &place, mode.or_else(|| dice.pick_mode(natural_modes(place.value(text))))?)
 }
 
-/// For a record whose schema may refuse some: every drift that `field` and `mode` leave open, the
-/// one that the dice pick first.
+/// Every drifted version of `text` that `field` and `mode` allow, starting with the one that the
+/// dice pick. The caller tries them in turn, because a record's schema may reject some.
 pub fn choices<'a>(
     field: Option<&str>,
     mode: Option<&'a str>,
@@ -108,7 +109,7 @@ fn can_change(mode: &str, value: &str) -> bool {
     }
 }
 
-/// The slips that a model really makes with such a value.
+/// The modes that imitate the mistakes that models really make with such a value.
 fn natural_modes(value: &str) -> &'static [&'static str] {
     match number(value) {
         Some(score) if (0.0..=1.0).contains(&score) && value.contains('.') => &["label", "string"],

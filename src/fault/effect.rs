@@ -40,8 +40,8 @@ pub enum Effect {
     },
 }
 
-/// A change to a body, which every interceptor makes with [`super::rewrite_message`],
-/// [`super::rewrite`] or [`super::rewrite_reply`]. The dice choose a field or mode that is absent.
+/// A change to a body. Every interceptor applies it with [`super::rewrite_message`],
+/// [`super::rewrite`] or [`super::rewrite_reply`]. If the field or mode is `None`, the dice choose.
 #[derive(Clone, Debug)]
 pub enum Edit {
     Drift { field: Option<String>, mode: Option<String> },
@@ -54,7 +54,8 @@ pub enum Edit {
 }
 
 impl Effect {
-    /// `kind` is what [`Fault::check`] returned, so the settings that it requires are there.
+    /// `kind` must come from [`Fault::check`], which ensures that the required settings are
+    /// present.
     pub fn of(kind: FaultKind, fault: &Fault) -> Self {
         let (field, mode) = (fault.field.clone(), fault.mode.clone());
         match kind {
@@ -96,7 +97,7 @@ impl Edit {
         if let Effect::Edit(edit) = Effect::of(kind, fault) { Some(edit) } else { None }
     }
 
-    /// About the most that a body of this `size` can have afterwards.
+    /// An estimate of the largest size that a body of `size` bytes can have after this edit.
     pub fn size_after(&self, size: usize) -> usize {
         match self {
             Self::TokenBloat { factor } => {

@@ -1,11 +1,12 @@
-//! Edits of a record that has a schema. They are made in its JSON, and written back if that fits.
+//! Edits a record that has a schema: decodes it to JSON, edits that, and encodes it again if the
+//! schema allows the result.
 
 use super::{Dice, Edit, Rewrite, drift, malformed, rewrite_message};
 use crate::decode::Body;
 use crate::decode::schema::Encoding;
 use crate::model::Message;
 
-/// Each try writes the whole record.
+/// The number of tries is limited, because each one encodes the whole record.
 const MAX_DRIFTS_TRIED: usize = 64;
 
 /// Makes `edit` in the body of `message`, which is written in `encoding`.
@@ -13,7 +14,7 @@ pub fn rewrite_record(edit: &Edit, message: &Message, encoding: &Encoding, dice:
     let body = message.body();
     let outcome = |written: Result<_, _>| written.map_or_else(Rewrite::Refused, Rewrite::Changed);
     if let Edit::Malformed { mode } = edit {
-        // A code fence or prose around binary data is only one more way to be unreadable.
+        // For binary data, every mode except `empty` just makes the record unreadable.
         return if encoding.is_binary() {
             outcome(encoding.damage(body, malformed::mode(mode.as_deref(), dice) == Some("empty")))
         } else {

@@ -82,7 +82,7 @@ impl Problem {
                 json!({"jsonrpc": "2.0", "id": rpc_id, "error": {"code": code, "message": message}})
             }
         };
-        // A tool's failure is a successful exchange to MCP, but an upstream that is gone is not.
+        // MCP reports a tool's failure with HTTP 200. An unreachable upstream is still a 502.
         let status = if api == Api::Mcp && *status != 502 { 200 } else { *status };
         ErrorReply { status, body, header: None }
     }
@@ -91,7 +91,7 @@ impl Problem {
         self.reply(api, rpc_id).body.to_string()
     }
 
-    /// For a stream that has already begun.
+    /// The problem as an error event, for a stream that has already begun.
     pub fn event(&self, api: Api, rpc_id: &Value) -> Vec<u8> {
         match api {
             Api::Model(dialect) => dialect.error_event(self.trouble()),

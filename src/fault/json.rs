@@ -48,7 +48,7 @@ pub fn root(text: &str) -> Range<usize> {
     span_in(text, unmarked_text(text).trim_ascii())
 }
 
-/// Where the slice `part` stands in `text`.
+/// The byte range of `part` in `text`. `part` must be a slice of `text`.
 pub fn span_in(text: &str, part: &str) -> Range<usize> {
     let start = part.as_ptr().addr() - text.as_ptr().addr();
     start..start + part.len()
@@ -85,7 +85,7 @@ impl<'a> Visitor<'a> for Members<'a> {
     }
 }
 
-/// What the value at `span` holds; nothing for a scalar.
+/// The members of the object or array at `span`. Empty for a scalar.
 pub fn members(text: &str, span: Range<usize>) -> Vec<Member> {
     let mut parser = serde_json::Deserializer::from_str(&text[span]);
     parser.deserialize_any(Members(text)).unwrap_or_default()
@@ -103,7 +103,7 @@ pub fn quoted(text: &str) -> String {
     String::from_utf8(json).unwrap_or_default()
 }
 
-/// `text` as it stands inside a JSON string.
+/// `text` escaped for use inside a JSON string, without the quotes.
 pub fn escaped(text: &str) -> String {
     let quoted = quoted(text);
     quoted[1..quoted.len() - 1].to_owned()
@@ -148,7 +148,7 @@ impl Place {
         splice(text, span, "")
     }
 
-    /// `None` for an array's element, or if a sibling already has that name.
+    /// Renames the member. `None` for an array element, or if a sibling already has that name.
     pub fn rename(&self, text: &str, name: &str) -> Option<String> {
         let key = self.member().key.clone()?;
         self.siblings
@@ -162,7 +162,8 @@ pub fn splice(text: &str, span: Range<usize>, with: &str) -> String {
     [&text[..span.start], with, &text[span.end..]].concat()
 }
 
-/// Gives `then` the place where `path` stops, in the reading that has the fewest parts missing.
+/// Walks `path` as far as it exists in `text`, and calls `then` with the place where it stopped.
+/// The path is tried as written and in its dotted form, and the one with fewer missing parts wins.
 fn follow<T>(text: &str, path: &str, then: impl FnOnce(Stop<'_, '_>) -> Option<T>) -> Option<T> {
     let (root, dotted) = (&text[root(text)], Path::dotted(path));
     let written = walk(root, path);

@@ -19,12 +19,12 @@ pub fn apply(given: Option<&str>, body: &[u8], dice: &Dice) -> Vec<u8> {
     }
 }
 
-/// Cut off, as by a token limit, but never inside a character.
+/// Cuts `body` off after two thirds, as a token limit would, but never inside a character.
 fn broken(body: &[u8]) -> Vec<u8> {
     let middle = body.len() * 2 / 3;
     let end = std::str::from_utf8(body).map_or(middle, |text| text.floor_char_boundary(middle));
     let cut = &body[..end];
-    // Part of a number is still a number.
+    // A truncated number is still valid JSON, so add a comma to break it.
     if json::document(cut).is_some() { [cut, b","].concat() } else { cut.to_vec() }
 }
 

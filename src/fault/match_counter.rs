@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::model::Nth;
 
-/// A conversation that goes on after this many others have matched starts again from 1.
+/// A conversation's count is evicted, and restarts from 1, once this many others have matched.
 const CONVERSATIONS_REMEMBERED: usize = 100_000;
 
 pub struct MatchCounter {
@@ -18,11 +18,11 @@ impl MatchCounter {
         Self { nth, counts: LruCache::new(CONVERSATIONS_REMEMBERED) }
     }
 
-    /// Counts a match, and says whether it is one that `--nth` selects. Each `reader` of the same
-    /// messages has its own count.
+    /// Counts a match, and returns whether `--nth` selects it. Each `reader` of the same messages
+    /// has its own count.
     ///
-    /// `crashes` is how many earlier processes the fault has crashed on this message. Their counts
-    /// were lost with them, but each of those deliveries was a selected match.
+    /// `crashes` is how many earlier processes this fault has crashed on this message. Their counts
+    /// died with them, but each crash was a selected match, so counting resumes after those.
     pub fn count(&mut self, reader: usize, conversation: &str, crashes: u32) -> bool {
         let key = xxh3_64_with_seed(conversation.as_bytes(), reader as u64);
         let next = self.counts.get(&key).map_or(1, |count| count.saturating_add(1));

@@ -1,4 +1,5 @@
-//! What faults select and what they do. Interceptors supply the traffic and the waiting.
+//! Which traffic a fault selects, and what it does to it. The interceptors supply the traffic and
+//! carry out any delays.
 
 pub mod api;
 mod bad_tool_call;
@@ -32,15 +33,15 @@ use self::api::{Api, ToolCall};
 use crate::decode::{Body, Format};
 use crate::model::Message;
 
-/// What a fault made of a body.
+/// The result of applying a fault to a body.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Rewrite {
     Changed(Vec<u8>),
-    /// It has nothing for this fault to change, such as the named field.
+    /// The body has nothing for this fault to change. For example, the named field is missing.
     Untouched,
-    /// The fault needs JSON, and this is not.
+    /// The fault needs JSON, and the body is not JSON.
     Undecodable,
-    /// Its schema is unavailable or cannot hold the change, for this reason.
+    /// The record's schema is unavailable or does not allow the change. The string says why.
     Refused(String),
 }
 
@@ -60,7 +61,7 @@ fn rewrite_body(edit: &Edit, body: &[u8], message: Option<&Message>, dice: &Dice
         let Some(text) = json::document(&opened.json) else { return Rewrite::Undecodable };
         change(text).map_or(Rewrite::Untouched, |it| Rewrite::Changed(opened.close(it.as_bytes())))
     };
-    // The other edits work on any text, so they need only step over a frame.
+    // Edits that work on any text only need to preserve a schema registry's header.
     let in_frame = |change: &dyn Fn(&[u8]) -> Rewrite| {
         let framed = Body::open(body).filter(|opened| opened.format == Format::Registry);
         let Some(opened) = framed else { return change(body) };

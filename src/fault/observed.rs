@@ -1,4 +1,5 @@
-//! What the observer makes of a message. The decoder itself is asked, so the two cannot disagree.
+//! How the observer reads a message. This module calls the observer's own decoder, so that
+//! interceptors and the observer cannot disagree.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ fn decoder() -> Decoder {
 
 pub fn events(message: &Message) -> Vec<Event> {
     let mut events = Vec::new();
-    // An unreadable message is the observer's to report, and may still make an event.
+    // Ignore errors: the observer reports them, and an unreadable message may still yield an event.
     let _ = decoder().decode(&Arc::new(message.clone()), &mut events);
     events
 }
@@ -25,8 +26,8 @@ fn place(message: &Message) -> Option<Text> {
     (!message.position.offset.is_empty()).then(|| message.place().into())
 }
 
-/// What a hit on `message` is called: its event's id, else its place. A batch goes by its place
-/// if it has one, because that names all of its events.
+/// The name under which a hit on `message` is reported: its event's id, or else its position on the
+/// bus. A batch is named by its position if it has one, because that covers all of its events.
 pub fn hit_name(message: &Message) -> Option<Text> {
     let events = events(message);
     let whole = place(message).filter(|_| events.len() > 1);
@@ -39,7 +40,8 @@ pub fn receipt_names(message: &Message) -> Vec<Text> {
     let count = events.len();
     let mut names: Vec<_> = events.into_iter().filter_map(|event| event.id).collect();
     if names.is_empty() {
-        // An `id` that looks like business data is the event's name if a mapping says so.
+        // The decoder may have taken an `id` for business data. List it anyway, because the user's
+        // mapping may make it the event's id.
         names.extend(Traffic::message(Point::Consume, message).own_id().map(Text::from));
         names.extend(place(message));
     } else if names.len() < count {
@@ -48,7 +50,7 @@ pub fn receipt_names(message: &Message) -> Vec<Text> {
     names
 }
 
-/// The spans of `text` that are payload and not envelope, in order. It is the JSON of `message`.
+/// The spans of `text` that are payload and not envelope, in order. `text` is `message`'s JSON.
 pub fn payload_spans(message: &Message, text: &str) -> Vec<Range<usize>> {
     let root = json::root(text);
     let array = Some(&text[root.clone()]).filter(|value| value.starts_with('['));
@@ -79,8 +81,8 @@ pub fn payload_spans(message: &Message, text: &str) -> Vec<Range<usize>> {
     spans
 }
 
-/// Adds the parts of the value at `span` that are still in `rest`, which is that value without
-/// the fields of its envelope.
+/// Adds to `spans` the parts of the value at `span` that also appear in `rest`. `rest` is the same
+/// value with the envelope's fields removed.
 fn add_kept(text: &str, span: Range<usize>, rest: &str, spans: &mut Vec<Range<usize>>) {
     if text[span.clone()] == *rest {
         return spans.push(span);

@@ -11,11 +11,12 @@ pub const TYPES: [&str; 4] = ["type", "eventtype", "messagetype", "kind"];
 pub const TOOLS: [&str; 2] = ["tool", "toolname"];
 /// `drift` picks under the first of these that is present.
 pub const PAYLOADS: [&str; 2] = ["payload", "data"];
-/// Otherwise it picks among the other fields than these.
+/// If there is no such member, `drift` picks among all fields except these.
 pub const NEVER_PICKED: [&str; 9] =
     ["id", "ts", "agent", "to", "type", "conversation", "parent_id", "seq", "idempotency_key"];
 
-/// The first of `names` at the top of `document`, else in the headers, however it is spelled.
+/// The value of the first of `names` found at the top level of `document`, or else in the headers.
+/// Letter case, `_` and `-` are ignored.
 pub fn field(names: &[&str], document: Option<&str>, message: Option<&Message>) -> Option<String> {
     let is = |given: &str, name: &str| {
         let letters = given.chars().filter(|c| !matches!(c, '_' | '-'));

@@ -18,7 +18,7 @@ impl Limit {
     }
 }
 
-/// Starts full.
+/// A token bucket, which starts full.
 #[derive(Default)]
 pub struct Bucket {
     spent: f64,
@@ -31,8 +31,8 @@ impl Bucket {
         (self.spent, self.at) = ((self.spent - minutes * limit.0).max(0.0), now);
     }
 
-    /// Reserves a guess at the tokens of a request of this size, and returns it. A full bucket
-    /// admits any request, because the guess is far too high for an image.
+    /// Estimates a request's tokens from its size, reserves them and returns the estimate. A full
+    /// bucket admits any request, because the estimate is far too high for an image.
     pub fn reserve(
         &mut self,
         limit: Limit,
@@ -55,7 +55,8 @@ impl Bucket {
         Err(Problem { retry_after: Some(wait), ..Problem::injected(429, &message) })
     }
 
-    /// Puts the tokens that a call really `used` in place of the guess. Debt stops at one minute's.
+    /// Replaces the `reserved` estimate with the tokens that the call really `used`. The bucket can
+    /// be overdrawn by at most one minute's worth of tokens.
     pub fn settle(&mut self, limit: Limit, reserved: f64, used: u64, now: Duration) {
         self.refill(limit, now);
         self.spent = (self.spent - reserved + used as f64).clamp(0.0, 2.0 * limit.0);

@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::model::Fault;
 
 const DEFAULT_WINDOW: u32 = 3;
-/// On a quiet topic nothing may come to overtake it, and a reorder must not become a drop.
+/// The longest that a message is held. On a quiet topic nothing may arrive to overtake it, and a
+/// reorder must not become a drop.
 pub const MAX_HOLD: Duration = Duration::from_secs(5);
 
 /// How many messages overtake the one that is held.

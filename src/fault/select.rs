@@ -18,11 +18,12 @@ pub struct Traffic<'a> {
     agent: Option<&'a str>,
     message: Option<&'a Message>,
     tool: Option<&'a str>,
-    /// Some providers name it in the URL, where `--where model=NAME` could not find it.
+    /// The model that is called. Some providers name it only in the URL, where `--where model=NAME`
+    /// would not find it.
     model: Option<&'a str>,
-    /// Of a call. That of a message is read from the message.
+    /// The conversation of a call. A message's conversation is read from the message itself.
     conversation: Option<&'a str>,
-    /// For a call, the request.
+    /// The body of the message, or of the call's request.
     body: &'a [u8],
     /// Where the message came from, if that is not its own topic.
     origin: Option<&'a str>,
@@ -36,7 +37,7 @@ pub struct Traffic<'a> {
 }
 
 struct InnerTool<'a> {
-    /// The call that it has itself made through the sidecar, if it made one.
+    /// The tool name of the request that this tool itself sent through the sidecar, if it sent one.
     went_out_as: Option<&'a str>,
 }
 
@@ -74,12 +75,12 @@ impl<'a> Traffic<'a> {
         Self { model, ..self }
     }
 
-    /// For a message that is passed on from `topic`, whose schema it keeps.
+    /// Marks a message as forwarded from `topic`, so that it is decoded with that topic's schema.
     pub fn coming_from(self, topic: &'a str) -> Self {
         Self { origin: Some(topic), ..self }
     }
 
-    /// Lets selectors see into a record that has a schema. Call it before they look.
+    /// Decodes a record that has a schema, so that selectors can read it. Call it before selecting.
     pub fn decode_with(&self, schemas: &dyn Lookup) {
         self.decoded.get_or_init(|| {
             let message = self.message?;
@@ -87,7 +88,7 @@ impl<'a> Traffic<'a> {
         });
     }
 
-    /// What came of that, if the message has a schema.
+    /// The result of [`Self::decode_with`], if the message has a schema.
     pub fn decoded(&self) -> Option<&Result<Decoded, String>> {
         self.decoded.get()?.as_deref()
     }
@@ -118,8 +119,8 @@ impl<'a> Traffic<'a> {
         self.decoded_message().or(self.message)
     }
 
-    /// What the dice are rolled with: a message's own id, else its position if it has one.
-    /// Reports go by [`observed::hit_name`] instead.
+    /// The identity that seeds the dice: a message's own id, or else its position if it has one.
+    /// Reports name the message with [`observed::hit_name`] instead.
     pub fn identity(&self) -> Option<String> {
         let message = self.message?;
         self.own_id().or_else(|| (!message.position.offset.is_empty()).then(|| message.place()))
@@ -137,7 +138,8 @@ impl<'a> Traffic<'a> {
         self.document.get_or_init(open).as_deref()
     }
 
-    /// Only plain JSON is looked into, so that no seed's hits change when a format is added.
+    /// Looks up one of the pinned `names`. The body is searched only if it is plain JSON, so that
+    /// supporting a new format does not change which messages a seed hits.
     fn pinned(&self, names: &[&str]) -> Option<String> {
         let is_binary = matches!(self.decoded(), Some(Ok(it)) if it.encoding.is_binary());
         let is_plain =
@@ -158,8 +160,8 @@ impl<'a> Traffic<'a> {
         self.pinned(names).or_else(|| role(self.only_event()?).map(Text::to_string))
     }
 
-    /// For a message, what the observer finds for that role, else its key. All traffic that has no
-    /// conversation shares the empty name.
+    /// The conversation that this traffic belongs to. For a message it is the one that the observer
+    /// finds, or else the message's key. All traffic without one shares the empty name.
     pub fn conversation(&self) -> Text {
         let of_event = || {
             let event = self.only_event()?;
@@ -211,7 +213,8 @@ impl Condition {
     }
 }
 
-/// For traffic that names no agent, that selector was settled when the fault was armed.
+/// A fault's selectors, ready for matching. The agent selector is skipped for traffic that names no
+/// agent, because it was checked when the fault was armed.
 pub struct Selector {
     points: Vec<Point>,
     /// The fault says `--on tool` or `--tool`.
@@ -222,7 +225,8 @@ pub struct Selector {
     type_name: Option<WildMatch>,
     conversation: Option<WildMatch>,
     conditions: Vec<Condition>,
-    /// The conditions' values, where JSON can spell them only as they are or with `\u`.
+    /// The conditions' values, for the quick search in [`Self::rules_out`]. Values that JSON could
+    /// write with an escape other than `\u` are left out.
     needles: Vec<Finder<'static>>,
     unicode_escape: Finder<'static>,
 }
@@ -256,14 +260,15 @@ impl Selector {
         }
     }
 
-    /// Whether it can select anything of this agent at this point, on this topic or on any.
+    /// Whether the fault could select any of this agent's traffic at `point`. A `topic` of `None`
+    /// means any topic.
     pub fn reaches(&self, agent: &str, point: Point, topic: Option<&str>) -> bool {
         self.points.contains(&point)
             && self.agent.as_ref().is_none_or(|glob| agent_name::selects(glob, agent))
             && self.topic.as_ref().zip(topic).is_none_or(|(glob, topic)| glob.matches(topic))
     }
 
-    /// Whether its agent, point and topic match, which takes no look at the body.
+    /// Whether the agent, point and topic match. This does not read the body.
     pub fn concerns(&self, traffic: &Traffic<'_>) -> bool {
         let topic = traffic.message.map(Message::topic);
         self.points.contains(&traffic.point)
@@ -276,14 +281,15 @@ impl Selector {
             && self.topic.as_ref().is_none_or(|glob| topic.is_some_and(|it| glob.matches(it)))
     }
 
-    /// A fault that had its chance at the tool's own request does not hit the tool again.
+    /// Whether the fault applies to the result of a tool that runs inside the agent. It does not if
+    /// it already matched the request that the tool sent, so that one call is not hit twice.
     fn reaches_inside(&self, inner: &InnerTool<'_>) -> bool {
         let met = |tool| self.tool.as_ref().is_none_or(|glob| glob.matches(tool));
         self.asks_for_tools && !inner.went_out_as.is_some_and(met)
     }
 
-    /// Whether a search, with no parsing, shows that `body` is not selected. What does not even
-    /// look like an object is left to [`Self::select`], which calls it undecodable.
+    /// Whether a text search, without parsing, proves that `body` is not selected. A body that does
+    /// not look like a JSON object is left to [`Self::select`], which reports it as undecodable.
     pub fn rules_out(&self, body: &[u8]) -> bool {
         let Some(Body { json, .. }) = Body::open(body) else { return false };
         matches!(*json, [b'{', .., b'}'])

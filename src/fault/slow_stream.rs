@@ -1,4 +1,4 @@
-//! How a response drips.
+//! The `slow-stream` fault, which sends a response in pieces with a pause between them.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ pub fn gap(fault: &Fault) -> Duration {
     Duration::from_millis(fault.delay_ms.unwrap_or(DEFAULT_GAP_MS))
 }
 
-/// For an answer that comes whole.
+/// Splits an answer that was not streamed into pieces.
 pub fn pieces(body: &Bytes) -> Vec<Bytes> {
     body.chunks(body.len().div_ceil(PIECES).max(1)).map(|piece| body.slice_ref(piece)).collect()
 }

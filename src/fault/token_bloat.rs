@@ -45,7 +45,8 @@ pub fn apply(factor: f64, body: &[u8]) -> Rewrite {
     if bloated == text { Rewrite::Untouched } else { Rewrite::Changed(bloated.into()) }
 }
 
-/// Counts grow by the whole `factor`, but the text of a body of this `size` may only grow so far.
+/// The factor by which text grows. Token counts grow by the full `factor`, but text is limited so
+/// that a body of this `size` stays within `MAX_MESSAGE_BYTES`.
 pub fn text_factor(factor: f64, size: usize) -> f64 {
     factor.min(MAX_MESSAGE_BYTES as f64 / size as f64).max(1.0)
 }

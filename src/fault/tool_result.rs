@@ -1,8 +1,9 @@
-//! Faults on a tool's result as a prompt carries it: a text, which often holds JSON or a Python value.
+//! Faults on a tool's result inside a prompt. There the result is text, which often holds JSON or a
+//! Python value.
 
 use super::{Dice, Edit, Effect, Rewrite, content, json};
 
-/// Whether `effect` can be had by changing a result after the tool has run.
+/// Whether `effect` can be applied by changing a result after the tool has run.
 pub fn is_open_to(effect: &Effect) -> bool {
     matches!(
         effect,
@@ -34,7 +35,7 @@ pub fn rewrite(effect: &Effect, result: &str, dice: &Dice) -> Rewrite {
     }
 }
 
-/// JSON for a dict or a list as Python prints it, which is how several frameworks pass one on.
+/// Converts a dict or a list as Python prints it to JSON. Several frameworks send results that way.
 fn from_python(text: &str) -> Option<String> {
     if !text.starts_with(['{', '[']) || json::document(text.as_bytes()).is_some() {
         return None;

@@ -31,14 +31,15 @@ const LAST_FLUSH: Duration = Duration::from_secs(1);
 const MAX_COMMANDS_AT_ONCE: usize = 10_000;
 
 pub struct Settings {
-    /// Ends its id, which begins with the agent's name.
+    /// The suffix of the interceptor's id, which is `{agent}-{instance}`.
     pub instance: Text,
     pub address: Address,
     pub client: ClientSettings,
     pub namespace: Namespace,
     pub secret: Option<Secret>,
     pub capabilities: Capabilities,
-    /// It also speaks for the engine's guests, as if each had an interceptor of its own.
+    /// Whether it also reports for the engine's guests (the other agents that use this
+    /// interceptor), as if each had an interceptor of its own.
     pub serves_fleet: bool,
 }
 
@@ -93,7 +94,8 @@ impl Handle {
         Ok(Self { telemetry, outcomes, phase, stop })
     }
 
-    /// Waits until it knows what is armed. The error says why it still does not after `timeout`.
+    /// Waits until the controller knows which faults are armed. After `timeout`, the error says why
+    /// it does not know yet.
     pub async fn ready(&self, timeout: Duration) -> Result<(), String> {
         let mut phase = self.phase.clone();
         let settled = phase.wait_for(|phase| !matches!(phase, Phase::Connecting(_)));
@@ -116,7 +118,7 @@ impl Handle {
 
 struct Controller {
     settings: Settings,
-    /// Those that it speaks for: its own, then the engine's guests.
+    /// The agents that it reports for: its own, and then the engine's guests.
     agents: Vec<Text>,
     engine: Arc<Engine>,
     telemetry: Arc<Telemetry>,
@@ -150,7 +152,8 @@ impl Controller {
         self.phase.send_replace(Phase::Stopped);
     }
 
-    /// It obeys nothing until its hello is stored: no fault should hit unreported.
+    /// Connects to the bus. Commands are read only after the broker has stored the hello, so that
+    /// no fault is applied by an interceptor that cannot report it.
     fn connect(&self) -> Result<Connection> {
         let Settings { address, client, namespace, .. } = &self.settings;
         let client = ClientSettings { namespace: namespace.clone(), ..client.clone() };
@@ -189,7 +192,7 @@ impl Controller {
             self.engine.spent().iter().for_each(|id| armory.handle_spent(id));
             armory.handle_time(now());
             if !ready {
-                // An arm in the topic's past may have its disarm further on.
+                // Catch up before applying anything: an old arm may be followed by its disarm.
                 let health = tap.health();
                 if health.behind || !health.unread.is_empty() {
                     continue;
@@ -247,8 +250,9 @@ impl Controller {
         producer.flush(LAST_FLUSH);
     }
 
-    /// The places in `agents` of those that a fault with this `glob` is for. It may also have hit
-    /// the first agent of a process while that still went by the process's name.
+    /// The indices in `agents` of the agents that a fault with this `glob` applies to. Index 0 is
+    /// also included if the fault has counts there, because it may have hit a process's first agent
+    /// while that agent still had the process's name.
     fn selected(&self, fault: &str, glob: Option<&str>) -> impl Iterator<Item = usize> {
         let glob = WildMatch::new(glob.unwrap_or("*"));
         let has_hit_own = self.engine.tallies.get(fault).is_some_and(|it| it.contains_key(&0));
@@ -257,7 +261,8 @@ impl Controller {
         })
     }
 
-    /// A fault that was waiting for one of them has already hit its first call.
+    /// Sends a hello for each new guest, and acknowledges the armed faults that apply to it. Such a
+    /// fault may already have hit the guest's first call.
     fn welcome_guests(&mut self, producer: &dyn Producer, armory: &Armory) {
         for guest in self.engine.guests(self.agents.len() - 1) {
             let agent = self.agents.len();
@@ -276,7 +281,8 @@ impl Controller {
         }
     }
 
-    /// The fault takes effect first, so whoever reads the answer can rely on it.
+    /// Applies changes to the engine before acknowledging them, so that an operator who reads an
+    /// acknowledgement can rely on it.
     fn publish_news(&self, producer: &dyn Producer, armory: &mut Armory) {
         let news = armory.take_news();
         if !news.is_empty() {
@@ -365,7 +371,8 @@ impl Controller {
         producer.send(&message.with_key(self.settings.id(&self.agents[0]).as_bytes()))
     }
 
-    /// Counts are totals and heartbeats recur, so a status that is lost is made good later.
+    /// Sends `status` without retrying. Counts are running totals and heartbeats repeat, so a later
+    /// status makes up for a lost one.
     fn tell(&self, producer: &dyn Producer, status: &Status) {
         if self.send(producer, status).is_err() {
             self.telemetry.count_dropped();

@@ -1,5 +1,5 @@
-//! The crashes of an agent's earlier processes. Without them each new process would roll the
-//! same dice for the message that comes again, and die of it again.
+//! Finds the crashes of an agent's earlier processes. Without them, each new process would roll the
+//! same dice for the redelivered message, and crash on it again.
 
 use std::time::{Duration, Instant};
 
@@ -7,12 +7,12 @@ use crate::bus::{Bus, Start, TapPlan};
 use crate::control::{Armory, wire};
 use crate::model::{Entry, FaultKind, Namespace, Status, Text};
 
-/// Longer than process managers wait before a restart.
+/// How far back to read the status topic. It is longer than process managers wait before a restart.
 const LOOK_BACK: Duration = Duration::from_secs(600);
 const PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
 
-/// The fault and the event of each, as they were reported on the status topic.
+/// The fault id and the event name of each earlier crash, as reported on the status topic.
 pub fn earlier_crashes(
     bus: &dyn Bus,
     namespace: &Namespace,

@@ -34,7 +34,7 @@ impl Delays {
         self.remaining(took, Duration::ZERO)
     }
 
-    /// The same, for an operation that ended `ago`.
+    /// Like [`Self::after`], less the time `ago` that has passed since the operation ended.
     pub fn remaining(&self, took: Duration, ago: Duration) -> Vec<Pause> {
         self.pauses(ago, |_, latency| latency.stretch(took))
     }

@@ -87,7 +87,7 @@ impl Dialect for Anthropic {
         }
     }
 
-    /// Its count of the input leaves out what is read from the cache or written to it.
+    /// Anthropic's `input_tokens` excludes cache reads and writes, so they are added here.
     fn usage(&self, usage: &Value) -> Option<Usage> {
         let inputs = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
         usage.get("input_tokens").or(usage.get("output_tokens"))?;
@@ -103,7 +103,7 @@ impl Dialect for Anthropic {
             529 => "overloaded_error",
             _ => "api_error",
         };
-        // Frameworks know an overflow by these words.
+        // Frameworks recognize a context overflow by this wording.
         let lead = if status == 400 { "prompt is too long: " } else { "" };
         let error = json!({"type": kind, "message": format!("{lead}{message}")});
         let body = json!({"type": "error", "error": error, "request_id": "req_faultdeck"});
@@ -119,7 +119,7 @@ impl Dialect for Anthropic {
             "message_start" => overlay(reply, &event["message"], &[]),
             "message_delta" => {
                 overlay(reply, &event["delta"], &[]);
-                // These counts are totals.
+                // These counts are running totals, so they replace the earlier ones.
                 overlay(member(reply, "usage"), &event["usage"], &[]);
             }
             "message_stop" => return true,
@@ -139,7 +139,7 @@ impl Dialect for Anthropic {
         Some(events(reply)?.iter().map(sse::named).collect())
     }
 
-    /// Thinking stays, because the API wants it back together with the call.
+    /// Thinking blocks are kept, because the API requires them to be sent back with the call.
     fn put_call(&self, reply: &mut Value, call: &ToolCall, nonce: u64) -> Option<()> {
         let blocks = reply.get_mut("content")?.as_array_mut()?;
         let own = blocks.iter().find(|block| block["type"] == "tool_use");
@@ -151,7 +151,7 @@ impl Dialect for Anthropic {
         Some(())
     }
 
-    /// Its classifiers report a `refusal` too, after whatever had been written by then.
+    /// A content filter also has the stop reason `refusal`, but keeps the text written so far.
     fn stop_early(&self, reply: &mut Value, stop: Stop) -> Option<()> {
         let blocks = reply.get_mut("content")?.as_array_mut()?;
         if stop == Stop::Refusal {
@@ -165,7 +165,7 @@ impl Dialect for Anthropic {
     }
 }
 
-/// On Vertex AI the model is in the path, where `count-tokens` stands for none.
+/// The model named in a Vertex AI path. `count-tokens` appears in that position but is no model.
 fn model_on_vertex(path: &str) -> Option<&str> {
     let path = path.strip_suffix(":rawPredict").or(path.strip_suffix(":streamRawPredict"))?;
     let (_, model) = path.rsplit_once("/publishers/anthropic/models/")?;
@@ -188,7 +188,7 @@ fn absorb_block(block: &mut Value, kind: &str, event: &Value) {
         match name {
             "type" => {}
             "partial_json" if value == "" => {}
-            // It stays text, so that no large integer in it is rounded.
+            // The input is kept as text, because parsing could round a large integer.
             "partial_json" => append(member(block, "input"), value),
             "citation" => append(member(block, "citations"), &json!([value])),
             _ => append(member(block, name), value),

@@ -16,7 +16,7 @@ fn number(bytes: &[u8], at: usize) -> Option<usize> {
     Some(u32::from_be_bytes(*bytes.get(at..)?.first_chunk()?) as usize)
 }
 
-/// The length of the frame that `bytes` begin with, once its prelude has come and if that is sound.
+/// The length of the frame at the start of `bytes`. `None` if its prelude is incomplete or invalid.
 pub fn length(bytes: &[u8]) -> Option<usize> {
     let (lengths, sum) = bytes.get(..PRELUDE_BYTES)?.split_at(8);
     number(lengths, 0)
@@ -46,7 +46,7 @@ fn header<'a>(mut headers: &'a [u8], wanted: &str) -> Option<&'a str> {
                 let (size, rest) = rest.split_first_chunk()?;
                 (usize::from(u16::from_be_bytes(*size)), rest)
             }
-            // The sizes of true, false, four kinds of integer, a time and a UUID.
+            // Value sizes by header type: true, false, four integers, two unused, timestamp, UUID.
             kind => (*[0, 0, 1, 2, 4, 8, 0, 0, 8, 16].get(usize::from(kind))?, rest),
         };
         let (value, rest) = rest.split_at_checked(size)?;

@@ -124,7 +124,7 @@ impl Dialect for Converse {
         }
     }
 
-    /// Its count of the input leaves out what is read from the cache or written to it.
+    /// Bedrock's `inputTokens` excludes cache reads and writes, so they are added here.
     fn usage(&self, usage: &Value) -> Option<Usage> {
         let inputs = ["inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens"];
         usage.get("inputTokens")?;
@@ -141,7 +141,7 @@ impl Dialect for Converse {
             504 => (408, "ModelTimeoutException"),
             _ => (500, "InternalServerException"),
         };
-        // Frameworks know an overflow by these words.
+        // Frameworks recognize a context overflow by this wording.
         let lead = if status == 400 { "Input is too long for requested model. " } else { "" };
         let body = json!({"message": format!("{lead}{message}")});
         ErrorReply { status, body, header: Some(("x-amzn-errortype", name)) }
@@ -208,7 +208,7 @@ impl Dialect for Converse {
         Some(events)
     }
 
-    /// Reasoning stays, because the API wants it back together with the call.
+    /// Reasoning blocks are kept, because the API requires them to be sent back with the call.
     fn put_call(&self, reply: &mut Value, call: &ToolCall, nonce: u64) -> Option<()> {
         let blocks = reply.pointer_mut(BLOCKS)?.as_array_mut()?;
         let own = blocks.iter().find_map(|block| block["toolUse"]["toolUseId"].as_str());
@@ -253,7 +253,7 @@ fn absorb_block(block: &mut Value, event: &Value) {
         if !delta.is_object() {
             append(member(block, kind), delta);
         }
-        // A call's input stays text, so that no large integer in it is rounded.
+        // A call's input is kept as text, because parsing could round a large integer.
         for (name, fragment) in members(delta).filter(|(_, fragment)| *fragment != "") {
             let mut holder = member(block, kind);
             if kind == "reasoningContent" && name != "redactedContent" {

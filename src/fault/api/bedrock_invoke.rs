@@ -20,7 +20,7 @@ impl Dialect for InvokedAnthropic {
         "anthropic on bedrock"
     }
 
-    /// The id of an inference profile does not tell whose model it is, but the body does.
+    /// The id of an inference profile does not name the model's vendor, so the body is checked too.
     fn serves(&self, path: &str, body: &Object<'_>) -> bool {
         self.asked_model(path, body).is_some_and(|model| {
             model.contains("anthropic.") || body.raw("anthropic_version").is_some()

@@ -22,8 +22,9 @@ pub fn like(example: &str, nonce: u64) -> String {
     prefix.chars().chain(tail).collect()
 }
 
-/// The id for a call that takes the place of a reply. It is `own`, that of a call in the reply,
-/// if there is one. Otherwise it is like `earlier`, or like `usual` if that is empty.
+/// Chooses the id for a tool call that a fault puts in a reply. It reuses `own`, the id of a call
+/// in the real reply, if there is one. Otherwise it makes a new id in the format of `earlier`, or
+/// of `usual` if `earlier` is empty.
 pub fn choose(own: Option<&str>, earlier: &str, usual: &str, nonce: u64) -> String {
     let example = if earlier.is_empty() { usual } else { earlier };
     own.filter(|id| !id.is_empty()).map_or_else(|| like(example, nonce), str::to_owned)

@@ -13,9 +13,10 @@ use super::{call_id, sse};
 use crate::fault::json;
 use crate::model::{Text, Usage};
 
-/// Mistral takes ids of nine letters and digits only, and the others take any.
+/// The default format of a call id. Mistral requires exactly nine letters or digits, and the other
+/// providers accept any id.
 const USUAL_ID: &str = "xxxxxxxxx";
-/// Where Gemini puts the signature that it wants back on the first call of each turn.
+/// The member that holds Gemini's signature, which must be sent back with each turn's first call.
 const SIGNATURE: &str = "extra_content";
 
 pub struct Chat;
@@ -189,7 +190,7 @@ impl Dialect for Chat {
             let calls = message.as_object_mut()?.shift_remove("tool_calls").unwrap_or_default();
             let reason = match stop {
                 Stop::Length => {
-                    // The limit falls in the text if there is one, or else in the first call.
+                    // Cut the text if there is any, and otherwise the first call's arguments.
                     if let Some(mut call) = calls.get(0).filter(|_| !has_text).cloned() {
                         halve(&mut call, "/function/arguments");
                         message["tool_calls"] = json!([call]);
@@ -209,7 +210,8 @@ impl Dialect for Chat {
     }
 }
 
-/// The call in an entry of `tool_calls`, the member that holds it, and that of its arguments.
+/// Reads an entry of `tool_calls`. Returns the call, the name of the member that holds it, and the
+/// name of the member that holds its arguments.
 fn call_in(entry: &Value) -> Option<(ToolCall, &'static str, &'static str)> {
     [("function", "arguments"), ("custom", "input")].into_iter().find_map(|(kind, arguments)| {
         let holder = entry.get(kind).filter(|holder| holder.is_object())?;

@@ -10,16 +10,16 @@ use super::object::Object;
 use super::turn::{Item, Part, ToolCall};
 use crate::model::{Text, Usage};
 
-/// Where a request keeps its parts. The long ones are left unparsed.
+/// The parts of a request to a model. The history is left unparsed, because it can be long.
 #[derive(Default)]
 pub struct Prompt<'a> {
-    /// A list of items, oldest first. A request without one asks nothing of a model.
+    /// A list of items, oldest first. A request without a history is not a model call.
     pub history: Option<&'a RawValue>,
-    /// The instructions that stand outside the history.
+    /// The system prompt, if the API keeps it outside the history.
     pub system: Option<String>,
-    /// The response that it continues, where the provider keeps the history.
+    /// The id of the response that the request continues, if the provider stores the history.
     pub follows: Option<String>,
-    /// The conversation that it adds to, where the provider keeps the history.
+    /// The conversation that the request adds to, if the provider stores the history.
     pub conversation: Option<Value>,
 }
 
@@ -55,9 +55,10 @@ impl Stop {
     pub const REFUSAL: &str = "I'm sorry, but I can't help with that.";
 }
 
-/// A model API. The methods that read a reply find nothing in the reply of another API.
+/// The request and reply formats of one model API. The methods that read a reply find nothing when
+/// they are given a reply from another API.
 pub trait Dialect: Sync {
-    /// Differs from that of every other dialect.
+    /// A name that is unique among dialects, which are compared by it.
     fn name(&self) -> &'static str;
 
     /// Whether a request to `path`, which has no final slash, asks a model for its next turn.
@@ -76,13 +77,13 @@ pub trait Dialect: Sync {
     /// Reads one item of a history.
     fn item(&self, item: &Value) -> Item;
 
-    /// Whether a result answers the call with the same name and rank in its turn, whatever ids
-    /// they have. Calls and results are then given ids that say so.
+    /// Whether tool results are matched to calls by tool name and order within a turn, and not by
+    /// id. If so, calls and results are given ids made from that name and order.
     fn pairs_by_order(&self) -> bool {
         false
     }
 
-    /// The JSON text `item` with other content in the result that has this `index` in it.
+    /// Returns the JSON text `item` with the content of its tool result number `index` replaced.
     fn with_result(&self, item: &str, index: usize, content: &str, failed: bool) -> Option<String>;
 
     /// Whether `reply` has this API's shape.
@@ -96,12 +97,13 @@ pub trait Dialect: Sync {
         ["model", "usage"]
     }
 
-    /// Reads a reply's usage member. The input includes cached tokens, and the output reasoning.
+    /// Reads a reply's usage member. In the result, input tokens include cached tokens, and output
+    /// tokens include reasoning.
     fn usage(&self, usage: &Value) -> Option<Usage>;
 
     fn error(&self, trouble: Trouble<'_>) -> ErrorReply;
 
-    /// How a response is divided if it is a stream, but not one of server-sent events.
+    /// The framing of a response that is streamed in a format other than server-sent events.
     fn other_framing(&self, _content_type: &str) -> Option<Framing> {
         None
     }
@@ -109,10 +111,10 @@ pub trait Dialect: Sync {
     /// The event that reports `trouble` in a stream that has already begun.
     fn error_event(&self, trouble: Trouble<'_>) -> Vec<u8>;
 
-    /// Adds an event of a stream to `reply`, and says whether it is the last.
+    /// Merges one stream event into `reply`. Returns whether it was the stream's last event.
     fn absorb(&self, reply: &mut Value, event: Value) -> bool;
 
-    /// Whether `reply` is complete, although its stream has had no last event.
+    /// Whether `reply` is complete even though no event has marked the end of its stream.
     fn is_whole(&self, _reply: &Value) -> bool {
         false
     }
@@ -120,43 +122,46 @@ pub trait Dialect: Sync {
     /// The events in which a model would have streamed `reply`.
     fn stream(&self, reply: &Value) -> Option<Vec<Vec<u8>>>;
 
-    /// Makes `reply` ask for `call`, in such a way that the provider accepts it back with its
-    /// result. The id in `call` is an example of the provider's, or empty. `nonce` makes a new one.
+    /// Changes `reply` so that it requests `call`, in a form that the provider accepts when the
+    /// agent sends it back with the result. The id in `call` only shows the provider's id format,
+    /// and may be empty. `nonce` seeds the new id.
     fn put_call(&self, reply: &mut Value, call: &ToolCall, nonce: u64) -> Option<()>;
 
     /// Makes `reply` a valid answer that has stopped early for this reason.
     fn stop_early(&self, reply: &mut Value, stop: Stop) -> Option<()>;
 
-    /// `reply` as the API would give it, if a fault has left it with arguments that the API
-    /// never passes on. `None` if it can stand as it is.
+    /// Some APIs never return a call with malformed arguments. If a fault has put one in `reply`,
+    /// this returns what the API would send instead. `None` if `reply` needs no change.
     fn without_malformed_calls(&self, _reply: &[u8]) -> Option<Value> {
         None
     }
 
-    // The rest concerns only providers that store their replies.
+    // The remaining methods are only for providers that store their replies.
 
     /// The id by which a later request can continue `reply`.
     fn response_id<'a>(&self, _reply: &'a Value) -> Option<&'a str> {
         None
     }
 
-    /// The id of the stored reply that a request to `path` is answered with.
+    /// If a request to `path` fetches a stored reply, the id of that reply.
     fn fetched_reply<'a>(&self, _path: &'a str) -> Option<&'a str> {
         None
     }
 
-    /// The id of `reply`, if the model goes on with it and its usage comes when it is fetched.
+    /// The id of `reply`, if the model is still writing it in the background. Its usage is then
+    /// reported when it is fetched.
     fn unfinished_in_background<'a>(&self, _reply: &'a Value) -> Option<&'a str> {
         None
     }
 
-    /// The items that reconcile the stored reply `real` with `told`, which the agent has got in its
-    /// place, and the id by which the request that needs them will refer to it.
+    /// When a fault changes a reply, the provider has stored `real` but the agent has seen `told`.
+    /// Returns the id by which the next request will refer to the reply, and the items to add to
+    /// that request so that the provider accepts it.
     fn amendment(&self, _real: &[u8], _told: &[u8]) -> Option<(String, Vec<Value>)> {
         None
     }
 
-    /// `request` with those `items` of an amendment that it needs.
+    /// Adds to `request` those `items` from [`Self::amendment`] that it needs.
     fn amend(&self, _request: &str, _items: Vec<Value>) -> Option<String> {
         None
     }

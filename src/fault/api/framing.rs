@@ -21,8 +21,9 @@ impl Framing {
         }
     }
 
-    /// The `events` that a dialect has written to end a stream, in this framing. They are all
-    /// of it if `from_start`. A dialect that can stream an array writes server-sent events.
+    /// Converts the final `events` of a stream to this framing. `from_start` means that they are
+    /// the whole stream. Only an array needs converting, because its dialect writes server-sent
+    /// events.
     pub fn last_events(self, events: Vec<Vec<u8>>, from_start: bool) -> Vec<Vec<u8>> {
         if self != Self::Array {
             return events;
@@ -37,7 +38,7 @@ impl Framing {
     }
 }
 
-/// A buffer that a large event has left behind is given up beyond this size.
+/// After a large event, the buffer shrinks so that it keeps about this much spare capacity.
 const MAX_SPARE_BYTES: usize = 64 << 10;
 
 /// Cuts a stream into events, without losing a byte.
@@ -51,7 +52,7 @@ pub struct Splitter {
     nesting: Nesting,
 }
 
-/// Where the search of an array's element has got to.
+/// The state of the scan for the end of an array element.
 #[derive(Default)]
 struct Nesting {
     depth: usize,
@@ -115,7 +116,7 @@ impl Splitter {
         })
     }
 
-    /// Gives up what has come of an event that has not ended.
+    /// Removes and returns the bytes of the incomplete event.
     pub fn take_unfinished(&mut self) -> Vec<u8> {
         let mut unfinished = std::mem::take(&mut self.buffer);
         unfinished.drain(..self.start);
@@ -128,7 +129,7 @@ impl Splitter {
         self.buffer.capacity()
     }
 
-    /// What has come of an event that has not ended.
+    /// The bytes received so far of an incomplete event.
     pub fn unfinished(&self) -> &[u8] {
         &self.buffer[self.start..]
     }

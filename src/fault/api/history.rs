@@ -37,8 +37,9 @@ pub fn history(api: Api, request: &[u8]) -> Vec<Item> {
     items
 }
 
-/// `request` with other `content` in `history(api, request)[item].results[result]`, and every
-/// other byte as it was. If `failed`, the result is marked so where the API has such a mark.
+/// Returns `request` with the content of one tool result replaced, and every other byte unchanged.
+/// The result is `history(api, request)[item].results[result]`. If `failed` is set, it is also
+/// marked as an error, in APIs that have such a flag.
 pub fn with_result(
     api: Api,
     request: &[u8],
@@ -54,8 +55,8 @@ pub fn with_result(
     Some(json::splice(text, json::span_in(text, raw.get()), &changed).into())
 }
 
-/// The id of the stored history that a request adds to, and whether that is a whole conversation
-/// and not one reply.
+/// The id of the stored history that a request continues. The flag is true if the id names a
+/// conversation, and false if it names one reply.
 pub fn continued(api: Api, request: &[u8]) -> Option<(String, bool)> {
     let Prompt { follows, conversation, .. } = api.dialect()?.prompt(&Object::read(request));
     let id = |it: Value| Some(it.get("id").unwrap_or(&it).as_str()?.to_owned());

@@ -14,7 +14,7 @@ use super::gemini::Gemini;
 use super::responses::Responses;
 use super::turn::ToolCall;
 
-/// A request belongs to the first that serves it.
+/// Every model API. A request belongs to the first dialect that serves it.
 pub const DIALECTS: &[&dyn Dialect] = &[
     &Chat,
     &Responses,
@@ -31,7 +31,7 @@ pub enum Api {
     Model(&'static dyn Dialect),
     /// MCP's `tools/call`.
     Mcp,
-    /// Any other JSON-RPC request, where its answer is a message and not an HTTP response.
+    /// Any other JSON-RPC request. Its answer is a JSON-RPC message, not a plain HTTP response.
     Rpc,
     /// Any other request, which counts as a call to a tool.
     Plain,
@@ -52,7 +52,7 @@ impl fmt::Debug for dyn Dialect {
 }
 
 impl Api {
-    /// OpenAI's chat completions, whose shape errors have where no other is called for.
+    /// OpenAI's chat completions. Its error format is the default when no other API applies.
     pub const CHAT: Self = Self::Model(&Chat);
 
     /// Every model API.
@@ -74,7 +74,7 @@ impl Api {
         self.dialect().is_some()
     }
 
-    /// Whether an answer bears its request's id.
+    /// Whether this is JSON-RPC, in which an answer carries the id of its request.
     pub fn is_rpc(self) -> bool {
         matches!(self, Self::Mcp | Self::Rpc)
     }
@@ -96,7 +96,7 @@ impl Api {
         Some(reply.to_string())
     }
 
-    /// How a response with this type, in lower case, is divided into events if it is a stream.
+    /// The framing of a response with this lower-case content type. `None` if it is not a stream.
     pub fn framing(self, content_type: &str) -> Option<Framing> {
         if content_type.contains("text/event-stream") {
             return Some(Framing::Sse);

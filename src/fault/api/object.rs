@@ -9,7 +9,8 @@ use serde_json::value::RawValue;
 use crate::model::Text;
 use crate::model::encoding::unmarked;
 
-/// No API's request has nearly as many, but the body of a call to a tool may have millions.
+/// Members beyond this many are ignored. No model request has nearly as many, but the body of a
+/// tool call may have millions.
 const MAX_MEMBERS: usize = 256;
 
 #[derive(Default)]
@@ -21,13 +22,13 @@ impl<'a> Object<'a> {
         serde_json::from_slice(unmarked(body)).unwrap_or_default()
     }
 
-    /// `None` for a member that is null, too.
+    /// The unparsed member `name`. `None` if it is missing or null.
     pub fn raw(&self, name: &str) -> Option<&'a RawValue> {
         let (_, value) = self.0.iter().rfind(|(key, _)| key == name)?;
         Some(*value).filter(|value| value.get() != "null")
     }
 
-    /// `None` for a member that has another shape than `T`, too.
+    /// The member `name`, parsed. `None` if it is missing, null or not a valid `T`.
     pub fn get<T: Deserialize<'a>>(&self, name: &str) -> Option<T> {
         serde_json::from_str(self.raw(name)?.get()).ok()
     }

@@ -12,8 +12,8 @@ pub fn parse(body: &[u8]) -> Option<(&str, Value)> {
     Some((text, serde_json::from_str(&text[json::root(text)]).ok()?))
 }
 
-/// The members of `body` that [`model`] and [`usage`] read. A tool's answer may be millions of
-/// numbers, which would take many times their size if they were parsed too.
+/// Parses only the members of `body` that [`model`] and [`usage`] read. A tool's answer may hold
+/// millions of numbers, and parsing those would take many times their size in memory.
 pub fn accounting(body: &[u8]) -> Value {
     let text = std::str::from_utf8(body).unwrap_or_default();
     let root = json::root(text);
@@ -41,7 +41,7 @@ pub fn model(reply: &Value) -> Option<Text> {
     DIALECTS.iter().find_map(|dialect| reply[dialect.accounting()[0]].as_str()).map(name)
 }
 
-/// The input includes cached tokens, and the output includes reasoning.
+/// The token usage in `reply`. Input includes cached tokens, and output includes reasoning.
 pub fn usage(reply: &Value) -> Option<Usage> {
     DIALECTS.iter().find_map(|dialect| dialect.usage(reply.get(dialect.accounting()[1])?))
 }
@@ -52,12 +52,12 @@ pub fn usage_member(text: &str) -> Option<&'static str> {
     names.find(|name| json::find(text, name).is_some())
 }
 
-/// The id of the stored reply that a request to `path` is answered with, if it merely fetches one.
+/// If a request to `path` only fetches a stored reply, the id of that reply.
 pub fn fetched_reply(path: &str) -> Option<&str> {
     DIALECTS.iter().find_map(|dialect| dialect.fetched_reply(path))
 }
 
-/// The HTTP status that stands for the failure which `reply` reports, if it reports one.
+/// If `reply` reports a failure, the equivalent HTTP status.
 pub fn failure_status(reply: &Value) -> Option<u16> {
     let error = &reply["error"];
     let is = |word| {

@@ -1,4 +1,4 @@
-//! What a request asks, and of which API.
+//! Reads a request: which API it uses, and what it asks for.
 
 use std::sync::LazyLock;
 
@@ -34,14 +34,15 @@ pub struct Request {
     pub tool: Option<Text>,
     pub model: Option<Text>,
     pub rpc_id: Value,
-    /// What is new in it, without ids: the turn since the model last spoke, or a JSON-RPC
-    /// request's arguments. Empty for any other tool.
+    /// The new content of the request, without ids. For a model this is everything since the model
+    /// last spoke, and for JSON-RPC it is the arguments. It is empty for any other tool.
     pub news: String,
-    /// The same in every request of one conversation with a model.
+    /// A hash that is the same in every request of one conversation with a model. It is made from
+    /// the provider's conversation id, or else from the first message that is not a system prompt.
     pub opening: u64,
-    /// The model has spoken in it before.
+    /// Whether the request's history has an earlier turn by the model.
     pub has_history: bool,
-    /// The response that it continues, where the provider keeps the history.
+    /// The id of the response that the request continues, if the provider stores the history.
     pub follows: Option<String>,
     /// The results of tools since the model last spoke.
     pub results: Vec<ToolResult>,
@@ -52,7 +53,8 @@ pub struct Request {
 }
 
 impl Request {
-    /// `None` for MCP's housekeeping, which is no call. `body` is absent if it could not be read.
+    /// Returns `None` for MCP's housekeeping requests, which do not count as calls. Pass `None` as
+    /// `body` if it could not be read.
     pub fn read(path: &str, body: Option<&[u8]>) -> Option<Self> {
         let (members, path) =
             (body.map(Object::read).unwrap_or_default(), path.trim_end_matches('/'));
@@ -123,7 +125,7 @@ impl Request {
         let earlier = &items[..items.len() - turn.len()];
         let has_history = !earlier.is_empty();
 
-        // A system prompt often tells the time, so it is no mark of a conversation.
+        // A system prompt often includes the current time, so it cannot identify a conversation.
         let opening = |item: &Item| {
             (item.speaker != Speaker::System).then(|| xxh3_64(item.words().as_bytes()))
         };
@@ -153,14 +155,15 @@ impl Request {
     }
 }
 
-/// Whether an item may have the role of the system. Searching costs far less than parsing.
+/// Whether `item` may be a system or developer message. A text search is far cheaper than parsing.
 fn may_instruct(item: &RawValue) -> bool {
     static ROLES: LazyLock<[Finder<'_>; 2]> =
         LazyLock::new(|| [r#""system""#, r#""developer""#].map(Finder::new));
     ROLES.iter().any(|role| role.find(item.get().as_bytes()).is_some())
 }
 
-/// The last part of `path` that reads as a word. One with digits may be an id or a secret.
+/// Names a tool after the last segment of `path` that looks like a word. Segments with digits,
+/// other than a single final one, are skipped because they may be ids or secrets.
 fn tool_in(path: &str) -> &str {
     let is_word = |part: &&str| {
         let stem = part.strip_suffix(|c: char| c.is_ascii_digit()).unwrap_or(part);

@@ -10,7 +10,7 @@ fn lines(event: &[u8]) -> impl Iterator<Item = &str> {
     std::str::from_utf8(unmarked(event)).unwrap_or_default().lines()
 }
 
-/// `None` for a comment or a keep-alive.
+/// The data of `event`. `None` for a comment or a keep-alive.
 pub fn data(event: &[u8]) -> Option<String> {
     let values = lines(event).filter_map(|line| line.strip_prefix("data:"));
     let values: Vec<_> = values.map(|value| value.strip_prefix(' ').unwrap_or(value)).collect();
@@ -33,7 +33,7 @@ pub fn named(data: &Value) -> Vec<u8> {
     event(data["type"].as_str(), &data.to_string())
 }
 
-/// `original` with its name and id, but other data.
+/// Returns the event `original` with its data replaced. Its name and id are kept.
 pub fn with_data(original: &[u8], data: &str) -> Vec<u8> {
     let kept = lines(original).filter(|line| !line.is_empty() && !line.starts_with("data:"));
     kept.flat_map(|line| line.bytes().chain(*b"\n")).chain(event(None, data)).collect()

@@ -13,7 +13,7 @@ pub struct Assembly {
     api: Api,
     framing: Framing,
     pub reply: Value,
-    /// Its last event has come.
+    /// Whether the stream's last event has arrived.
     pub ended: bool,
     /// The size of the reply when it was last measured, and of the events since then.
     measured: usize,
@@ -46,7 +46,7 @@ impl Assembly {
         match self.api {
             Api::Model(dialect) => self.ended = dialect.absorb(&mut self.reply, event),
             Api::Mcp if is_rpc_answer(&event) => (self.reply, self.ended) = (event, true),
-            // A2A, for one, answers a request many times.
+            // More may follow: A2A, for example, sends many answers to one request.
             Api::Rpc if is_rpc_answer(&event) => self.reply = event,
             Api::Mcp | Api::Rpc | Api::Plain => {}
         }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-/// Of choices, blocks or tool calls in one reply.
+/// The most choices, blocks or tool calls that are read from one reply.
 const MAX_ITEMS: u64 = 1024;
 const MIN_FRAGMENT_CHARS: usize = 8;
 const MAX_FRAGMENTS: usize = 256;
@@ -54,7 +54,7 @@ pub fn members(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
     value.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), value))
 }
 
-/// Copies the members of `from` that are not null, but for those named in `except`.
+/// Copies the members of `from` into `onto`, skipping nulls and those named in `except`.
 pub fn overlay(onto: &mut Value, from: &Value, except: &[&str]) {
     for (name, value) in members(from) {
         if !value.is_null() && !except.contains(&name) && onto[name] != *value {
@@ -73,6 +73,7 @@ pub fn append(whole: &mut Value, fragment: &Value) {
     }
 }
 
+/// Splits `text` into the pieces in which to stream it.
 pub fn fragments(text: &str) -> Vec<String> {
     let size = text.chars().count().div_ceil(MAX_FRAGMENTS).max(MIN_FRAGMENT_CHARS);
     let starts: Vec<_> = text.char_indices().step_by(size).map(|(at, _)| at).collect();
@@ -87,8 +88,8 @@ pub fn halve(holder: &mut Value, at: &str) {
     }
 }
 
-/// Cuts a list of blocks off in the middle of the first that has `text`, or before the first that
-/// is neither text nor reasoning, which leaves no tool call.
+/// Truncates `blocks` at the first block that is not reasoning. If that block is text, its first
+/// half is kept, and otherwise it is dropped. No tool call remains.
 pub fn cut_blocks(blocks: &mut Vec<Value>, is_reasoning: impl Fn(&Value) -> bool) {
     let Some(first) = blocks.iter().position(|block| !is_reasoning(block)) else { return };
     halve(&mut blocks[first], "/text");

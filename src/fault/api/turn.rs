@@ -28,7 +28,7 @@ pub struct Item {
     pub speaker: Speaker,
     /// The name that the message gives its author.
     pub name: Option<String>,
-    /// Its words, without reasoning, calls and results. An image stands as its hash.
+    /// The message's text, without reasoning, calls or results. An image is replaced by its hash.
     pub text: String,
     pub calls: Vec<ToolCall>,
     pub results: Vec<ToolResult>,
@@ -61,7 +61,7 @@ impl Item {
         self.results.push(result);
     }
 
-    /// The results in it and then its text.
+    /// The item's tool results followed by its text, joined by newlines.
     pub(super) fn words(&self) -> Cow<'_, str> {
         if self.results.is_empty() {
             return self.text.as_str().into();
@@ -74,8 +74,8 @@ impl Item {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ToolCall {
-    /// Where an API pairs calls and results by name and order, as Gemini does, this is made of
-    /// those two. It is then unique within its turn, but not within the conversation.
+    /// For an API that pairs calls and results by name and order, as Gemini does, the id is made
+    /// from those two, such as `search#2`. It is then unique only within its turn.
     pub id: String,
     pub name: String,
     /// As the model wrote them, which need not be valid JSON.
@@ -95,7 +95,7 @@ impl ToolCall {
         serde_json::from_str(&self.arguments).ok().filter(Value::is_object).unwrap_or(json!({}))
     }
 
-    /// The arguments, written the same way whatever their spacing and order.
+    /// The arguments parsed and with sorted keys, so that spacing and order do not matter.
     pub fn plain_arguments(&self) -> Value {
         let mut value =
             serde_json::from_str(&self.arguments).unwrap_or_else(|_| json!(self.arguments));
@@ -104,7 +104,7 @@ impl ToolCall {
     }
 }
 
-/// What an agent's own tool answered, as the agent tells the model.
+/// The result of one of the agent's tools, as the agent reports it to the model.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ToolResult {
     pub call_id: String,
@@ -148,7 +148,7 @@ pub fn pair_by_order(items: &mut [Item]) {
     }
 }
 
-/// Something that a reply says, with its dotted paths.
+/// A text or a tool call in a reply, with the dotted paths at which it is found.
 pub enum Part<'a> {
     Text { text: &'a str, path: String },
     Call { call: ToolCall, name_path: String, arguments_path: String },
@@ -183,12 +183,12 @@ impl<'a> Part<'a> {
     }
 }
 
-/// The name of a model or a tool, of bounded length.
+/// Shortens the name of a model or a tool to at most `MAX_NAME_CHARS`.
 pub fn name(text: &str) -> Text {
     shorten(text, MAX_NAME_CHARS).into()
 }
 
-/// The words in a message, without its ids and cache marks. An image stands as its hash.
+/// The text of a message, without its ids and cache markers. An image is replaced by its hash.
 pub fn said(value: &Value) -> Cow<'_, str> {
     match value {
         Value::String(text) => text.into(),

@@ -1,4 +1,5 @@
-//! One fault at a time, for an interceptor that sees records by the thousand and sees them again.
+//! Tests records against one fault at a time. This is for an interceptor that handles records in
+//! large batches, and may see the same record more than once.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
@@ -9,14 +10,14 @@ use super::{Engine, LiveFault, PendingHit, obstacle_in};
 use crate::fault::{Dice, Effect, Selection, Traffic};
 use crate::model::{Fault, FaultKind, Message, Point};
 
-/// What it means that a record has come.
+/// How a record reached the interceptor, which decides how the dice are rolled for it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Sighting {
-    /// If it came before, this is a retry, which rolls anew.
+    /// An attempt to send the record. A repeat is a retry, and gets a new roll.
     Attempt,
-    /// It may be fetched any number of times, and always rolls the same.
+    /// The first fetch of the record. It may be fetched again, and always gets the same roll.
     First,
-    /// The same, and it has been counted already.
+    /// A later fetch of a record that has been counted already.
     Again,
 }
 
@@ -34,7 +35,7 @@ impl Engine {
             && self.faults.read().unwrap_or_else(PoisonError::into_inner).iter().any(applies)
     }
 
-    /// In the order of arming.
+    /// The live faults that could select this agent's traffic, in the order of arming.
     pub fn candidates(self: &Arc<Self>, agent: &str, point: Point, topic: &str) -> Vec<Candidate> {
         let place = self.place_of(Some(agent));
         let faults = self.faults.read().unwrap_or_else(PoisonError::into_inner);
@@ -62,7 +63,7 @@ impl Candidate {
         &self.live.armed.fault
     }
 
-    /// Much cheaper than [`Self::roll`], which would find nothing.
+    /// A cheap check. If it is true, [`Self::roll`] would return `None` and can be skipped.
     pub fn rules_out(&self, body: &[u8]) -> bool {
         self.live.selector.rules_out(body)
     }
@@ -71,6 +72,8 @@ impl Candidate {
         self.engine.count_passed(&self.live, self.agent, None);
     }
 
+    /// Returns a pending hit if the fault selects `traffic` and the dice, `--nth` and `--times` all
+    /// allow it.
     pub fn roll(&self, traffic: &Traffic<'_>, sighting: Sighting) -> Option<PendingHit> {
         let Self { engine, live, agent } = self;
         engine.decode(traffic, || true);
@@ -91,7 +94,7 @@ impl Candidate {
         let records = || live.hit_records.lock().unwrap_or_else(PoisonError::into_inner);
         if let (Some(record), Sighting::Again) = (record, sighting) {
             let is_hit = records().get(&record).cloned()?;
-            // An edit that was no hit at the first fetch would now be made without being counted.
+            // If the edit was not a hit on the first fetch, making it now would bypass `--times`.
             let is_edit = matches!(live.effect, Effect::Edit(_));
             if is_edit && live.quota.is_some() && !is_hit.load(Ordering::Relaxed) {
                 return None;
@@ -110,7 +113,7 @@ impl Candidate {
         Some(pending_hit)
     }
 
-    /// Stands for this agent's reading of a fetched record.
+    /// A hash of this agent and the fetched record's position, used as the key in `hit_records`.
     fn key_of(&self, traffic: &Traffic<'_>) -> u64 {
         let place = traffic.as_message().map(Message::place).unwrap_or_default();
         xxh3_64_with_seed(place.as_bytes(), self.agent as u64)

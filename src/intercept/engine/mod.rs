@@ -1,4 +1,5 @@
-//! What an interceptor's traffic shares with its controller: the live faults and their counts.
+//! The state that an interceptor's traffic handlers share with its controller: the live faults and
+//! their counts.
 
 mod candidate;
 mod pending_hit;
@@ -32,14 +33,14 @@ use crate::model::{Message, Text};
 
 /// A message that comes again after this many others counts as a first attempt.
 const ATTEMPTS_REMEMBERED: usize = 10_000;
-/// The calls of any further agent are counted under the interceptor's own name.
+/// The limit on guests. Calls from further agents are counted under the interceptor's own name.
 const MAX_AGENTS: usize = 1000;
 
 #[derive(Default)]
 pub struct Tally {
     pub hits: u64,
     pub undecodable: u64,
-    /// Why the latest of those passed, if a schema was in the way.
+    /// Why the latest undecodable message passed unchanged, if its schema was the cause.
     pub obstacle: Option<String>,
     pub samples: Samples,
     pub changed: bool,
@@ -52,7 +53,7 @@ struct LiveFault {
     ends: Instant,
     disarmed: watch::Sender<bool>,
     attempts: Mutex<LruCache<u64, u32>>,
-    /// By the name in their samples, how often messages have crashed earlier processes.
+    /// How often each message has crashed an earlier process, keyed by its name in hit samples.
     crashes: Mutex<HashMap<Text, u32>>,
     ordinal: AtomicU64,
     bucket: Mutex<Bucket>,
@@ -60,8 +61,8 @@ struct LiveFault {
     matches: Option<Mutex<MatchCounter>>,
     /// Present with `--times`.
     quota: Option<Arc<Quota>>,
-    /// With either, the fetched records that it has struck, since a second fetch cannot be
-    /// decided afresh. Each flag is set once the strike is a hit.
+    /// With `--nth` or `--times`, the fetched records that the fault has selected. A second fetch
+    /// must reuse the first decision. Each flag is set once the record is counted as a hit.
     hit_records: Mutex<LruCache<u64, Arc<AtomicBool>>>,
 }
 
@@ -69,12 +70,13 @@ pub struct Engine {
     /// Uptime counts from here.
     pub started: Instant,
     pub publishes_bodies: bool,
-    /// By fault, then by the agent's place in [`Self::guests`] plus one; 0 is the interceptor's own.
+    /// The counts, by fault id and then by agent index. Index 0 is the interceptor's own agent, and
+    /// a guest's index is its position in [`Self::guests`] plus one.
     pub tallies: DashMap<Text, BTreeMap<usize, Tally>>,
     pub reads: Reads,
     schemas: OnceLock<Box<dyn Lookup + Send + Sync>>,
     guests: RwLock<IndexSet<Text>>,
-    /// Spares traffic the lock while nothing is armed.
+    /// Lets traffic skip the lock on `faults` while nothing is armed.
     any_armed: AtomicBool,
     faults: RwLock<Vec<Arc<LiveFault>>>,
 }
@@ -98,7 +100,8 @@ impl Engine {
         let _ = self.schemas.set(Box::new(schemas));
     }
 
-    /// It may wait for a registry, so it holds no lock, and asks only if a fault may need the record.
+    /// Decodes a record that has a schema. This may wait for a schema registry, so it holds no
+    /// lock, and runs only if a fault may need the record.
     fn decode(&self, traffic: &Traffic<'_>, is_needed: impl FnOnce() -> bool) {
         if let Some(schemas) = self.schemas.get()
             && traffic.as_message().is_some_and(|message| !schema::is_plain_json(message))
@@ -108,7 +111,7 @@ impl Engine {
         }
     }
 
-    /// Notes that `agent` uses this interceptor, besides the one that it is named for.
+    /// Registers `agent` as a guest: an agent that uses this interceptor besides its own agent.
     pub fn admit_guest(&self, agent: &str) {
         if self.place_of(Some(agent)) == 0 {
             let mut guests = self.guests.write().unwrap_or_else(PoisonError::into_inner);
@@ -118,7 +121,7 @@ impl Engine {
         }
     }
 
-    /// In the order of their coming, without the first `known`.
+    /// The guests in order of arrival, skipping the first `known`.
     pub fn guests(&self, known: usize) -> Vec<Text> {
         self.guests
             .read()
@@ -134,13 +137,14 @@ impl Engine {
         self.reads.note(self.place_of(agent), topic);
     }
 
+    /// The index of `agent` in `tallies`. It is 0 for any agent that is not a guest.
     fn place_of(&self, agent: Option<&str>) -> usize {
         let index =
             |agent| self.guests.read().unwrap_or_else(PoisonError::into_inner).get_index_of(agent);
         agent.and_then(index).map_or(0, |index| index + 1)
     }
 
-    /// Makes exactly these faults live. Whatever waits on any other is let go.
+    /// Makes exactly these faults live. Any other fault ends, and so do the delays that it caused.
     pub fn set_armed<'a>(&self, armed: impl Iterator<Item = &'a Armed>) {
         let mut faults = self.faults.write().unwrap_or_else(PoisonError::into_inner);
         let mut before = std::mem::take(&mut *faults);
@@ -179,8 +183,8 @@ impl Engine {
         !self.any_armed.load(Ordering::Acquire)
     }
 
-    /// The faults that select `traffic` and whose dice say so, in the order of arming.
-    /// A call brings its own `identity`, if it has one.
+    /// The faults that select `traffic` and whose dice roll a hit, in the order of arming. For a
+    /// call, pass its `identity` if it has one.
     pub fn pending_hits(
         self: &Arc<Self>,
         traffic: &Traffic<'_>,
@@ -189,7 +193,8 @@ impl Engine {
         self.pending_hits_among(|_| true, traffic, identity)
     }
 
-    /// For a fault whose effect is not `wanted`, the traffic counts as no attempt.
+    /// Like [`Self::pending_hits`], but only for faults whose effect is `wanted`. The other faults
+    /// do not count the traffic as an attempt.
     pub fn pending_hits_among(
         self: &Arc<Self>,
         wanted: impl Fn(&Effect) -> bool,
@@ -199,8 +204,8 @@ impl Engine {
         self.pending_hits_of(|live| wanted(&live.effect), traffic, identity)
     }
 
-    /// The same for a message that was `earlier` a moment ago. A fault that selected it then has
-    /// had its roll, and does not count it again.
+    /// Like [`Self::pending_hits_among`], for a message that was just tested in the form `earlier`.
+    /// Faults that selected it then are skipped, so that they do not roll or count twice.
     pub fn pending_hits_after(
         self: &Arc<Self>,
         wanted: impl Fn(&Effect) -> bool,
@@ -239,7 +244,7 @@ impl Engine {
             }
             let (identity, attempt) = live.attempt(own_identity.clone(), traffic);
             let dice = Dice::new(&live.armed.fault, &identity, attempt);
-            // The agents behind one HTTP sidecar share their conversations, and so one count.
+            // The agents behind one HTTP sidecar share conversations, so all count as reader 0.
             if !(live.is_nth(0, &identity, traffic) && dice.hits(&live.armed.fault)) {
                 return None;
             }
@@ -293,7 +298,8 @@ impl LiveFault {
         Instant::now() < self.ends && !*self.disarmed.borrow()
     }
 
-    /// What the dice are rolled with: the identity or else an ordinal, and the attempt's number.
+    /// Counts an attempt, and returns what seeds the dice: the identity and the attempt's number.
+    /// Traffic without an identity gets a sequence number as one.
     fn attempt(&self, identity: Option<String>, traffic: &Traffic<'_>) -> (String, u32) {
         let Some(identity) = identity else {
             return (format!("#{}", self.ordinal.fetch_add(1, Ordering::Relaxed)), 0);
@@ -330,7 +336,7 @@ fn obstacle_in(traffic: &Traffic<'_>) -> Option<String> {
     Some(traffic.decoded()?.as_ref().err()?.clone())
 }
 
-/// A hit goes by the observer's name for its message, else by the identity that it rolled with.
+/// The name of a hit in a sample: the observer's name for the message, or else the dice's identity.
 fn sample_name(message: Option<&Message>, identity: &str) -> Text {
     message.and_then(observed::hit_name).unwrap_or_else(|| identity.into())
 }

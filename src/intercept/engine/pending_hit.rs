@@ -21,23 +21,24 @@ pub struct PendingHit {
     live: Arc<LiveFault>,
     pub dice: Dice,
     identity: String,
-    /// As it was before any fault. It is decoded only if a sample has room for its name.
+    /// The message before any fault changed it. Its name is worked out only if there is room for
+    /// another sample.
     message: Option<Box<Message>>,
-    /// Set if the message has a schema, or to the reason why that could not be used.
+    /// If the message has a schema, its encoding or the reason why the schema could not be used.
     encoding: Option<Box<Result<Encoding, String>>>,
     agent: usize,
     /// Present with `--times`.
     share: Option<Box<Share>>,
 }
 
-/// A strike's part in the hits that `--times` allows.
+/// A pending hit's claim on one of the hits that `--times` allows.
 struct Share {
     is_hit: Arc<AtomicBool>,
     claim: OnceLock<Option<Arc<Claim>>>,
 }
 
 impl PendingHit {
-    /// `None` if `--times` has no hit left for it. Strikes on the same record share `is_hit`.
+    /// Returns `None` if `--times` has no hit left. Pending hits on the same record share `is_hit`.
     pub(super) fn new(
         engine: &Arc<Engine>,
         live: &Arc<LiveFault>,
@@ -49,7 +50,7 @@ impl PendingHit {
         let mut share = None;
         if let Some(quota) = &live.quota {
             let (is_hit, claim) = (is_hit.unwrap_or_default(), OnceLock::new());
-            // These often turn out to have no effect, so they claim their hit only once they have.
+            // Edits and rate limits often have no effect, so they claim a hit only when they do.
             let claims_late = matches!(live.effect, Effect::Edit(_) | Effect::RateLimit(_));
             if !claims_late || is_hit.load(Ordering::Relaxed) {
                 claim.get_or_init(|| quota.claim(&is_hit)).as_ref()?;
@@ -72,8 +73,8 @@ impl PendingHit {
         share.claim.get_or_init(|| quota.claim(&share.is_hit)).as_ref()
     }
 
-    /// Whether `--times` has a hit left for it. An edit or a rate limit must ask just before it
-    /// takes effect, as [`Self::rewrite_with`] does. For any other strike this is true.
+    /// Whether `--times` has a hit left for this. An edit or a rate limit must call it just before
+    /// taking effect, as [`Self::rewrite_with`] does. For any other effect it is always true.
     pub fn may_hit(&self) -> bool {
         self.share.is_none() || self.claim().is_some()
     }
@@ -87,12 +88,13 @@ impl PendingHit {
         &self.live.armed.id
     }
 
-    /// A strike shows neither its kind nor its definition, so this is the only way to apply it.
+    /// What the fault does. The fault's kind and settings are not exposed, so that interceptors can
+    /// apply it only through [`Effect`].
     pub fn effect(&self) -> &Effect {
         &self.live.effect
     }
 
-    /// Makes its samples point at this event, whatever identity the dice were rolled with.
+    /// Reports the hit under the name `event`, instead of the identity that seeded the dice.
     pub fn naming(self, event: &str) -> Self {
         Self { identity: event.to_owned(), ..self }
     }
@@ -101,7 +103,8 @@ impl PendingHit {
         self.live.is_live()
     }
 
-    /// Uses the bucket that all of this fault's traffic shares, at the present uptime.
+    /// Calls `change` with the fault's rate-limit bucket and the current uptime. All of the fault's
+    /// traffic shares that bucket.
     pub fn with_bucket<T>(&self, change: impl FnOnce(&mut Bucket, Duration) -> T) -> T {
         let mut bucket = self.live.bucket.lock().unwrap_or_else(PoisonError::into_inner);
         change(&mut bucket, self.engine.started.elapsed())
@@ -136,7 +139,8 @@ impl PendingHit {
         });
     }
 
-    /// A sample shows a record as JSON, and never as raw bytes, in which secrets could not be masked.
+    /// `body` as a sample shows it. A binary record is converted to JSON, because secrets cannot be
+    /// masked in raw bytes.
     fn shown<'a>(&self, body: &'a [u8]) -> Cow<'a, [u8]> {
         match self.encoding.as_deref() {
             Some(Ok(encoding)) if encoding.is_binary() => {
@@ -146,12 +150,12 @@ impl PendingHit {
         }
     }
 
-    /// What `edit` makes of the body of `message`, which earlier faults may have changed already.
-    /// It counts nothing.
+    /// Applies `edit` to the body of `message`, which earlier faults may have changed already. This
+    /// does not count a hit.
     pub fn edited(&self, edit: &Edit, message: &Message) -> Rewrite {
         match self.encoding.as_deref() {
             Some(Ok(encoding)) => fault::rewrite_record(edit, message, encoding, &self.dice),
-            // Bytes can be broken without their schema.
+            // Only `malformed` works without the schema.
             Some(Err(reason)) if !matches!(edit, Edit::Malformed { .. }) => {
                 Rewrite::Refused(reason.clone())
             }
@@ -169,7 +173,7 @@ impl PendingHit {
         self.rewrite_with(body, || fault::rewrite(edit, body, &self.dice))
     }
 
-    /// Counts what `rewrite` makes of `body`.
+    /// Runs `rewrite` and counts the outcome. Returns the new body if the fault changed it.
     pub fn rewrite_with(&self, body: &[u8], rewrite: impl FnOnce() -> Rewrite) -> Option<Vec<u8>> {
         if !self.is_live() {
             return None;

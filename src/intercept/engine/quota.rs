@@ -1,7 +1,7 @@
-//! `--times`: however many calls are under way, a fault has no more hits than it allows.
+//! Enforces `--times`, so that a fault never exceeds its hits, however many calls are in flight.
 //!
-//! A strike claims one of the hits before it has any effect. If it ends without an effect, the
-//! claim goes back, and a later strike can have it.
+//! A pending hit claims one of the allowed hits before it takes effect. If it is dropped without
+//! any effect, the claim is released for a later one to use.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -20,7 +20,7 @@ struct Counts {
     pending: u32,
     /// Claims that still exist, and so may be delaying something.
     held: usize,
-    /// A record that was hit may be fetched again until then.
+    /// The fault must stay live until then, because a record that it hit may be fetched again.
     needed_until: Option<Instant>,
 }
 
@@ -33,7 +33,8 @@ impl Quota {
         self.counts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// `is_hit` is set already if this claims a hit again that was counted before.
+    /// Claims a hit, or returns `None` if none is left. If `is_hit` is already set, the hit was
+    /// counted before, and claiming it again always succeeds.
     pub fn claim(self: &Arc<Self>, is_hit: &Arc<AtomicBool>) -> Option<Arc<Claim>> {
         let mut counts = self.counts();
         let is_pending = !is_hit.load(Ordering::Relaxed);
@@ -60,7 +61,7 @@ impl Quota {
         self.counts().hits >= self.times
     }
 
-    /// It has had all its hits, and ending the fault would cut none of them short.
+    /// Whether the fault has had all its hits, and ending it would cut none of them short.
     pub fn is_spent(&self) -> bool {
         let counts = self.counts();
         counts.hits >= self.times
@@ -69,16 +70,16 @@ impl Quota {
     }
 }
 
-/// The right to one hit. A strike shares it with the waits that it causes.
+/// The right to one hit. A pending hit shares it with the waits that it causes.
 pub struct Claim {
     quota: Arc<Quota>,
-    // Both change only under the quota's lock.
+    // This and `is_hit` change only under the quota's lock.
     is_pending: AtomicBool,
     is_hit: Arc<AtomicBool>,
 }
 
 impl Claim {
-    /// False if it was a hit already.
+    /// Counts the hit. Returns false if it had been counted already.
     pub fn count_hit(&self) -> bool {
         let mut counts = self.quota.counts();
         counts.pending -= u32::from(self.is_pending.swap(false, Ordering::Relaxed));

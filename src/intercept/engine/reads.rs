@@ -6,10 +6,10 @@ use std::sync::{PoisonError, RwLock};
 
 use crate::model::Text;
 
-/// An agent that reads more is announced with none, because a partial list would mislead.
+/// If an agent reads more topics than this, its hello lists none: a partial list would mislead.
 const MAX_TOPICS: usize = 200;
 
-/// Agents go by their places, as in the engine's tallies.
+/// The topics, keyed by the same agent index as the engine's tallies.
 #[derive(Default)]
 pub struct Reads {
     topics: RwLock<BTreeMap<usize, BTreeSet<Text>>>,

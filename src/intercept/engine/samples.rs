@@ -1,4 +1,4 @@
-//! The hits that the next status names, within bounds that keep the status under 400 KiB.
+//! Samples of hits for the next status message, limited so that it stays under 400 KiB.
 
 use std::borrow::Cow;
 
@@ -22,7 +22,7 @@ pub struct Samples {
     body_bytes: usize,
 }
 
-/// Takes the size of `texts` from what is left of `budget`, unless they do not fit.
+/// Adds the JSON size of `texts` to `used` if that stays within `budget`. Returns whether it did.
 fn fits(used: &mut usize, budget: usize, texts: &[&str]) -> bool {
     let total = *used + texts.iter().map(|text| quoted(text).len()).sum::<usize>();
     if total <= budget {
@@ -63,7 +63,7 @@ impl Samples {
         self.list.push(HitSample { event: event.into(), before, after });
     }
 
-    /// Leaves room for the hits of the next status.
+    /// Takes the samples and resets the budgets for the next status.
     pub fn take(&mut self) -> Vec<HitSample> {
         std::mem::take(self).list
     }

@@ -34,7 +34,7 @@ fn the_shared_sequences_are_hit_as_written() {
     #[derive(Debug, Deserialize)]
     struct Sequence {
         fault: Fault,
-        /// That of each call to a tool, in order.
+        /// The conversation of each tool call, in order.
         conversations: Vec<Option<String>>,
         hit: Vec<usize>,
     }

@@ -14,7 +14,7 @@ use super::incoming::{Broken, Incoming};
 use super::watch::Watch;
 use crate::intercept::sidecar::Account;
 
-/// What has been read already, and then the rest as it comes.
+/// A body made of the bytes already read, followed by the rest as it arrives.
 #[derive(Default)]
 pub struct Body {
     pub start: Bytes,
@@ -22,8 +22,8 @@ pub struct Body {
     overflow: Bytes,
     rest: Rest,
     watch: Option<Box<Watch>>,
-    /// The watch while it reads a chunk, which is sent only afterwards. If it has to wait for
-    /// memory, no more is read from the peer meanwhile.
+    /// The `watch` while it is reading a chunk. The chunk is sent only afterwards, so if the watch
+    /// has to wait for memory, reading from the peer waits too.
     watching: Option<BoxFuture<'static, (Box<Watch>, Next)>>,
 }
 
@@ -52,7 +52,8 @@ impl Body {
         (sender, Self { rest: Rest::Channel(receiver), ..Self::default() })
     }
 
-    /// Reads `peer` to its end, unless it cannot be held, breaks, or `patience` runs out first.
+    /// Buffers all of `peer`. It stops early if the body does not fit in memory, the connection
+    /// breaks, or `patience` completes.
     pub async fn hold(
         mut peer: Incoming,
         account: Account,
@@ -81,7 +82,7 @@ impl Body {
         Self { start: start.finish(), overflow, rest, ..Self::default() }
     }
 
-    /// All of it, if all has been read.
+    /// The whole body, if all of it has been buffered.
     pub fn held(&self) -> Option<&Bytes> {
         matches!(self.rest, Rest::Nothing).then_some(&self.start)
     }
@@ -90,7 +91,7 @@ impl Body {
         matches!(self.rest, Rest::Breaking)
     }
 
-    /// Shows `watch` all that is sent.
+    /// Passes every chunk to `watch` before it is sent.
     pub async fn watched(mut self, mut watch: Watch) -> Self {
         if self.is_end_stream() {
             watch.end().await;
@@ -113,7 +114,7 @@ impl Body {
                 .map(|frame| frame.map(|frame| frame.into_data().unwrap_or_default())),
         };
         if let Some(Err(Broken)) = next {
-            // hyper discards what it has not flushed when a body fails, and flushes when one waits.
+            // hyper discards unflushed data when a body fails. Return `Pending` once so it flushes.
             self.rest = Rest::Breaking;
             context.waker().wake_by_ref();
             return Poll::Pending;

@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use crate::intercept::sidecar::{Account, MAX_BODY_BYTES, Reservation};
 
-/// A buffer that outgrows this goes straight to the largest size. The allocator keeps freed blocks
-/// for a while, and large ones of many sizes would add up.
+/// A buffer that outgrows this jumps to the maximum size instead of doubling. The allocator keeps
+/// freed blocks for a while, so large blocks of many sizes would add up.
 const MAX_DOUBLED_BYTES: usize = 2 << 20;
 
 pub struct Buffer {

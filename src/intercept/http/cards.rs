@@ -1,4 +1,4 @@
-//! An A2A client calls whatever URL the agent's card names, so the card must name the sidecar.
+//! Rewrites A2A agent cards to point at the sidecar, because a client calls the URL in the card.
 
 use std::sync::Mutex;
 
@@ -51,7 +51,8 @@ const TRANSPORTS: [&str; 5] = [
 const AT_ORIGIN: &str = "/.faultdeck/a2a";
 const MAX_OUTSIDE_PATHS: usize = 1000;
 
-/// The paths outside the upstream's own that its cards have named. No others can be reached.
+/// The paths outside the upstream's base path that its agent cards have listed. The sidecar
+/// forwards to no other path outside the base path.
 #[derive(Default)]
 pub struct Cards(Mutex<IndexSet<String>>);
 
@@ -64,14 +65,14 @@ pub fn is_asked_for(head: &Parts, body: &[u8]) -> bool {
             .is_ok_and(|text| RPC_METHODS.iter().any(|method| text.contains(method)))
 }
 
-/// If this request asks for a card, makes sure that a readable one comes, and returns the URL by
-/// which the caller knows the sidecar.
+/// If this request asks for an agent card, changes its headers so that the card comes in full and
+/// in a readable encoding. Returns the URL at which the caller reaches the sidecar.
 pub fn prepare(head: &mut Parts, body: &[u8]) -> Option<String> {
     if !is_asked_for(head, body) {
         return None;
     }
     accept_only_readable(&mut head.headers);
-    // The copy that the caller has may name another port.
+    // Bypass the caller's cached copy, which may name another port.
     head.headers.remove(IF_NONE_MATCH);
     head.headers.remove(IF_MODIFIED_SINCE);
     Some(format!("http://{}", Authority::try_from(head.headers.get(HOST)?.as_bytes()).ok()?))
@@ -91,7 +92,7 @@ impl Cards {
         target.at_origin(&rest.parse().map_err(|_| "the path is not valid")?)
     }
 
-    /// `response` with the card in it leading to `own_url`. Anything else passes as it is.
+    /// Rewrites the agent card in `response` to point at `own_url`. Other responses pass unchanged.
     pub async fn lead_here(
         &self,
         response: Response<Incoming>,
@@ -139,7 +140,7 @@ impl Cards {
         Some(whole.to_string().into())
     }
 
-    /// `None` if it is left as it is.
+    /// Points the URL of one interface at the sidecar. `None` if it is left unchanged.
     fn lead_interface(&self, interface: &mut Value, target: &Target, own_url: &str) -> Option<()> {
         let url = interface.get("url")?.as_str()?;
         let transport = TRANSPORTS.iter().find_map(|name| interface[name].as_str());
@@ -162,7 +163,8 @@ impl Cards {
     }
 }
 
-/// It names only the host, since the rest of a URL may hold a key.
+/// Warns that calls to `url` bypass the sidecar. Only the host is logged, because the rest of a URL
+/// may hold a key.
 fn warn_of_bypass(url: &str, is_grpc: bool) {
     let address = url.split_once("://").map_or(url, |it| it.1).split(['/', '?']).next();
     let host = shorten(address.and_then(|it| it.rsplit('@').next()).unwrap_or_default(), 80);

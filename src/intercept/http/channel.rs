@@ -29,9 +29,9 @@ use crate::intercept::sidecar::{BUDGET, Plan, PublishedCall, Sidecar};
 pub struct Channels(Mutex<HashMap<String, Weak<Channel>>>);
 
 pub struct Channel {
-    /// Whoever holds its lock is in the middle of an event.
+    /// The stream to the client. The lock is held for a whole event, so events do not interleave.
     to_client: AsyncMutex<mpsc::Sender<Result<Bytes, Broken>>>,
-    /// By the JSON of the request's id.
+    /// The calls that are waiting for an answer, keyed by their JSON-RPC id as JSON text.
     calls: Mutex<HashMap<String, oneshot::Sender<Bytes>>>,
 }
 
@@ -120,7 +120,8 @@ impl Channels {
 }
 
 impl Channel {
-    /// A client posts one message at a time, so a call that a fault holds is accepted at once.
+    /// Handles one posted call. A client posts one message at a time, so if a fault applies, the
+    /// post is accepted at once and does not block the client's other calls.
     pub async fn call(
         self: Arc<Self>,
         upstream: Upstream,

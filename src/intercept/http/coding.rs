@@ -13,7 +13,7 @@ const READABLE: [&str; 4] = ["gzip", "deflate", "zstd", "identity"];
 /// About this much is decoded at a time, however well a body was compressed.
 const STEP_BYTES: usize = 32 << 10;
 
-/// Takes from what a request accepts the encodings in which usage could not be read.
+/// Removes from `Accept-Encoding` the encodings that the sidecar cannot decode to read the usage.
 pub fn accept_only_readable(headers: &mut HeaderMap) {
     let Some(offer) = headers.get(ACCEPT_ENCODING).and_then(|offer| offer.to_str().ok()) else {
         return;
@@ -37,7 +37,8 @@ enum Coding {
 
 pub struct Decoder {
     coding: Coding,
-    /// What the present chunk has given so far. It is limited, to bound the time that one takes.
+    /// The bytes decoded so far from the current chunk. This is limited, to bound the time per
+    /// chunk.
     unpacked: usize,
 }
 
@@ -58,8 +59,8 @@ impl Decoder {
         Some(Self { coding, unpacked: 0 })
     }
 
-    /// Takes some of `chunk`, and returns what that adds to the body. Call it until `chunk` is
-    /// empty. `None` if the chunk is broken or unpacks to too much.
+    /// Decodes part of `chunk`, and returns the decoded bytes. Call it until `chunk` is empty.
+    /// `None` if the chunk is corrupt or expands to more than `MAX_BODY_BYTES`.
     pub fn step(&mut self, chunk: &mut Bytes) -> Option<Bytes> {
         let piece = match &mut self.coding {
             Coding::Identity => return Some(std::mem::take(chunk)),

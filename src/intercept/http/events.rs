@@ -18,7 +18,7 @@ const EVENT_OVERHEAD_BYTES: usize = 128;
 pub struct Arrival {
     pub event: Bytes,
     pub at: Instant,
-    /// It is part of an event that could not be held whole, and must pass as it is.
+    /// True for a piece of an event that did not fit in memory. It must be forwarded unchanged.
     pub is_fragment: bool,
 }
 
@@ -27,8 +27,8 @@ type Queued = (Result<Arrival, Broken>, Option<OwnedSemaphorePermit>);
 pub struct Events(mpsc::UnboundedReceiver<Queued>);
 
 impl Events {
-    /// The future reads up to `ahead` bytes, or one event, before they are taken. It never returns:
-    /// whoever takes the events decides when the stream is over.
+    /// Returns the events, and the future that reads them. The future reads ahead by up to `ahead`
+    /// bytes, or one event. It never completes: the consumer decides when the stream is over.
     pub fn read(
         body: Incoming,
         decoder: Decoder,
@@ -81,7 +81,7 @@ struct Reader {
     queue: Queue,
     account: Account,
     splitter: Splitter,
-    /// For what the splitter holds.
+    /// The memory budget reserved for the splitter's buffer.
     reservation: Reservation,
     /// The start of the present event has already been passed on.
     is_in_fragments: bool,
@@ -108,7 +108,7 @@ impl Reader {
         self.splitter.push(piece);
         while let Some(event) = self.splitter.next_event() {
             let mut reservation = self.account.reservation();
-            // The event is here already, so it is passed on whole even if no room comes.
+            // The event is in memory already, so forward it whole even if the budget has no room.
             let _ = reservation.resize(event.len()).await;
             let is_fragment = std::mem::take(&mut self.is_in_fragments);
             self.queue.pass(reservation.attach(event.to_vec()), is_fragment).await;

@@ -81,7 +81,7 @@ impl Dialect for Gemini {
         item
     }
 
-    /// Ids are optional, and SDKs add them and drop them as they see fit.
+    /// Gemini's call ids are optional, and SDKs add or drop them, so they cannot be relied on.
     fn pairs_by_order(&self) -> bool {
         true
     }
@@ -148,7 +148,7 @@ impl Dialect for Gemini {
             504 => (504, "DEADLINE_EXCEEDED"),
             _ => (500, "INTERNAL"),
         };
-        // Frameworks know an overflow by these words.
+        // Frameworks recognize a context overflow by this wording.
         let overflow = "The input token count exceeds the maximum number of tokens allowed. ";
         let message = [if status == 400 { overflow } else { "" }, message].concat();
         let mut error = json!({"code": status, "message": message, "status": name});
@@ -215,7 +215,7 @@ impl Dialect for Gemini {
         )
     }
 
-    /// Gemini rejects a turn whose first call comes back without a signature of its own making.
+    /// Keeps a signature, because Gemini rejects a turn whose first call lacks one that it issued.
     fn put_call(&self, reply: &mut Value, call: &ToolCall, nonce: u64) -> Option<()> {
         let candidate = reply.get_mut("candidates")?.get_mut(0)?;
         let parts = list(&candidate["content"]["parts"]);
@@ -249,7 +249,7 @@ impl Dialect for Gemini {
         has_any.then_some(reply)
     }
 
-    /// A refusal is a prompt that is blocked, and the filter withholds all of the answer.
+    /// Gemini reports a refusal as a blocked prompt. Its content filter withholds the whole answer.
     fn stop_early(&self, reply: &mut Value, stop: Stop) -> Option<()> {
         for candidate in reply.get_mut("candidates")?.as_array_mut()? {
             if stop == Stop::Filter {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::fault::api::tree::{append, fragments, overlay, with};
 use crate::fault::api::turn::ToolCall;
 
-/// A request may spell its members either way.
+/// Each member has two spellings, and a request may use either.
 pub const CALL: [&str; 2] = ["functionCall", "function_call"];
 pub const RESULT: [&str; 2] = ["functionResponse", "function_response"];
 pub const SIGNATURE: [&str; 2] = ["thoughtSignature", "thought_signature"];
@@ -35,7 +35,8 @@ pub fn wrapper(response: &Value) -> Option<&'static str> {
     WRAPPERS.into_iter().find(|name| members.contains_key(*name))
 }
 
-/// Text continues the text before it. Any other part comes whole.
+/// Adds a streamed `part` to `parts`. Text is appended to the previous text part, and any other
+/// part is added whole.
 pub fn absorb_part(parts: &mut Value, part: &Value) {
     let continues = |last: &&mut Value| {
         last["text"].is_string() && part["text"].is_string() && is_thought(last) == is_thought(part)
@@ -49,7 +50,7 @@ pub fn absorb_part(parts: &mut Value, part: &Value) {
     }
 }
 
-/// A text in fragments, of which the last has its signature.
+/// Splits a text part into fragments for streaming. The last fragment carries the signature.
 pub fn pieces(part: &Value) -> Vec<Value> {
     let mut texts = fragments(part["text"].as_str().unwrap_or_default());
     let last = texts.pop().map_or_else(|| part.clone(), |text| with(part, [("text", json!(text))]));

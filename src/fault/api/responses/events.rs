@@ -6,7 +6,8 @@ use super::items::kind;
 use crate::fault::api::sse;
 use crate::fault::api::tree::{append, as_text, element, fragments, list, member, overlay, with};
 
-/// The last event repeats the whole reply, on most servers with its output.
+/// Merges `event` into `reply`, and returns whether it was the last. The last event repeats the
+/// whole reply, though some servers leave out the output.
 pub fn absorb(reply: &mut Value, mut event: Value) -> bool {
     match event["type"].as_str() {
         Some("response.created") => {
@@ -18,7 +19,7 @@ pub fn absorb(reply: &mut Value, mut event: Value) -> bool {
             false
         }
         Some("response.output_item.done") => {
-            // llama.cpp numbers none.
+            // llama.cpp sends no `output_index`.
             let next = list(&reply["output"]).len() as u64;
             let index = event["output_index"].as_u64().unwrap_or(next);
             if let Some(item) = element(member(reply, "output"), index) {

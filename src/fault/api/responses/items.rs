@@ -27,8 +27,8 @@ pub fn details(entry: &Value) -> impl Iterator<Item = (&str, &Value)> {
     members(entry).filter(move |(name, value)| !LABELS.contains(name) && !is_empty(value))
 }
 
-/// Any `…_call` with a `call_id` is for the agent to carry out. A built-in tool is named for
-/// its type, so that of an `apply_patch_call` is `apply_patch`.
+/// Reads `entry` as a call that the agent must run, which is any `…_call` item with a `call_id`. A
+/// built-in tool is named after the item's type: `apply_patch_call` gives `apply_patch`.
 pub fn call_in(entry: &Value) -> Option<ToolCall> {
     let tool = kind(entry).strip_suffix("_call")?;
     let id = entry.get("call_id").filter(|id| !id.is_null())?;
@@ -42,11 +42,11 @@ pub fn call_in(entry: &Value) -> Option<ToolCall> {
         let details = details(entry).map(|(name, value)| (name, value.clone())).collect();
         ToolCall::new(id, &json!(tool), &details)
     };
-    // It is kept under the tool's name, so that it does not carry over to a call to another.
+    // `extra` is keyed by the tool's name, so that it is ignored if a fault renames the call.
     Some(ToolCall { extra: json!({&call.name: extra}), ..call })
 }
 
-/// The item that [`call_in`] reads as `call`, without its ids.
+/// The inverse of [`call_in`]: writes `call` as an item, without its ids.
 pub fn written(call: &ToolCall) -> Value {
     let mut entry = json!({"type": "function_call", "status": "completed"});
     overlay(&mut entry, &call.extra[&call.name], &[]);
@@ -57,7 +57,7 @@ pub fn written(call: &ToolCall) -> Value {
     entry
 }
 
-/// A shell's output is what each of its commands printed.
+/// The text of a tool's output. For a shell, this is what each of its commands printed.
 pub fn output(output: &Value) -> String {
     if output[0].get("stdout").is_none() {
         return said(output).into_owned();

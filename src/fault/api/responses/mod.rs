@@ -23,7 +23,7 @@ pub struct Responses;
 #[derive(Deserialize)]
 struct Tool {
     name: Option<Text>,
-    /// Those of a namespace.
+    /// The tools inside this entry, if it is a namespace.
     tools: Option<Vec<Tool>>,
 }
 
@@ -73,7 +73,7 @@ impl Dialect for Responses {
     fn with_result(&self, item: &str, _: usize, content: &str, failed: bool) -> Option<String> {
         let (entry, text): (Value, _) = (serde_json::from_str(item).ok()?, json::quoted(content));
         match kind(&entry) {
-            // It can only be a screenshot.
+            // This output must be a screenshot, so it cannot be replaced by text.
             "computer_call_output" => None,
             "shell_call_output" => {
                 let (stdout, stderr) = if failed { ("", content) } else { (content, "") };
@@ -102,7 +102,7 @@ impl Dialect for Responses {
         }
     }
 
-    /// Anthropic has the same names for its counts, but no details beside them.
+    /// Requires `input_tokens_details`, because Anthropic uses the same names for the other counts.
     fn usage(&self, usage: &Value) -> Option<Usage> {
         let details = usage.get("input_tokens_details")?;
         let total = Usage::new(usage["input_tokens"].as_u64()?, sum(usage, &["output_tokens"]));
@@ -129,7 +129,8 @@ impl Dialect for Responses {
         reply["id"].as_str().filter(|_| is_unfinished && goes_on)
     }
 
-    /// The provider must learn of each call that was made up, and get a result for each that was hidden.
+    /// The provider must be sent each call that a fault invented, and a result for each real call
+    /// that a fault hid from the agent.
     fn amendment(&self, real: &[u8], told: &[u8]) -> Option<(String, Vec<Value>)> {
         let calls = |reply| {
             let mut output: Vec<Value> = Object::read(reply).get("output").unwrap_or_default();
@@ -155,7 +156,7 @@ impl Dialect for Responses {
     fn amend(&self, request: &str, mut items: Vec<Value>) -> Option<String> {
         let input = Object::read(request.as_bytes()).raw("input")?.get();
         let given: Value = serde_json::from_str(input).ok()?;
-        // A made-up call goes only with its result, and no item goes twice.
+        // Add an invented call only if the request has its result. Add no item that it has already.
         items.retain(|item| {
             let mut related =
                 list(&given).iter().filter(|it| it["call_id"] == item["call_id"]).peekable();
@@ -187,9 +188,10 @@ impl Dialect for Responses {
         events::stream(reply)
     }
 
-    /// The provider stores what it really said, and checks the next request against that: each
-    /// stored call needs its result, each item id must exist, and reasoning needs the item that
-    /// followed it. So a call of the reply's own lends its ids, and a new one gets no item id.
+    /// The provider stores its real reply and checks the next request against it: each stored call
+    /// needs a result, each item id must exist, and a reasoning item needs the item that followed
+    /// it. So `call` takes over the ids of a real call if there is one, and otherwise has no item
+    /// id.
     fn put_call(&self, reply: &mut Value, call: &ToolCall, nonce: u64) -> Option<()> {
         let (output, mut new) = (reply.get_mut("output")?.as_array_mut()?, written(call));
         if let Some(own) = output.iter_mut().find(|entry| entry["type"] == new["type"]) {
@@ -226,7 +228,7 @@ impl Dialect for Responses {
                 halve(entry, &format!("/{at}"));
                 entry["status"] = json!("incomplete");
             }
-            // Half of a built-in tool's call cannot be written, and reasoning cannot stand last.
+            // A built-in tool's call cannot be cut in half, and reasoning cannot be the last item.
             _ => output.clear(),
         }
         if stop != Stop::Refusal {

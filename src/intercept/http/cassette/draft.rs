@@ -1,4 +1,4 @@
-//! An answer while it is being recorded, and whether it deserves to be kept.
+//! Collects an answer while it is being recorded, and decides whether to keep it.
 
 use std::collections::BTreeMap;
 
@@ -16,13 +16,13 @@ use crate::intercept::http::coding::Decoder;
 use crate::intercept::http::resumption::{Bookmark, SESSION};
 use crate::intercept::http::watch::framing;
 
-/// A stream has some 250 bytes for each token.
+/// The limit is high because a stream takes about 250 bytes for each token.
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 const RPC_INTERNAL_ERROR: i64 = -32603;
 const FINAL_TASK_STATES: [&str; 5] = ["completed", "failed", "canceled", "cancelled", "rejected"];
 /// Some providers answer 400 to a bad key or an empty account.
 const ACCOUNT_TROUBLE: [&str; 5] = ["api key", "api_key", "credit", "billing", "quota"];
-/// A header whose name has one of these is about one connection or one moment.
+/// Headers whose names contain one of these are specific to one connection or time, and not kept.
 const PASSING_HEADERS: &str = "date server content-length content-encoding age vary via alt-svc \
     expires cache cf- nel report-to strict-transport x-amz-id request-id requestid trace ratelimit \
     rate-limit time x-accel x-powered-by";
@@ -50,7 +50,7 @@ fn is_lasting(status: u16, question: &Question) -> bool {
     match status {
         200..=299 => true,
         _ if question.is_for_model => matches!(status, 400 | 413 | 422),
-        // Within a session they mean that it has expired.
+        // Within an MCP session, these mean that the session has expired.
         400 | 404 => !question.is_in_session,
         // A 304 depends on a header, and headers are not matched.
         304 | 401..=403 | 407 | 408 | 423..=425 | 429 => false,
@@ -113,12 +113,12 @@ impl Draft {
         Ok(())
     }
 
-    /// Its last event has come, after which a client may exit without waiting for more.
+    /// Whether the last event has arrived. A client may exit then, without waiting for more.
     pub fn has_ended(&self) -> bool {
         self.is_a2a_over || matches!(&self.body, Gathered::Events(_, _, it) if it.ended)
     }
 
-    /// Its stream has stopped, but the client can ask for the rest.
+    /// Whether the stream stopped early at a point from which the client can resume it.
     pub fn is_resumable(&self) -> bool {
         self.question.api == Api::Mcp
             && self.bookmark.is_set()
@@ -126,7 +126,7 @@ impl Draft {
                 if !assembly.ended && splitter.unfinished().is_empty())
     }
 
-    /// `None` if it is incomplete, or reports a failure that may pass.
+    /// The call to record. `None` if the answer is incomplete or reports a temporary failure.
     pub fn finish(mut self) -> Option<Call> {
         let body = match std::mem::replace(&mut self.body, Gathered::Whole(Vec::new())) {
             // The answer to a JSON-RPC request would come on another connection.
@@ -147,6 +147,7 @@ impl Draft {
         Some(Call { recorded: day, variable, request: asked, response })
     }
 
+    /// Whether `reply` reports a failure that may be temporary, and so must not be recorded.
     fn may_pass(&self, reply: &Value) -> bool {
         match self.status {
             _ if !self.question.is_for_model => reply["error"]["code"] == RPC_INTERNAL_ERROR,
@@ -194,7 +195,8 @@ impl Draft {
         }))
     }
 
-    /// Of a model's headers only the type is kept: the rest name the account and the request.
+    /// The headers to record. For a model these are only the content type, error type and token
+    /// counts, because the rest identify the account and the request.
     fn kept_headers(&self) -> BTreeMap<String, String> {
         let kept = self.headers.iter().filter_map(|(name, value)| {
             let is_wanted = match name.as_str() {
@@ -217,7 +219,8 @@ impl Draft {
     }
 }
 
-/// A replayed stream cannot be resumed, so its events have no ids. `None` if that leaves nothing.
+/// Removes an event's `id` and `retry` lines, because a replayed stream cannot be resumed. `None`
+/// if the event has no data.
 fn without_resumption(event: &str) -> Option<String> {
     api::sse::data(event.as_bytes())?;
     let lines = event.split_inclusive('\n');

@@ -14,7 +14,7 @@ use crate::intercept::http::locked;
 
 pub const MAX_FILE_BYTES: usize = 256 << 20;
 
-/// Tells one state of a file from another.
+/// A file's inode, size and modification time, used to detect that it has changed.
 type Stamp = (u64, u64, i64, i64);
 
 fn stamp(metadata: &Metadata) -> Stamp {
@@ -23,7 +23,7 @@ fn stamp(metadata: &Metadata) -> Stamp {
 
 pub struct CassetteFile {
     path: PathBuf,
-    /// As it was last read or written here.
+    /// The file's stamp when this process last read or wrote it.
     known: Option<Stamp>,
 }
 
@@ -43,7 +43,7 @@ impl CassetteFile {
         Ok(tempfile::tempfile_in(self.folder()).map(drop)?)
     }
 
-    /// Adds to `library` what the file holds and it lacks. Returns whether there is a file.
+    /// Adds the file's calls that `library` does not have yet. Returns whether the file exists.
     pub fn load(&mut self, library: &Mutex<Library>) -> Result<bool> {
         let metadata = match fs::metadata(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(false),
@@ -71,9 +71,10 @@ impl CassetteFile {
         Ok(true)
     }
 
-    /// Replaces the file in one step, so that it is whole whenever the process is killed.
+    /// Replaces the file atomically, so that it is never left half written if the process is
+    /// killed.
     pub fn save(&mut self, library: &Mutex<Library>) -> Result<()> {
-        // The lock is on the folder, because the file itself is replaced. Some file systems have none.
+        // Lock the folder, because the file itself is replaced. Some file systems cannot lock.
         let folder = File::open(self.folder())?;
         let _ = folder.lock();
         self.load(library)?;

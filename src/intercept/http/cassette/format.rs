@@ -58,7 +58,7 @@ pub enum Content {
     /// The frames of AWS's binary stream. Each has one member, which is named for its type.
     Frames(Vec<Map<String, Value>>),
     Base64(Binary),
-    /// Stands for the body of a request that is not text, such as an upload.
+    /// The hash of a request body that is not text, such as an upload.
     Sha256(String),
 }
 
@@ -141,7 +141,7 @@ impl Call {
         Ok(call)
     }
 
-    /// As it stands in the file's list.
+    /// The call as JSON, indented for the file's `calls` list.
     pub fn write(&self) -> Result<String> {
         Ok(serde_json::to_string_pretty(self)?.replace('\n', CALL_INDENT))
     }

@@ -14,21 +14,21 @@ use crate::fault::api;
 pub enum Delivery {
     #[default]
     Intact,
-    /// A fault changes or slows it, so the caller may or may not ask again.
+    /// A fault changes or delays the answer, so the caller may or may not ask again.
     Changed,
-    /// A fault keeps it from the caller, whose retry needs the same answer.
+    /// A fault withholds the answer, so the caller's retry needs the same one.
     Lost,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Use {
     Unused,
-    /// It is served again if an equal request finds no unused recording.
+    /// Already served, but served again if an equal request finds no unused recording.
     Spare,
     Spent,
 }
 
-/// It is kept as text, which takes a fraction of the memory that its parsed JSON would.
+/// One recorded call. It is kept as text, which takes far less memory than parsed JSON.
 pub struct Recording {
     pub text: Arc<str>,
     variable: Option<String>,
@@ -52,7 +52,8 @@ impl Recording {
         })
     }
 
-    /// Faults leave an upstream's own errors alone, so those are always delivered.
+    /// Updates the state after the answer is served. Faults leave an upstream's own errors alone,
+    /// so those always count as delivered.
     pub fn deliver(&mut self, delivery: Delivery) {
         self.state = match delivery {
             _ if !self.is_success => Use::Spent,
@@ -64,7 +65,8 @@ impl Recording {
         };
     }
 
-    /// `proxy http` knows of no variables, so its cassettes and those of `wrap` serve each other.
+    /// Whether the recording matches this `--url-var`. `None` on either side matches anything:
+    /// `proxy http` has no variables, and its cassettes are interchangeable with those of `wrap`.
     fn is_for(&self, variable: Option<&str>) -> bool {
         self.variable.as_deref().zip(variable).is_none_or(|(own, given)| own == given)
     }
@@ -94,7 +96,7 @@ impl Library {
         self.recordings.len()
     }
 
-    /// Of these calls from the file, those that it lacks.
+    /// Filters `calls`, read from the file, down to those that are not in the library yet.
     pub fn lacking(&self, mut calls: Vec<String>) -> Vec<String> {
         let mut held = HashMap::<&str, usize>::new();
         for recording in &self.recordings {

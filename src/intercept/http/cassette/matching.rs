@@ -1,7 +1,7 @@
-//! When two requests are the same call.
+//! Decides whether two requests are the same call.
 //!
-//! A request has three fingerprints, from strict to lenient, and the strictest match wins. So
-//! whatever leniency leaves out can never make two calls of one recorded run collide.
+//! A request has three fingerprints, from strict to lenient, and the strictest match wins. So two
+//! recorded calls that differ only in what a lenient fingerprint ignores are still told apart.
 
 use std::cmp::Reverse;
 
@@ -25,7 +25,7 @@ pub struct Outline {
 }
 
 impl Outline {
-    /// As it was sent, but for its JSON-RPC id and the order of its members.
+    /// The request as it was sent, ignoring only its JSON-RPC id and the order of its members.
     fn strict(asked: &Asked) -> Self {
         let mut body = match &asked.body {
             None => Value::Null,
@@ -106,7 +106,7 @@ fn relax_params(params: &mut Map<String, Value>) {
     }
 }
 
-/// A caller makes these up for each request. In A2A that is the id of its message.
+/// Removes the keys that a caller generates for each request, including A2A's message id.
 fn remove_idempotency_keys(value: &mut Value) {
     match value {
         Value::Object(members) => {
@@ -147,7 +147,7 @@ fn plain_target(target: &str, is_for_model: bool) -> String {
 pub struct Fingerprints {
     pub tiers: [u128; TIERS],
     target: String,
-    /// Of the first thing that the model was asked, and the length of the history.
+    /// A hash of the first message that is not an instruction, and the length of the history.
     conversation: (u64, usize),
     parts: Vec<u64>,
 }
@@ -171,7 +171,7 @@ impl Fingerprints {
         }
     }
 
-    /// The less, the more alike.
+    /// How different two requests are. A smaller value means more alike.
     pub fn distance(&self, other: &Self) -> impl Ord + use<> {
         let shared = self.parts.iter().filter(|it| other.parts.binary_search(it).is_ok()).count();
         let apart = (self.parts.len() + other.parts.len()).saturating_sub(2 * shared);
@@ -179,7 +179,7 @@ impl Fingerprints {
         (self.target != other.target, apart, Reverse(shared), Reverse(alike.count()))
     }
 
-    /// Its place in the file, where the turns of a conversation follow each other.
+    /// The sort key for the file, which keeps the turns of a conversation together and in order.
     pub fn place(&self) -> (&str, (u64, usize), u128) {
         (&self.target, self.conversation, self.tiers[TIERS - 1])
     }

@@ -13,7 +13,7 @@ const EXCERPT_CHARS: usize = 80;
 const LEAD_CHARS: usize = 20;
 
 pub struct Miss {
-    /// It quotes nothing of the request, so it may go into a report.
+    /// A description that quotes nothing from the request, so it is safe to put in a report.
     pub summary: String,
     pub detail: String,
 }

@@ -1,6 +1,6 @@
 //! Cassettes record an upstream's answers and serve them again.
 //!
-//! A cassette stands where the upstream is, so faults apply on top of it and are never recorded.
+//! A cassette takes the upstream's place, so faults are applied after it and are never recorded.
 
 mod draft;
 mod file;
@@ -40,11 +40,11 @@ use super::{locked, notices};
 use crate::model::text::shorten;
 
 const MAX_CALLS: usize = 100_000;
-/// Leaves room for what stands between the calls in the file.
+/// Leaves room for the separators between the calls in the file.
 const MAX_RECORDED_BYTES: usize = MAX_FILE_BYTES - (1 << 20);
 const LAST_ANSWERS_PATIENCE: Duration = Duration::from_secs(5);
 
-/// One file, in front of any number of upstreams. Clones are the same one.
+/// One cassette file, which can serve any number of upstreams. Clones share their state.
 #[derive(Clone)]
 pub struct Cassette(Arc<Shared>);
 
@@ -53,10 +53,11 @@ struct Shared {
     name: String,
     is_offline: bool,
     library: Mutex<Library>,
-    /// With how many of the added recordings it holds.
+    /// The file, and how many of the added recordings have been saved to it.
     file: Mutex<(CassetteFile, u64)>,
     tally: Mutex<Tally>,
-    /// Each answer that is being fetched holds this for reading.
+    /// Each fetch in progress holds a read lock, so that [`Cassette::finish`] can wait for them
+    /// all.
     under_way: Arc<RwLock<()>>,
 }
 
@@ -66,7 +67,7 @@ pub struct Tally {
     pub replayed: u64,
     pub added: u64,
     pub missed: u64,
-    /// It quotes nothing of the request.
+    /// A summary of the first miss, which quotes nothing from the request.
     pub first_miss: Option<String>,
 }
 
@@ -111,7 +112,8 @@ impl Cassette {
     }
 
     fn take(&self, question: &Question) -> Option<Call> {
-        // How often a client connects depends on timing and on faults.
+        // Handshakes can be replayed any number of times, because how often a client connects
+        // depends on timing and on faults.
         let is_repeatable = self.is_offline() && question.is_housekeeping;
         let text =
             locked(&self.0.library).take(question.wanted(), question.delivery, is_repeatable)?;

@@ -1,4 +1,5 @@
-//! What does not matter in a request to a model. It goes by the names of members, whatever the API.
+//! Normalizes a request to a model by removing what does not matter for matching. It goes by member
+//! names, so it works for any API.
 
 use std::collections::HashMap;
 
@@ -71,7 +72,8 @@ pub fn instructions(body: &mut Value) -> impl Iterator<Item = &mut Value> {
     })
 }
 
-/// `body` must have its members sorted, so that ids are numbered in one order.
+/// Removes from `body` what changes from run to run. Its members must be sorted first, so that call
+/// ids are always numbered in the same order.
 pub fn relax(body: &mut Value) {
     let Some(members) = body.as_object_mut() else { return };
     members.retain(|name, value| {
@@ -96,7 +98,8 @@ pub fn relax(body: &mut Value) {
     members.retain(|_, value| value.as_object().is_none_or(|it| !it.is_empty()));
 }
 
-/// An item that is nothing but its id refers to what the provider keeps, so that id stays.
+/// Removes an item's id. An item with nothing but an id refers to something that the provider
+/// stores, so that id is kept.
 fn remove_item_id(item: &mut Map<String, Value>) {
     let is_reference = item.keys().all(|name| name == "id" || name == "type");
     if let Some(id) = item.shift_remove("id").filter(|_| is_reference) {
@@ -108,7 +111,7 @@ fn is_cache_mark(block: &Value) -> bool {
     block.get("cachePoint").is_some()
 }
 
-/// Replaces each call's id with its number, which still tells which result is whose.
+/// Replaces each call id with a sequence number, which still pairs each result with its call.
 fn relax_messages(value: &mut Value, numbers: &mut HashMap<String, usize>) {
     match value {
         Value::Object(members) => {
@@ -147,7 +150,7 @@ fn answered(item: &Value) -> Option<u64> {
     ids.into_iter().find_map(Value::as_u64)
 }
 
-/// Takes the order out of lists of tools, and of the sets in their schemas.
+/// Sorts lists of tools, and the lists in their schemas whose order does not matter.
 fn sort_sets(name: &str, value: &mut Value) {
     match value {
         Value::Object(members) => {
@@ -181,7 +184,7 @@ fn by_name(tools: Vec<Value>) -> Value {
     named.into()
 }
 
-/// Reads the JSON that stands in strings, and evens out the white space of other text.
+/// Parses strings that hold JSON, and normalizes the white space in other strings.
 fn plain_texts(value: &mut Value) {
     match value {
         Value::String(text) => {

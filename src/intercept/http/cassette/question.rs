@@ -16,19 +16,20 @@ use crate::intercept::http::resumption::{SESSION, is_mcp};
 use crate::intercept::http::target::Target;
 
 pub struct Question {
-    /// Without credentials.
+    /// The request, with its credentials masked.
     pub asked: Asked,
     pub variable: Option<String>,
     pub day: String,
     fingerprints: Fingerprints,
     pub redactor: Redactor,
     pub delivery: Delivery,
-    /// How its answer is streamed. Every request of an MCP client is answered as a tool call is.
+    /// The API whose stream format the answer has. Every request from an MCP client counts as MCP.
     pub api: Api,
     /// The tool or the model, for messages.
     pub name: String,
     pub is_for_model: bool,
-    /// MCP's handshake, one of its lists or an agent card, which do no work.
+    /// Whether it is an MCP handshake, an MCP list or a request for an agent card. These do no
+    /// work.
     pub is_housekeeping: bool,
     pub is_in_session: bool,
 }

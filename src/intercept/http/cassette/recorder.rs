@@ -18,7 +18,8 @@ use crate::intercept::http::incoming::{Broken, Incoming};
 use crate::intercept::http::notices;
 use crate::intercept::http::server::Server;
 
-/// A caller that hangs up will ask the same when it is replayed, so its answer is still awaited.
+/// How long to keep waiting for an answer after the caller has hung up. The caller will make the
+/// same request on replay, so the answer is still needed.
 const PATIENCE_WITHOUT_CALLER: Duration = Duration::from_secs(60);
 
 type Chunks = mpsc::Sender<Result<Bytes, Broken>>;
@@ -69,7 +70,8 @@ impl Slot {
         Ok(Response::from_parts(head, body))
     }
 
-    /// The answer is in the file before the caller has its end.
+    /// Forwards `body` to the caller while recording it. The answer is saved before the last chunk
+    /// is sent.
     async fn follow(&self, draft: Draft, mut body: Incoming, chunks: &Chunks) {
         let mut draft = Some(draft);
         while let Some(frame) = body.frame().await {

@@ -13,7 +13,7 @@ use crate::fault::api::sse;
 use crate::intercept::secrets::masked_alike;
 
 pub const MASK: &str = "[masked]";
-/// Stands for the upstream's origin, which may be another when the cassette is replayed.
+/// A placeholder for the upstream's origin, which may be different when the cassette is replayed.
 pub const ORIGIN: &str = "http://upstream.invalid";
 /// A name that has one of these words and ends in `token` is a cursor, which a replay needs.
 const CURSOR_WORDS: [&str; 7] =
@@ -29,13 +29,13 @@ const SCHEMA_HOLDERS: [&str; 3] = ["properties", "$defs", "definitions"];
 const MIN_KEY_BYTES: usize = 16;
 
 pub struct Redactor {
-    /// The credentials that a call bears, in case a body repeats them.
+    /// The credentials seen in this call's URL and headers, to be masked if a body repeats them.
     known: Vec<String>,
     origins: Vec<String>,
 }
 
 fn is_secret(name: &str, value: &[u8]) -> bool {
-    // Prose may begin with the word "bearer", so a shape counts only in a value of two words.
+    // Prose may begin with "bearer", so check the value's format only if it has one or two words.
     let value = value.split(|byte| b"\"\\".contains(byte)).next().unwrap_or_default();
     let words: Vec<_> = value.splitn(3, |byte| *byte == b' ').collect();
     let has_shape = matches!(words[..], [token] | [_, token] if token.len() >= 8);
@@ -58,13 +58,13 @@ pub fn is_secret_header(name: &HeaderName, value: &HeaderValue) -> bool {
     name.as_str().contains("session") || may_be_credential(name.as_str(), value.as_bytes())
 }
 
-/// A dummy key may be an ordinary word, which must not vanish from every text.
+/// Whether `text` is unusual enough to mask wherever it appears. A dummy key may be a common word.
 fn is_distinctive(text: &str) -> bool {
     text.len() >= MIN_KEY_BYTES
         || (text.len() >= 8 && !text.bytes().all(|byte| byte.is_ascii_alphabetic()))
 }
 
-/// `text` with `to` wherever `origin` stands and is not the start of another.
+/// Replaces `origin` with `to` in `text`, except where it is only the prefix of a longer origin.
 pub fn replace_origin<'a>(text: &'a str, origin: &str, to: &str) -> Cow<'a, str> {
     if !text.contains(origin) {
         return text.into();
@@ -80,7 +80,7 @@ pub fn replace_origin<'a>(text: &'a str, origin: &str, to: &str) -> Cow<'a, str>
 }
 
 impl Redactor {
-    /// `base` is the path of the upstream's URL, where some services have the key.
+    /// `base` is the path of the upstream's URL. Some services put the API key there.
     pub fn new(origins: Vec<String>, base: &str, query: &str, headers: &HeaderMap) -> Self {
         let mut redactor = Self { known: Vec::new(), origins };
         let is_key = |part: &&str| part.len() >= 20 && part.contains(|c: char| c.is_ascii_digit());
@@ -108,7 +108,7 @@ impl Redactor {
         self.known.extend(values.map(str::to_owned));
     }
 
-    /// A query, or the body of a form.
+    /// Masks the credentials in a query string or a form body.
     pub fn parameters(&self, text: &str) -> String {
         let mask = |pair: &str| match pair.split_once('=') {
             Some((name, value)) if is_secret_parameter(name, value) => format!("{name}={MASK}"),
@@ -117,7 +117,7 @@ impl Redactor {
         text.split('&').map(mask).collect::<Vec<_>>().join("&")
     }
 
-    /// A URL, or a path with its query.
+    /// Masks the credentials in a URL, or in a path with its query.
     pub fn url(&self, url: &str) -> String {
         let (address, query) = url.split_once('?').map_or((url, None), |it| (it.0, Some(it.1)));
         let mut address = self.without_known(address);
@@ -136,7 +136,7 @@ impl Redactor {
         self.known.iter().fold(text, |text, secret| text.replace(secret, MASK))
     }
 
-    /// Text of any kind, which is unchanged to the byte if it holds no credential.
+    /// Masks the credentials in any text. Text without credentials keeps its exact formatting.
     pub fn text(&self, text: &str) -> String {
         if let Some(parsed) = parse_exactly(text) {
             let mut masked = parsed.clone();
@@ -209,7 +209,7 @@ impl Redactor {
     }
 }
 
-/// Keeps the shape of `value`, which a client may check.
+/// Masks every string and number in `value`. The structure is kept, because a client may check it.
 fn mask_all(value: &mut Value) {
     match value {
         Value::String(text) if !text.is_empty() => MASK.clone_into(text),

@@ -16,11 +16,12 @@ use super::redact::{ORIGIN, replace_origin};
 use crate::fault::api::{aws_frame, sse};
 use crate::intercept::http::incoming::Incoming;
 
-/// No SDK retries it, and none takes it for a prompt that is too long or a session that has ended.
+/// The status for a request that is not in the cassette. No SDK retries 424, or mistakes it for a
+/// prompt that is too long or a session that has ended.
 const MISS_STATUS: StatusCode = StatusCode::FAILED_DEPENDENCY;
 const RPC_SERVER_ERROR: i32 = -32000;
 
-/// In a replayed response's extensions: how long the upstream took over it.
+/// How long the upstream originally took to answer. Stored in a replayed response's extensions.
 #[derive(Clone, Copy)]
 pub struct Took(pub Duration);
 
@@ -37,7 +38,7 @@ pub fn json(status: StatusCode, body: &Value) -> Response<Incoming> {
     response
 }
 
-/// One body from which each provider's SDK can read the message.
+/// The response for a miss. Its body is shaped so that every provider's SDK finds the message.
 pub fn miss(message: &str, rpc: &Value) -> Response<Incoming> {
     let body = if rpc.is_null() {
         let error =
@@ -94,7 +95,8 @@ fn streamed(status: StatusCode, pieces: Vec<Bytes>) -> Response<Incoming> {
     response
 }
 
-/// What a JSON-RPC server repeats of a request.
+/// The values that a JSON-RPC server copies from a request into its answer. A replay must use those
+/// of the live request.
 struct Echo {
     /// Each recorded id, with the one that takes its place.
     ids: Vec<(Value, Value)>,

@@ -1,7 +1,7 @@
-//! MCP's sessions, when their handshake was replayed and the server knows nothing of them.
+//! MCP sessions whose handshake was replayed, so that the real server does not know them.
 //!
-//! The client gets an id of our own. A session on the server is opened only when a call has to be
-//! fetched, so a replay that lacks nothing never contacts the server.
+//! The client gets a session id made by faultdeck. A session is opened on the server only when a
+//! call has to be fetched, so a replay with no misses never contacts the server.
 
 use std::sync::{Arc, Mutex};
 
@@ -67,7 +67,8 @@ impl Session {
         Ok(())
     }
 
-    /// Uses the headers of the call in `head`, whose credentials are the newest.
+    /// Opens a session on the server. It uses the headers in `head`, which have the newest
+    /// credentials.
     async fn shake_hands(
         &self,
         head: &Parts,
@@ -102,8 +103,9 @@ impl Session {
     }
 }
 
-/// What a server would answer, if this request only keeps a session going. Such requests come and
-/// go with timing, so they are never recorded. `rpc` is its JSON-RPC message, or null.
+/// If this request only keeps a session going, such as a ping, returns what a server would answer.
+/// Such requests depend on timing, so they are never recorded. `rpc` is the request's JSON-RPC
+/// message, or null.
 pub fn answer_to_upkeep(head: &Parts, rpc: &Value) -> Option<Response<Incoming>> {
     let reply = |name: &str, value: Value| {
         replay::json(StatusCode::OK, &json!({"jsonrpc": "2.0", "id": rpc["id"], name: value}))

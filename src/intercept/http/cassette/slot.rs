@@ -48,7 +48,7 @@ impl Slot {
         let held = body.held().cloned();
         let content = async {
             let content = Decoder::new(&head.headers)?.whole(&held?, BUDGET.open_account()).await?;
-            // An MCP session keeps its handshake, which must not hold on to the budget.
+            // Copy it to release the memory budget, because an MCP session keeps its handshake.
             Some(Bytes::copy_from_slice(&content))
         };
         let Some(content) = content.await else {

@@ -1,9 +1,10 @@
-//! Many agents tell the model today's date, which would make a cassette last for one day.
+//! Removes today's date from prompts. Many agents tell the model the date, so a cassette would
+//! otherwise match for only one day.
 
 use jiff::civil::Date;
 use serde_json::Value;
 
-/// The longer of two that overlap comes first.
+/// Date formats. Where one can match part of another, the longer comes first.
 const SPELLINGS: [&str; 14] = [
     "%Y-%m-%d",
     "%Y/%m/%d",
@@ -55,7 +56,7 @@ fn remove_date(text: &mut String, date: Date) {
     }
 }
 
-/// The 2nd of a month is not replaced within its 12th.
+/// Replaces `date` with [`MARK`], unless a digit precedes it: `2 May` must not match in `12 May`.
 fn replace_date(text: &str, date: &str) -> String {
     let mut parts = text.split(date);
     let start = parts.next().unwrap_or_default().to_owned();
@@ -65,7 +66,8 @@ fn replace_date(text: &str, date: &str) -> String {
     })
 }
 
-/// Drops each run of digits and their punctuation that has a colon between two digits.
+/// Replaces times of day with `[time]`. A time is a run of digits and `:.+-` that has a colon
+/// between two digits.
 fn without_times(text: &str) -> String {
     let is_part = |byte: &u8| byte.is_ascii_digit() || b":.+-".contains(byte);
     let is_time = |run: &[u8]| {

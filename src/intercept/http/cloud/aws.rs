@@ -28,7 +28,7 @@ type Section = HashMap<String, String>;
 
 #[derive(Default)]
 pub struct AwsSettings {
-    /// By their names in lower case.
+    /// The `AWS_` environment variables, keyed by their names in lower case.
     variables: Section,
     /// The profiles and the other sections of both files.
     sections: HashMap<String, Section>,
@@ -107,7 +107,7 @@ impl AwsSettings {
             .find(|credentials| credentials.key_id == key_id)
     }
 
-    /// The file of authorities that the SDKs trust in place of the system's.
+    /// The file of CA certificates that the SDKs trust in place of the system's.
     pub fn ca_bundle(&self) -> Option<PathBuf> {
         self.get("ca_bundle").map(PathBuf::from)
     }

@@ -13,10 +13,10 @@ use sigv4::Signature;
 
 use super::body::Body;
 
-/// Google's SDK drops the project from its requests unless its base URL ends like a host of
-/// Google's. So the sidecar's URL ends in this path, which is not forwarded.
+/// Google's SDK drops the project from its requests unless its base URL ends with a Google host
+/// name. So the sidecar's URL ends in this path, which is removed before forwarding.
 pub const VERTEX_MARK: &str = "/aiplatform.googleapis.com";
-/// A body is held whole to be signed. Bedrock itself takes less.
+/// A body must be buffered whole to be signed. Bedrock's own limit is lower than this.
 const MAX_SIGNED_BYTES: usize = 64 << 20;
 
 pub const NO_CREDENTIALS: &str = "faultdeck has no AWS keys with which to sign the caller's requests to Bedrock \
@@ -25,27 +25,28 @@ pub const NO_CREDENTIALS: &str = "faultdeck has no AWS keys with which to sign t
 /// What is known of an upstream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Cloud {
-    /// The user has named it. Requests to Bedrock are signed with whichever keys the sidecar has.
+    /// The user gave the upstream's URL. Requests to Bedrock are signed with whichever keys the
+    /// sidecar has.
     #[default]
     Unknown,
-    /// The sidecar has been put in the way unasked, so it signs only with the caller's own key.
-    /// If `regional`, the host is that of each request's region.
+    /// The sidecar was put in front of Bedrock automatically, so it signs only with the key that
+    /// the caller used. If `regional`, each request goes to the host of its own region.
     Bedrock {
         regional: bool,
     },
     Vertex {
         regional: bool,
     },
-    /// Gemini's own host. Google's SDK takes this base URL for Vertex AI too, when it is the
-    /// environment that chooses Vertex AI, so requests for that go to their location.
+    /// Gemini's own host. Google's SDK also uses this base URL for Vertex AI when the environment
+    /// selects Vertex AI. Those requests are routed to the host of their location.
     Gemini,
 }
 
-/// How a request went out.
+/// Whether a forwarded request's signature can be relied on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Signing {
     Sound,
-    /// It has the caller's signature, which may no longer hold.
+    /// The request still has the caller's signature, which may no longer be valid.
     Stale,
 }
 
@@ -65,7 +66,8 @@ impl Cloud {
         self != Self::Unknown || Signature::for_bedrock(headers).is_some()
     }
 
-    /// Readies a request that is otherwise final. The caller had addressed it to `called`.
+    /// Routes and signs a request, as the last step before it is sent. `called` is the `Host`
+    /// header that the caller sent.
     pub(super) async fn prepare(
         self,
         request: Request<Body>,
@@ -86,7 +88,7 @@ impl Cloud {
 
         let own = || settings.credentials().filter(|_| self == Self::Unknown);
         let Some(credentials) = settings.credentials_with(&signature.key_id).or_else(own) else {
-            // The caller's signature can hold only with the host that it covers.
+            // The caller's signature can be valid only with the host that it was made for.
             if let Some(host) = called.filter(|_| self != Self::Unknown) {
                 head.headers.insert(HOST, host);
             }
@@ -101,7 +103,8 @@ impl Cloud {
         Ok((Request::from_parts(head, Body::whole(body)), Signing::Sound))
     }
 
-    /// `None` if the region is missing, or is no plain word and so could name another host.
+    /// Points the request at its region's host. `None` if the region is missing, or has characters
+    /// that could make it name another host.
     fn route(self, head: &mut Parts, aws_region: Option<&str>) -> Option<()> {
         let mut target = head.uri.path_and_query()?.as_str();
         if let Self::Vertex { .. } | Self::Gemini = self {

@@ -15,7 +15,7 @@ const DATE: &str = "x-amz-date";
 const TOKEN: &str = "x-amz-security-token";
 const BODY_HASH: &str = "x-amz-content-sha256";
 
-/// What a caller's signature says of itself.
+/// The fields of a caller's signature, read from its `Authorization` header.
 pub struct Signature {
     pub key_id: String,
     pub region: String,
@@ -35,8 +35,8 @@ impl Signature {
         service.starts_with("bedrock").then_some(Self { key_id, region, service, headers })
     }
 
-    /// Replaces it with one that is made at `now`, for the same region and the same headers.
-    /// `None` if the credentials cannot stand in a header.
+    /// Signs the request again at time `now`, for the same region and the same headers. `None` if
+    /// the credentials have characters that a header cannot hold.
     pub fn renew(
         &self,
         head: &mut Parts,
