@@ -17,13 +17,14 @@ use tokio::time::Instant;
 use super::sidecar::{BUDGET, Caller, MAX_BODY_BYTES, Plan, PublishedCall, Sidecar};
 use crate::fault::api::{self, Request};
 
-/// A client starts its server and calls at once, before the control topic has been read.
+/// How long the first call waits for the control topic to be read. A client starts its server and
+/// calls it at once.
 const FIRST_CALL_PATIENCE: Duration = Duration::from_secs(3);
 const LAST_CALLS_PATIENCE: Duration = Duration::from_secs(10);
 /// Any further call passes as it is.
 const MAX_OPEN_CALLS: usize = 10_000;
 
-/// Whoever holds its lock is in the middle of a line. `None` once it is closed.
+/// One output pipe, or `None` once closed. The lock is held for a whole line, so lines never mix.
 type Pipe = AsyncMutex<Option<Box<dyn AsyncWrite + Send + Unpin>>>;
 
 #[derive(Default, Deserialize)]
@@ -42,7 +43,7 @@ struct Session {
     sidecar: Sidecar,
     to_client: Pipe,
     to_server: Pipe,
-    /// By the JSON of the request's id.
+    /// The calls that are waiting for an answer, keyed by their JSON-RPC id as JSON text.
     calls: Mutex<HashMap<String, Awaiting>>,
     faulted: Mutex<JoinSet<io::Result<()>>>,
 }
@@ -141,7 +142,7 @@ impl Session {
             }
             write(&mut *self.to_server.lock().await, &line).await?;
         }
-        // A script that pipes its requests in has closed its end long before a delay is over.
+        // Wait for delayed calls: a script that pipes in its requests closes its end long before.
         let _ = tokio::time::timeout(LAST_CALLS_PATIENCE, self.finish_faulted()).await;
         Ok(())
     }

@@ -11,7 +11,7 @@ use super::engine::Engine;
 use crate::control::News;
 use crate::model::{Answer, Text};
 
-/// Past this many, the faults with the oldest news are forgotten.
+/// Beyond this many faults, the one that was updated longest ago is evicted.
 const REMEMBERED: usize = 1024;
 
 struct Outcome {
@@ -55,7 +55,7 @@ impl Outcomes {
         counts.filter(|(hits, _)| *hits > 0).map(|(hits, id)| (id, hits)).collect()
     }
 
-    /// Waits until the fault hits no more.
+    /// Waits until the fault is no longer active.
     pub async fn ended(&self, id: &str) {
         let is_over = |outcome: &Outcome| outcome.state != Answer::Active;
         let _ = self.latest.subscribe().wait_for(|latest| latest.get(id).is_none_or(is_over)).await;

@@ -1,7 +1,8 @@
-//! Keeps credentials out of the bodies that are published. Some tools take their key in the body.
+//! Masks credentials in the bodies that are published. Some tools take their key in the body.
 //!
-//! JSON often stands inside a string, as a model's tool arguments do, or among prose, or is cut
-//! off. So nothing is parsed: the backslashes before a quote tell how deep in strings it stands.
+//! The JSON is often nested in a string, as a model's tool arguments are, or mixed with prose, or
+//! cut off. So it is scanned and not parsed. The number of backslashes before a quote shows how
+//! deeply the quote is nested in strings.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -21,7 +22,7 @@ pub fn masked(text: &str) -> Cow<'_, str> {
     mask(&with_plain_quotes(text), is_credential, mark).map_or(Cow::Borrowed(text), Cow::Owned)
 }
 
-/// `text` with one `mark` for the value of each member whose name and value `is_secret` picks.
+/// Like [`masked`], but `is_secret` picks the members, and every value gets the same `mark`.
 pub fn masked_alike<'a>(
     text: &'a str,
     mark: &str,
@@ -31,7 +32,7 @@ pub fn masked_alike<'a>(
     masked.map_or(Cow::Borrowed(text), Cow::Owned)
 }
 
-/// Spells `\u0022`, which .NET writes, as `\"`, however deep in strings it stands.
+/// Rewrites `\u0022`, which .NET writes for a quote, as `\"`, at any depth of nesting in strings.
 fn with_plain_quotes(text: &str) -> Cow<'_, str> {
     const CODED: &str = r"\u0022";
     if !text.contains(CODED) {
@@ -77,7 +78,7 @@ fn mask(
     (copied > 0).then(|| result + &text[copied..])
 }
 
-/// Inside a string, a line break or a tab is an escape.
+/// Skips white space, including the escaped line breaks and tabs of JSON nested in a string.
 fn skip_blanks(mut text: &str) -> &str {
     loop {
         text = text.trim_ascii_start();
@@ -89,7 +90,8 @@ fn skip_blanks(mut text: &str) -> &str {
     }
 }
 
-/// Of the string, number, list or object that begins `text`, where strings stand between `quote`s.
+/// The length of the string, number, list or object at the start of `text`. `quote` is the string
+/// delimiter at this depth of nesting, with its backslashes.
 fn value_length(text: &str, quote: &str) -> usize {
     if !text.starts_with(['[', '{']) && !text.starts_with(quote) {
         let is_number = text.starts_with(|c: char| c.is_ascii_digit() || c == '-');
@@ -99,7 +101,7 @@ fn value_length(text: &str, quote: &str) -> usize {
     let (mut in_string, mut depth, mut escapes) = (false, 0, 0);
     for (at, byte) in text.bytes().enumerate() {
         match byte {
-            // It ends the string in which all this stands.
+            // This quote closes the outer string in which the JSON is nested.
             b'"' if (escapes + 1) % quote.len() != 0 => return at - escapes,
             b'"' if (escapes + 1) % (2 * quote.len()) != 0 => in_string = !in_string,
             b'[' | b'{' if !in_string => depth += 1,

@@ -18,14 +18,14 @@ use crate::model::{Message, Namespace, Text, Timestamp, Usage};
 const MAX_BODY_BYTES: usize = 64 << 10;
 const USUAL_EVENT_BYTES: usize = 384;
 const FINGERPRINT_BYTES: usize = 12;
-/// For the events that come before the bus has first answered.
+/// The limit on events that are buffered until the bus is first connected.
 const MAX_BACKLOG_BYTES: usize = 1 << 20;
 const MAX_RECEIPTS: usize = 50_000;
 
 /// An event in the native envelope, less what [`Telemetry::publish`] adds.
 #[derive(Default, Serialize)]
 pub struct CallEvent<'a> {
-    /// The interceptor's own if absent.
+    /// The event's agent. `None` means the interceptor's own.
     #[serde(skip)]
     pub agent: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,7 +60,7 @@ pub struct Telemetry {
     topic: String,
     publishes_bodies: bool,
     producer: OnceLock<Arc<dyn Producer>>,
-    /// With its size in bytes.
+    /// The events that are waiting for the connection, and their total size in bytes.
     backlog: Mutex<(Vec<Message>, usize)>,
     published: AtomicU64,
     dropped: AtomicU64,

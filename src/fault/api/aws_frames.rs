@@ -46,7 +46,7 @@ fn header<'a>(mut headers: &'a [u8], wanted: &str) -> Option<&'a str> {
                 let (size, rest) = rest.split_first_chunk()?;
                 (usize::from(u16::from_be_bytes(*size)), rest)
             }
-            // Value sizes by header type: true, false, four integers, two unused, timestamp, UUID.
+            // Value sizes by type: true, false, four integers, the two above, a timestamp, a UUID.
             kind => (*[0, 0, 1, 2, 4, 8, 0, 0, 8, 16].get(usize::from(kind))?, rest),
         };
         let (value, rest) = rest.split_at_checked(size)?;

@@ -89,7 +89,8 @@ impl Route {
         }
     }
 
-    /// Begins the call, if the request is one. `body` is absent if it could not be held.
+    /// Reads the request and, if it is a call, publishes it and plans its faults. `body` is `None`
+    /// if it could not be buffered.
     async fn read(
         self: &Arc<Self>,
         head: &Parts,
@@ -108,7 +109,7 @@ impl Route {
         if content.len() <= FREE_BYTES {
             return self.begin(head, Some(content), account, on_channel);
         }
-        // A long request is read on another thread, because all of a lane's calls would wait for it.
+        // Parse a long request on another thread, so as not to block this lane's other calls.
         let (route, head) = (Arc::clone(self), head.clone());
         let reading = spawn_blocking(move || {
             let _workspace = workspace;
@@ -129,7 +130,7 @@ impl Route {
         if request.api == Api::Plain {
             request.news = describe(head, content.as_deref());
         } else if request.api == Api::Rpc && !on_channel {
-            // Its server need not be MCP's, and may stream many answers.
+            // The server may not be an MCP server, and may stream many answers.
             request.api = Api::Plain;
         }
         let (mut entry, plan) = self.sidecar.begin(
@@ -143,7 +144,7 @@ impl Route {
         Some((entry, plan))
     }
 
-    /// For what is no call: no fault hits it and no event tells of it.
+    /// Forwards a request that is not a call. No fault applies to it, and no event is published.
     async fn pass(&self, head: Parts, body: Body) -> Response<Body> {
         match self.fetch(head, body).await {
             Ok(response) => response.map(Body::relay),
@@ -186,7 +187,7 @@ impl Route {
                 return unreachable(&cause, plan.api, &plan.rpc_id);
             }
         };
-        // A latency factor stretches the time that a replayed answer once took.
+        // For a replayed answer, `--factor` multiplies the time that it took when it was recorded.
         let took = head.extensions.get::<Took>();
         let sent = took.and_then(|Took(took)| sent.checked_sub(*took)).unwrap_or(sent);
         let has_content = wants_body && !hyper::body::Body::is_end_stream(&body);
@@ -198,7 +199,8 @@ impl Route {
         Box::pin(self.answer((head, body), call, bookmark, sent, has_content)).await
     }
 
-    /// Passes the upstream's response on, as the faults let it. `bookmark` is for a call in MCP.
+    /// Applies the faults to the upstream's response and forwards it. `bookmark` is set for MCP
+    /// calls.
     async fn answer(
         &self,
         (mut head, body): (hyper::http::response::Parts, Incoming),
@@ -222,7 +224,7 @@ impl Route {
         Response::from_parts(head, body.watched(watch).await)
     }
 
-    /// An MCP client asks for the rest of the stream on which `call` is to be answered.
+    /// Handles an MCP client's request to resume the stream that will carry the answer to `call`.
     async fn resume(&self, mut head: Parts, mut call: OpenCall) -> Response<Body> {
         accept_only_readable(&mut head.headers);
         let (bookmark, sent) = (Bookmark::of(&head.headers), Instant::now());
@@ -237,7 +239,8 @@ impl Route {
         }
     }
 
-    /// The upstream's response, with any agent card in it leading back here.
+    /// Sends the request upstream. An agent card in the response is rewritten to point at the
+    /// sidecar.
     async fn fetch(&self, mut head: Parts, body: Body) -> Result<Response<Incoming>, String> {
         let Some(own_url) = cards::prepare(&mut head, &body.start) else {
             return self.upstream.send(hyper::Request::from_parts(head, body)).await;
@@ -281,7 +284,8 @@ fn delivery(plan: &Plan) -> Delivery {
     }
 }
 
-/// A request to any other tool. Its path and query tell one call from another, but may hold a key.
+/// Describes a plain HTTP tool call for its event. The path and query are fingerprinted, because
+/// they distinguish calls but may hold a key.
 fn describe(head: &Parts, body: Option<&[u8]>) -> String {
     let target = head.uri.path_and_query().map_or("", |target| target.as_str());
     let is_form = head
@@ -290,12 +294,12 @@ fn describe(head: &Parts, body: Option<&[u8]>) -> String {
         .is_some_and(|kind| kind.as_bytes().starts_with(b"application/x-www-form"));
     let body = match body.map(|body| (body, json::document(body))) {
         Some((_, Some(text))) => text[json::root(text)].to_owned(),
-        // A form is a query string in another place.
+        // A form may hold a key just as a query may, so it is fingerprinted too.
         Some((body, None)) if is_form || std::str::from_utf8(body).is_err() => {
             json!({"fingerprint": fingerprint(body)}).to_string()
         }
         Some((body, None)) => json::quoted(&masked(&String::from_utf8_lossy(body))),
-        // Two bodies that were not read must not look like one call repeated.
+        // Use a random fingerprint, so that two unread bodies do not look like a repeated call.
         None => json!({"fingerprint": fingerprint(&fastrand::u64(..).to_be_bytes())}).to_string(),
     };
     let (method, target) = (json::quoted(head.method.as_str()), fingerprint(target.as_bytes()));

@@ -1,4 +1,4 @@
-//! The failures that the sidecar itself answers with.
+//! The error responses that the sidecar itself produces.
 
 use bytes::Bytes;
 use hyper::header::{self, HeaderValue};

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Frame, SizeHint};
 
-/// Ends a body by breaking its connection.
+/// The error that ends a body by breaking its connection.
 #[derive(Debug, thiserror::Error)]
 #[error("the body was cut short")]
 pub struct Broken;

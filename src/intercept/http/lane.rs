@@ -1,7 +1,7 @@
-//! A thread that serves connections from start to end.
+//! A lane is a thread that serves its connections from start to end.
 //!
-//! Each has its own connections to the upstream, so a call never passes between threads. That
-//! saves about a fifth of the time that it takes on a shared runtime.
+//! Each lane has its own connections to the upstream, so a call never moves between threads. That
+//! saves about a fifth of the time that a call takes on a shared runtime.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -21,10 +21,10 @@ use tokio_rustls::TlsAcceptor;
 use super::exchange::Route;
 use super::incoming::Incoming;
 
-/// A caller's connection, and its place among those that may be open.
+/// A caller's connection, and its permit under the limit on open connections.
 type Arrival = (std::net::TcpStream, OwnedSemaphorePermit);
 
-/// Once it is dropped, its thread ends with the last of its connections.
+/// A handle to a lane. After it is dropped, the thread ends when its last connection closes.
 pub struct Lane(mpsc::UnboundedSender<Arrival>);
 
 impl Lane {
@@ -65,7 +65,7 @@ async fn serve((stream, _place): Arrival, route: Arc<Route>, tls: Option<TlsAcce
     if let Some(tls) = tls {
         return Box::pin(serve_tls(stream, route, tls)).await;
     }
-    // AWS's SDK for JavaScript speaks nothing but HTTP/2 to Bedrock, which begins with `PRI`.
+    // Detect HTTP/2 by its `PRI` preface. AWS's JavaScript SDK uses only HTTP/2 for Bedrock.
     let mut start = [0; 3];
     if stream.peek(&mut start).await.is_ok() && start == *b"PRI" {
         return Box::pin(serve_http2(stream, route)).await;

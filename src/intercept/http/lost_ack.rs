@@ -63,8 +63,9 @@ async fn rpc_answer(headers: &HeaderMap, body: Option<Bytes>, account: Account) 
     Some(assembly.reply)
 }
 
-/// An MCP server may need the client's reply to one of its messages, or may close the stream, before
-/// it answers. So those messages pass, and only the answer is replaced.
+/// Applies `lost-ack` inside an MCP event stream. Before it answers, a server may need the client's
+/// reply to one of its messages, or may close the stream. So other messages are forwarded, and only
+/// the answer is replaced.
 async fn in_stream(
     mut head: Parts,
     (body, decoder): (Incoming, Decoder),
@@ -73,7 +74,7 @@ async fn in_stream(
 ) -> Response<Body> {
     let ((sender, stream), (instead, replacement)) = (Body::channel(), oneshot::channel());
     let (events, reading) = Events::read(body, decoder, Framing::Sse, resumable.plan.account, 1);
-    // A client that resumes takes nothing but a stream.
+    // A client that is resuming accepts only a stream, so its response cannot be replaced.
     let instead = (!resumable.bookmark.is_set()).then_some(instead);
     let outlet = Outlet { sender: sender.clone(), instead, opening: Vec::new() };
     tokio::spawn(async move {
@@ -88,12 +89,12 @@ async fn in_stream(
     replacement.await.unwrap_or_else(|_| Response::from_parts(head, stream))
 }
 
-/// The way to the client.
+/// Sends the response to the client.
 struct Outlet {
     sender: mpsc::Sender<Result<Bytes, Broken>>,
-    /// Until the first message has passed, the whole response can be replaced.
+    /// Replaces the whole response. That is possible only until the first message has been sent.
     instead: Option<oneshot::Sender<Response<Body>>>,
-    /// The events before that message which name a place to resume from.
+    /// The latest event with an id but no data, held back until the first message is sent.
     opening: Vec<u8>,
 }
 

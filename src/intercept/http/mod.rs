@@ -38,7 +38,7 @@ pub use upstream::Upstream;
 
 use super::sidecar::Sidecar;
 
-/// Any more wait in the listen queue.
+/// Further connections wait in the listen queue.
 const MAX_CONNECTIONS: usize = 10_000;
 const LANES: usize = 2;
 const LISTEN_QUEUE: u32 = 4096;
@@ -61,7 +61,7 @@ impl Listener {
         Self::bind_with(sidecar, address, upstream, None)
     }
 
-    /// The same, but callers speak `tls` to it if that is given.
+    /// Like [`Self::bind`], but serves HTTPS if `tls` is given.
     pub fn bind_with(
         sidecar: &Sidecar,
         address: SocketAddr,

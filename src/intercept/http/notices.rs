@@ -1,4 +1,4 @@
-//! Warnings for the user from inside the sidecar. Each is given once, however often its cause recurs.
+//! The sidecar's warnings for the user. Each is shown only once, however often its cause recurs.
 
 use std::sync::Mutex;
 

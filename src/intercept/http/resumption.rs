@@ -1,5 +1,5 @@
-//! An MCP server may close a stream before its answer. The client then asks for the rest with a GET
-//! that names the last event it saw, and whatever was following the stream goes on from there.
+//! Resumes MCP streams. A server may close a stream before its answer. The client then asks for the
+//! rest with a GET that names the last event it saw, and the sidecar continues the same call.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::intercept::sidecar::{Plan, PublishedCall};
 
 pub const SESSION: &str = "mcp-session-id";
 pub const PROTOCOL_VERSION: &str = "mcp-protocol-version";
-/// A server tells its client how long to wait, which is seldom more than a few seconds.
+/// How long to wait for a client to resume. Servers seldom ask clients to wait more than seconds.
 const PATIENCE: Duration = Duration::from_secs(60);
 const MAX_SUSPENDED: usize = 10_000;
 
@@ -44,7 +44,7 @@ impl Bookmark {
         Self { session: value(SESSION), event: value("last-event-id") }
     }
 
-    /// Moves to `event` if that has an id, and says whether it has.
+    /// Moves the bookmark to `event` if that has an id. Returns whether it moved.
     pub fn advance(&mut self, event: &[u8]) -> bool {
         let id = event.split(|byte| *byte == b'\n').rfind(|line| line.starts_with(b"id:"));
         id.map(|id| self.event = id[3..].trim_ascii().to_vec()).is_some()
@@ -62,7 +62,7 @@ pub struct OpenCall {
     pub plan: Arc<Plan>,
 }
 
-/// What it takes to suspend a call when its stream stops.
+/// The state needed to suspend a call if its stream stops.
 pub struct Resumable {
     calls: Arc<Suspended<OpenCall>>,
     pub bookmark: Bookmark,
@@ -88,7 +88,8 @@ impl Resumable {
     }
 }
 
-/// What waits for clients to resume. Each item has a number, so that a timer ends only its own wait.
+/// Items waiting for a client to resume. Each has a random number, so that its timeout cannot
+/// remove a later item with the same bookmark.
 pub struct Suspended<T>(Mutex<LinkedHashMap<Bookmark, (u64, T)>>);
 
 impl<T> Default for Suspended<T> {

@@ -38,14 +38,15 @@ const HOP_BY_HOP: [&str; 9] = [
 pub struct Server {
     target: Target,
     cloud: Cloud,
-    /// The way to it, for errors.
+    /// Describes the route for error messages: the origin, and the proxy if there is one.
     way: String,
     connector: Connector,
     client: Client<Connector, Body>,
 }
 
 impl Server {
-    /// Trusts the system's roots, and those in `ca_file`. No error repeats `url`, which may hold a key.
+    /// Trusts the system's root certificates and those in `ca_file`. Errors never include `url`,
+    /// which may hold a key.
     pub fn new(url: &str, ca_file: Option<&Path>) -> Result<Self> {
         let target = Target::parse(url)
             .context("the upstream must be a URL such as https://api.openai.com/v1")?;
@@ -64,7 +65,7 @@ impl Server {
         Self { cloud, ..self }
     }
 
-    /// The same server, over connections that it shares with no other.
+    /// The same server, with a connection pool of its own.
     pub fn with_own_pool(&self) -> Self {
         Self { client: pool(&self.connector), ..self.clone() }
     }
@@ -73,7 +74,8 @@ impl Server {
         &self.target
     }
 
-    /// `request` already has its URI from [`Target::locate`]. The error names the cause, and no path.
+    /// Sends `request`, whose URI must come from [`Target::locate`]. An error gives the cause, but
+    /// never the request's path.
     pub async fn forward(&self, mut request: Request<Body>) -> Result<Response<Incoming>, String> {
         *request.version_mut() = Version::HTTP_11;
         let headers = request.headers_mut();
@@ -106,7 +108,8 @@ impl Server {
         Ok(response.map(Incoming::Peer))
     }
 
-    /// A caller that followed the upstream's own address would leave the sidecar for good.
+    /// Turns a redirect to the upstream into a relative one. Otherwise the caller would follow it
+    /// and bypass the sidecar from then on.
     pub fn keep_redirect_here(&self, headers: &mut HeaderMap) -> Option<()> {
         let path = self.target.local_path(headers.get(header::LOCATION)?.to_str().ok()?)?;
         let path = HeaderValue::from_str(path).ok()?;
@@ -114,7 +117,8 @@ impl Server {
     }
 }
 
-/// A client must refuse to log in to a server whose metadata names another URL than the one it called.
+/// Warns if the upstream asks for an OAuth login. That fails through a proxy, because a client must
+/// reject a server whose metadata names a different URL from the one it called.
 fn warn_of_oauth(headers: &HeaderMap) {
     let mut challenges = headers.get_all(header::WWW_AUTHENTICATE).iter();
     if challenges.any(|it| it.to_str().is_ok_and(|it| it.contains("resource_metadata"))) {

@@ -19,11 +19,11 @@ use crate::fault::error::Problem;
 use crate::fault::truncate::{Ending, first_half};
 use crate::intercept::sidecar::{MAX_BODY_BYTES, Plan, Reservation, WholeUsage};
 
-/// Events are read this far ahead of a slowed stream, to learn when they really came.
+/// How far to read ahead of a slowed stream, to record when its events really arrived.
 const READ_AHEAD_BYTES: usize = 1 << 20;
 
-/// The body to send in place of `body`, for a call that was `sent`. Changes `head` to fit.
-/// If the reply is cut, `usage` is given what the whole of it reported.
+/// Returns the body to send instead of `body`, and updates `head` to match. `sent` is when the call
+/// was sent. If the reply is truncated, `usage` is set to the usage of the complete reply.
 pub async fn respond(
     head: &mut Parts,
     body: Incoming,
@@ -87,7 +87,7 @@ async fn whole(
     })
 }
 
-/// The way to the caller.
+/// Sends the response body to the caller.
 struct Outlet {
     plan: Arc<Plan>,
     sender: mpsc::Sender<Result<Bytes, Broken>>,
@@ -153,7 +153,8 @@ impl Outlet {
             let Arrival { event, at, is_fragment } = arrival?;
             self.plan.stretch(sent, at).await;
             if is_fragment {
-                // It may be the answer. A model's stream has been counted already.
+                // This unreadable event may be the answer. `retell` has already counted a model's
+                // stream.
                 if changes_content && !api.is_model() && !has_answered {
                     self.plan.count_undecodable();
                 }
@@ -161,7 +162,7 @@ impl Outlet {
                 self.send(event).await?;
                 continue;
             }
-            // An MCP server may need the client's answer to one of its other messages to go on.
+            // Forward an MCP server's other messages: it may need the client's reply to continue.
             let is_answer = |data: &String| match api {
                 Api::Mcp => serde_json::from_str(data).is_ok_and(|data| api::is_rpc_answer(&data)),
                 _ => api == Api::Plain,
@@ -170,7 +171,7 @@ impl Outlet {
                 self.send(event).await?;
                 continue;
             }
-            // One call is one hit, so of a tool's events only the first answer changes.
+            // A call counts as one hit, so only the first answer in a tool's stream is changed.
             let event = if has_answered { event } else { self.rewritten(event).await };
             has_answered = true;
             match (self.plan.truncate(), api) {
@@ -200,9 +201,9 @@ impl Outlet {
         workspace.attach(sse::with_data(&event, &String::from_utf8_lossy(&data)))
     }
 
-    /// Holds a model's stream to its end, because JSON in it is spread over many events. Returns
-    /// the events to send for it, and how to end after them if that is early. `reservation`
-    /// covers the events that it has held.
+    /// Buffers a model's whole stream and applies the faults to it, because JSON in the reply is
+    /// spread over many events. Returns the events to send, and how to end the stream if it is
+    /// truncated. `reservation` covers the memory of the buffered events.
     async fn retell(
         &self,
         events: &mut Events,

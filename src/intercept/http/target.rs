@@ -1,4 +1,4 @@
-//! The upstream's URL, and where under it a request goes, whatever the request names.
+//! The upstream's URL, and how request paths map onto it. A request cannot choose another host.
 
 use hyper::Uri;
 use hyper::header::{AUTHORIZATION, HOST, HeaderMap, HeaderValue};
@@ -8,7 +8,7 @@ use crate::net::basic_login;
 
 const LOOPBACK: [&str; 4] = ["localhost", "127.0.0.1", "[::1]", "0.0.0.0"];
 
-/// All of it but the origin may be a secret.
+/// The upstream's parsed URL. Every part except the origin may be a secret.
 #[derive(Clone)]
 pub struct Target {
     scheme: Scheme,
@@ -106,7 +106,7 @@ impl Target {
         located.build().map_err(|_| "the path is not valid")
     }
 
-    /// What `located` adds to the upstream's own path and query.
+    /// The part of `located` that is not the upstream's own path and query.
     pub(super) fn relative(&self, located: &Uri) -> String {
         let path = located.path();
         let path = if is_under(path, self.base()) { &path[self.base().len()..] } else { path };
@@ -117,14 +117,16 @@ impl Target {
         if added.is_empty() { path.to_owned() } else { format!("{path}?{}", added.join("&")) }
     }
 
-    /// For a `target` that the upstream has itself announced.
+    /// Puts `target` on the upstream's origin, ignoring its base path. Use it only for a path that
+    /// the upstream itself has announced.
     pub(super) fn at_origin(&self, target: &Uri) -> Result<Uri, &'static str> {
         let mut parts = target.clone().into_parts();
         (parts.scheme, parts.authority) = (Some(self.scheme.clone()), Some(self.authority.clone()));
         Uri::from_parts(parts).map_err(|_| "the path is not valid")
     }
 
-    /// The path and query that `link` means in the answer for `path`. `None` on another host.
+    /// Resolves `link`, found in the answer for `path`, to a path and query. `None` if it points at
+    /// another host.
     pub(super) fn resolve(&self, path: &str, link: &str) -> Option<String> {
         let link =
             link.strip_prefix(&self.origin()).filter(|rest| rest.starts_with('/')).unwrap_or(link);
@@ -148,8 +150,8 @@ impl Target {
         if parts.is_empty() { String::new() } else { format!("?{}", parts.join("&")) }
     }
 
-    /// The URL's login outranks the request's own, as it does in the SDKs' HTTP client.
-    /// Returns the host that the caller had named.
+    /// Sets the `Host` header, and returns the one that the caller sent. A login in the upstream's
+    /// URL replaces the request's `Authorization`, as it does in the SDKs' HTTP client.
     pub(super) fn address(&self, headers: &mut HeaderMap) -> Option<HeaderValue> {
         if let Some(login) = &self.login {
             headers.insert(AUTHORIZATION, login.clone());
@@ -169,6 +171,7 @@ pub(super) fn is_under(path: &str, base: &str) -> bool {
     path.strip_prefix(base).is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '?']))
 }
 
+/// Whether `path` has a `..` segment, in any spelling that a server might decode.
 pub(super) fn climbs(path: &str) -> bool {
     path.contains(['.', '%'])
         && path

@@ -26,7 +26,8 @@ impl Upstream {
     }
 
     /// Serves answers from `cassette`, and records new ones there. `variable` is the environment
-    /// variable that holds this upstream's URL. It keeps the calls of several tools in one file apart.
+    /// variable that holds this upstream's URL. It separates the calls of several tools in one
+    /// file.
     #[must_use]
     pub fn behind(self, cassette: Option<&Cassette>, variable: Option<&str>) -> Self {
         Self { cassette: cassette.map(|it| Arc::new(Slot::new(it.clone(), variable))), ..self }

@@ -14,9 +14,9 @@ use crate::fault::api::{Api, Assembly, Framing, Splitter};
 use crate::intercept::secrets::masked;
 use crate::intercept::sidecar::{Account, MAX_BODY_BYTES, PublishedCall, Reservation};
 
-/// An event has some 250 bytes for each token, and little of that is kept.
+/// The limit is high because a stream takes about 250 bytes per token, and little of that is kept.
 const MAX_STREAM_BYTES: usize = 128 << 20;
-/// Of a tool's answer that is not JSON, which may be a download or a stream without end.
+/// How much is kept of a tool's answer that is not JSON. It may be a download or an endless stream.
 const KEPT_BYTES: usize = 16 << 10;
 
 fn has_type(headers: &HeaderMap, part: &str) -> bool {
@@ -35,10 +35,10 @@ pub fn framing(api: Api, headers: &HeaderMap) -> Option<Framing> {
 }
 
 enum Reading {
-    /// With the memory that those two hold.
+    /// A stream being assembled, and the memory reserved for the splitter and the assembly.
     Events(Splitter, Assembly, Reservation),
     Whole(Buffer),
-    /// With a hash of the rest.
+    /// The first `KEPT_BYTES` of the body, and a hash of the rest.
     Start(Vec<u8>, u64),
     Unreadable,
 }
@@ -51,7 +51,7 @@ pub struct Watch {
     decoder: Option<Decoder>,
     reading: Reading,
     decoded: usize,
-    /// hyper stops asking a body for more once its stated length has passed.
+    /// The bytes left of `Content-Length`. hyper stops polling a body once it has read that many.
     left: Option<u64>,
 }
 
@@ -99,7 +99,8 @@ impl Watch {
         }
     }
 
-    /// The outcome is published before its last bytes go, so it precedes the agent's next call.
+    /// Reads the next chunk. The outcome is published before the last chunk is forwarded, so that
+    /// it comes before the agent's next call.
     pub async fn see(&mut self, chunk: &Bytes) {
         if self.is_closed() {
             return;
@@ -164,7 +165,7 @@ impl Watch {
             self.reading = Reading::Unreadable;
             return entry.answered_unreadably();
         };
-        // Its memory is given back now, though the caller may take long over the last bytes.
+        // Release the memory now, because the caller may be slow to read the last bytes.
         match &mut std::mem::replace(&mut self.reading, Reading::Unreadable) {
             Reading::Events(splitter, assembly, _) => {
                 assembly.absorb(splitter.unfinished());

@@ -20,7 +20,8 @@ const BATCHES_REMEMBERED: usize = 10_000;
 
 pub struct Faults {
     pub engine: Arc<Engine>,
-    /// An agent may reach these through the sidecar, and a disarm must get through.
+    /// faultdeck's own topics, which no fault may hit. An agent may reach them through the sidecar,
+    /// and a disarm must get through.
     own_topics: [String; 3],
     hit_batches: Mutex<LruCache<u64, ()>>,
     pub sightings: Mutex<Sightings>,
@@ -60,14 +61,15 @@ impl Faults {
         self.own_topics.iter().any(|own| own == topic)
     }
 
-    /// Whether this is the first time that the fault strikes the batch.
+    /// Whether this is the first time that the fault has selected the batch.
     pub fn is_first_hit(&self, fault: &str, batch: u64) -> bool {
         lock(&self.hit_batches).insert(key_of((fault, batch)), ()).is_none()
     }
 }
 
-/// Applies a fault that changes content, and says whether it did. What the value grows by is taken
-/// from `room`; a change that does not fit is left out, and counted as undecodable.
+/// Applies `edit` to a record's value, and returns whether it changed. Any growth is subtracted
+/// from `room`. A change that does not fit is skipped and counted as undecodable. Nothing is
+/// counted unless `count` is set.
 pub fn change_value(
     pending_hit: &PendingHit,
     edit: &Edit,

@@ -17,9 +17,9 @@ pub type Writer = Box<dyn AsyncWrite + Send + Unpin>;
 /// The start of a frame that has not been taken yet.
 #[derive(Clone, Copy)]
 pub struct Start {
-    /// With its length.
+    /// The frame's size, including its length prefix.
     pub size: usize,
-    /// If it is a response.
+    /// The correlation id, if the frame is a response.
     pub correlation: Option<i32>,
 }
 

@@ -8,7 +8,7 @@ use super::batch::{self, Codec};
 use super::redelivery::{Exchanges, Redeliveries};
 use super::wire::{Decoded, LENGTH_BYTES, RequestHead, addresses, versions};
 
-/// Takes `data` for a request; what follows its API and version, for the response and for batches.
+/// Parses `data` as a request, as a response (without the API key and version) and as batches.
 ///
 /// # Panics
 /// If a rebuilt batch does not hold the same records.

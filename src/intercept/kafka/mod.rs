@@ -39,14 +39,14 @@ pub use wire::addresses::HostPort;
 use super::sidecar::{self, ControlPlane, Sidecar};
 use crate::model::{FaultKind, Text};
 
-/// Any more wait in the listen queues.
+/// Further connections wait in the listen queues.
 const MAX_CONNECTIONS: usize = 10_000;
 const DISCONNECTS_AT_ONCE: usize = 64;
-/// Stands for clients that give no id, and answers for the sidecar before any has come.
+/// The agent name for clients without a client id, and for the sidecar before any client connects.
 const NAMELESS: &str = "kafka-sidecar";
 
 pub struct Options {
-    /// Without one, each client id is an agent.
+    /// The agent name for all clients. If `None`, each client id is its own agent.
     pub agent: Option<Text>,
     pub allowed: Vec<FaultKind>,
     pub publishes_bodies: bool,

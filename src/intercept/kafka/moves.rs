@@ -1,5 +1,6 @@
-//! Remembers how `reorder` filled offsets. A consumer that resumes among them, after a rebalance or
-//! a restart, must get the rest in the same order, or it would miss one record and get another twice.
+//! Remembers which record `reorder` put at each offset. A consumer that resumes among those
+//! offsets, after a rebalance or a restart, must get the rest in the same order. Otherwise it would
+//! miss one record and get another twice.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -15,7 +16,7 @@ const KEPT_FOR: Duration = Duration::from_secs(15 * 60);
 
 pub struct Moved {
     pub offset: i64,
-    /// Of the record that the log has there, in case the topic is made anew.
+    /// The fingerprint of the log's record at this offset, to detect a topic that was recreated.
     pub fingerprint: u64,
     pub content: Content,
 }
@@ -29,7 +30,8 @@ type Key = (u64, i64);
 #[derive(Default)]
 pub struct Moves {
     spans: BTreeMap<Key, (Span, Instant)>,
-    /// Oldest first, with the time of making and the size. Some have been replaced since.
+    /// The eviction queue, oldest first, with each span's creation time and size. Some of these
+    /// spans have been replaced since.
     order: VecDeque<(Key, Instant, usize)>,
     bytes: usize,
 }
@@ -59,7 +61,8 @@ impl Moves {
         span.last().is_some_and(|last| offset <= last.offset).then(|| Arc::clone(span))
     }
 
-    /// Forgets the spans that begin in `offsets`, which are being delivered anew. Returns their starts.
+    /// Forgets the spans that begin in `offsets`, which are being delivered again. Returns their
+    /// first offsets.
     pub fn forget(&mut self, partition: u64, offsets: Range<i64>) -> Vec<i64> {
         let keys = (partition, offsets.start)..(partition, offsets.end.max(offsets.start));
         self.spans.extract_if(keys, |_, _| true).map(|((_, start), _)| start).collect()

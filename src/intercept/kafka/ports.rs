@@ -11,7 +11,7 @@ use super::tables::lock;
 use super::wire::addresses::HostPort;
 
 const MAX_BROKERS: usize = 1000;
-/// How many taken ports are passed over for one broker.
+/// How many ports to try for one broker before giving up.
 const MAX_TRIES: u16 = 100;
 const LISTEN_QUEUE: u32 = 1024;
 
@@ -54,7 +54,7 @@ impl Ports {
         Ok((Self { bootstrap, are_fixed, advertise, brokers: Mutex::default() }, listener))
     }
 
-    /// How a client that reached us at `reached` gets to `port`.
+    /// The address of `port` to advertise to a client that connected to us at `reached`.
     pub fn advertised(&self, reached: IpAddr, port: u16) -> HostPort {
         let Some(HostPort { host, port: first }) = &self.advertise else {
             return HostPort { host: reached.to_canonical().to_string(), port };

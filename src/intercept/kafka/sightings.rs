@@ -1,16 +1,16 @@
-//! Which offsets each fault has seen, and since when. Clients fetch a record again and again, but
-//! it is one hit, and its delay runs once.
+//! Which offsets each fault has seen, and since when. A client may fetch a record many times, but
+//! that counts as one hit, and its delay runs only once.
 
 use std::ops::Range;
 
 use hashlink::LruCache;
 use tokio::time::Instant;
 
-/// Pairs of a fault and an agent's partition.
+/// The limit on entries. There is one for each fault, agent and partition.
 const MAX_PARTITIONS: usize = 10_000;
 const MAX_STRETCHES: usize = 256;
 
-/// Stretches of one partition, in order and apart, each with the time when it was first seen.
+/// Sorted, disjoint offset ranges of one partition, each with the time when it was first seen.
 #[derive(Clone, Default)]
 pub struct Seen(Vec<(Range<i64>, Instant)>);
 
@@ -33,7 +33,7 @@ impl Seen {
             let touching = self.0.windows(2).position(|pair| pair[0].0.end == pair[1].0.start);
             let first = touching.unwrap_or(0);
             let (later, since) = self.0.remove(first + 1);
-            // The earlier time, so that no wait is ever renewed.
+            // Keep the earlier time, so that merging never restarts a delay.
             self.0[first] = (self.0[first].0.start..later.end, since.min(self.0[first].1));
         }
     }

@@ -6,7 +6,7 @@ use crate::model::{FaultKind, Limitation, Point};
 
 pub const POINTS: [Point; 2] = [Point::Publish, Point::Consume];
 
-/// A fault that has another point is still applied there.
+/// Each limitation is for one point. A fault that also has another point still applies there.
 pub static LIMITATIONS: LazyLock<[Limitation; 4]> = LazyLock::new(|| {
     [
         Limitation::new(

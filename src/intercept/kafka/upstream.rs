@@ -20,7 +20,7 @@ const DEFAULT_PORT: u16 = 9092;
 pub struct Tls {
     /// Trusted besides the system's authorities.
     pub ca_file: Option<PathBuf>,
-    /// A certificate and its key, which then stand for every client of the sidecar.
+    /// A client certificate and its key, used on behalf of every client of the sidecar.
     pub identity: Option<(PathBuf, PathBuf)>,
 }
 
@@ -31,7 +31,8 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    /// `brokers` are separated by commas. No error repeats them, as they may hold a password.
+    /// `brokers` is a comma-separated list. Errors never include it, because it may hold a
+    /// password.
     pub fn new(brokers: &str, tls: Option<&Tls>) -> Result<Self> {
         let seed = |text: &str| {
             let HostPort { host, port } = text.parse::<HostPort<Option<u16>>>().ok()?;

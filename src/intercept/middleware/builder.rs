@@ -120,25 +120,26 @@ impl Builder {
         self
     }
 
-    /// Report the id of each consumed message, so that one which needs no answer is not called lost.
+    /// Report the id of each consumed message, so that one that needs no answer is not reported as
+    /// lost.
     pub fn send_receipts(mut self, send: bool) -> Self {
         self.sends_receipts = send;
         self
     }
 
-    /// Takes the place of the random ending of its id.
+    /// Replaces the random suffix of the interceptor's id.
     pub(crate) fn instance(mut self, instance: &str) -> Self {
         self.instance = instance.into();
         self
     }
 
-    /// For an agent whose other traffic goes through a sidecar.
+    /// Limits the points at which faults apply, for an agent whose other traffic uses a sidecar.
     pub(crate) fn points(mut self, points: &[Point]) -> Self {
         self.points = points.to_vec();
         self
     }
 
-    /// Connects as these say, whatever the environment does.
+    /// Sets the bus, its client settings and the secret, overriding the environment.
     pub(crate) fn connection(
         mut self,
         address: &Address,

@@ -33,14 +33,14 @@ impl<'a> Call<'a> {
         Self { tool: Some(name), ..Self::llm(request) }
     }
 
-    /// What makes this call the same one in a retry or another run, such as the id of the event
-    /// being handled. Without it, which calls a seed hits depends on their order.
+    /// An id that stays the same when this call is retried or run again, such as the id of the
+    /// event being handled. Without it, which calls a seed hits depends on their order.
     pub fn id(mut self, id: &'a str) -> Self {
         self.id = Some(id);
         self
     }
 
-    /// The conversation that it belongs to, which loop detection, `--conversation` and `--nth` need.
+    /// The call's conversation. Loop detection, `--conversation` and `--nth` need it.
     pub fn conversation(mut self, conversation: &'a str) -> Self {
         self.conversation = Some(conversation);
         self
@@ -57,7 +57,7 @@ impl<'a> Call<'a> {
     }
 }
 
-/// Publishes the end of a call whose future is dropped, as a timeout around it does.
+/// Publishes an error event if a call's future is dropped, for example by a timeout around it.
 struct Unanswered<'a> {
     telemetry: &'a Telemetry,
     call: Call<'a>,

@@ -11,8 +11,9 @@ const REPORT_PATIENCE: Duration = Duration::from_secs(1);
 const REPORT_POLL: Duration = Duration::from_millis(10);
 
 impl Interceptor {
-    /// Whether a `crash` fault strikes `message`. Ask after its side effect and before its commit,
-    /// and if so, end the process without committing. By then the hit has been reported.
+    /// Whether a `crash` fault hits `message`. Call it after the message's side effect and before
+    /// its commit. If it returns true, the hit has been reported: exit the process without
+    /// committing.
     ///
     /// The fault is refused unless [`Builder::allow`](super::Builder::allow) names it.
     #[must_use]

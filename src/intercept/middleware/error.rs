@@ -1,4 +1,4 @@
-//! What can go wrong, really or on purpose.
+//! The middleware's errors, both real and injected.
 
 use crate::fault::Effect;
 use crate::fault::error::{Failure, Problem, failure};
@@ -7,7 +7,7 @@ use crate::intercept::engine::PendingHit;
 /// The outcome of a publish or a call that failed.
 #[derive(Debug, thiserror::Error)]
 pub enum Error<E> {
-    /// A fault made it fail. Treat it as the real failure that it stands for.
+    /// A fault made it fail. Handle it as you would the real failure that it imitates.
     #[error(transparent)]
     Injected(Injected),
     /// It really failed.
@@ -32,7 +32,7 @@ impl Injected {
         Self { fault: pending_hit.id().to_owned(), failure: failure(problem), took_effect }
     }
 
-    /// The HTTP status that it stands for.
+    /// The HTTP status of the failure that it imitates.
     pub fn status(&self) -> u16 {
         self.failure.status
     }

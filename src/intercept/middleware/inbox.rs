@@ -19,10 +19,10 @@ pub struct Inbox {
     /// To be waited out before the next message is handed over.
     pauses: Vec<Pause>,
     hold: Hold<Held>,
-    /// The latency faults on the message in hand, and since when the agent has been handling it.
+    /// The latency faults on the current message. `handed_over` is when the agent received it.
     delays: Delays,
     handed_over: Option<Instant>,
-    /// The topic of the latest message, which spares the engine a lock for each one.
+    /// The topic of the latest message, cached to avoid taking the engine's lock for each message.
     topic: Text,
 }
 
@@ -50,7 +50,8 @@ impl Inbox {
     where
         Fut: Future<Output = Result<Message, E>>,
     {
-        // At this point the real duration, which `--factor` multiplies, is that of the handling.
+        // On `consume`, `--factor` multiplies the time that the agent took to handle the last
+        // message.
         if let Some(since) = self.handed_over.take() {
             self.pauses = std::mem::take(&mut self.delays).after(since.elapsed());
         }

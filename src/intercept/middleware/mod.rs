@@ -51,7 +51,7 @@ impl Interceptor {
         Publisher::new(self.clone(), send)
     }
 
-    /// A place for one consumer's messages to pass through.
+    /// Creates an [`Inbox`], through which one consumer receives its messages.
     pub fn inbox(&self) -> Inbox {
         Inbox::new(self.clone())
     }

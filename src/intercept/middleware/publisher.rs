@@ -19,9 +19,9 @@ pub struct Publisher<F>(Arc<Shared<F>>);
 struct Shared<F> {
     interceptor: Interceptor,
     send: F,
-    /// Spares traffic the lock until a reorder has struck.
+    /// Lets `publish` skip the lock until a reorder has first held a message.
     ever_held: AtomicBool,
-    /// With a count of the messages held so far, by which a timer knows its own.
+    /// The held message, and a count of those held so far, so that a timer releases only its own.
     hold: Mutex<(Hold<Held>, u64)>,
 }
 
@@ -111,7 +111,8 @@ where
         Ok(())
     }
 
-    /// Its caller has long been told that it was sent, so a failure can only be logged.
+    /// Sends a message that was held back. Its caller was told that it was sent, so a failure can
+    /// only be logged.
     async fn send_late(&self, held: Option<Held>) {
         if let Some(held) = held
             && let Err(error) = self.send(held.message, held.deliveries).await

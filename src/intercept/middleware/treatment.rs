@@ -9,7 +9,7 @@ use crate::intercept::delays::Delays;
 use crate::intercept::engine::{Engine, Pause, PendingHit};
 use crate::model::{Message, Point};
 
-/// A `reorder` that has struck a message, and counts once the message is held.
+/// A `reorder` that has selected a message. It counts as a hit once the message is held.
 pub struct Reorder {
     pub pending_hit: PendingHit,
     pub window: u32,
@@ -27,7 +27,7 @@ pub struct Treatment {
 
 impl Treatment {
     pub fn of(engine: &Arc<Engine>, point: Point, message: Message) -> Self {
-        // A crash comes later, when the agent asks.
+        // Crashes are rolled later, when the agent calls `should_crash`.
         let on_the_way = |effect: &Effect| !matches!(effect, Effect::Crash);
         let pending_hits =
             engine.pending_hits_among(on_the_way, &Traffic::message(point, &message), None);
@@ -76,8 +76,8 @@ impl Treatment {
                     self.message.body = Some(body.into());
                 }
             }
-            // A crash is rolled apart from the rest, a disconnect is refused, and the others are for
-            // calls only.
+            // A crash is rolled separately, a disconnect is refused, and the rest are only for
+            // calls.
             Effect::Crash
             | Effect::Disconnect
             | Effect::RateLimit(_)
@@ -92,11 +92,11 @@ impl Treatment {
 pub struct Held {
     pub message: Message,
     pub deliveries: u32,
-    /// When it goes even if nothing has overtaken it.
+    /// The deadline for releasing it even if nothing has overtaken it.
     pub limit: Pause,
 }
 
-/// Holds the message if a reorder struck and nothing else is held. Otherwise returns it.
+/// Holds the message if a reorder selected it and nothing else is held. Otherwise returns it.
 pub fn try_hold(
     hold: &mut Hold<Held>,
     reorder: Option<&Reorder>,
@@ -112,7 +112,8 @@ pub fn try_hold(
     refused.map(|held| held.message)
 }
 
-/// A message on `topic` has passed. Order means nothing across topics, so only its own counts.
+/// Notes that a message on `topic` has passed, and returns the held message if its turn has come.
+/// Only messages on the same topic count, because there is no order across topics.
 pub fn overtake(hold: &mut Hold<Held>, topic: &str) -> Option<Held> {
     if hold.held()?.message.topic() == topic { hold.overtaken() } else { None }
 }

@@ -17,11 +17,11 @@ const POLL: Duration = Duration::from_millis(100);
 /// When the relay rolls for a fault.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
-    /// Again and again before the message goes, as a producer retries.
+    /// Rolled before sending, and again after each failure, as if a producer were retrying.
     Attempt,
-    /// Once, for the [`Treatment`] of the message.
+    /// Rolled once, for the [`Treatment`] of the message.
     OnTheWay,
-    /// Once, for the acknowledgement to the source.
+    /// Rolled once, for the acknowledgement to the source.
     Settling,
 }
 
@@ -47,10 +47,10 @@ fn stage(effect: &Effect) -> Option<Stage> {
 pub struct Parcel {
     pub message: Message,
     pub copies: u32,
-    /// They run from its arrival, so the delays of messages in a row overlap.
+    /// Its delays. They start when the message arrives, so those of consecutive messages overlap.
     pub pauses: Vec<Pause>,
     pub reorder: Option<Reorder>,
-    /// Absent if a `crash` fault leaves it unacknowledged.
+    /// The position to acknowledge. `None` if a `crash` fault leaves the message unacknowledged.
     pub settles: Option<Position>,
 }
 
@@ -89,7 +89,7 @@ impl Intake {
             std::thread::sleep(POLL);
         }
 
-        // A fault that selects both ends of the relay gets one roll, at the first.
+        // A fault that selects both the consume and the publish is rolled once, on consume.
         let mut pending_hits = roll(Stage::OnTheWay, &coming);
         let on_the_way = |effect: &Effect| stage(effect) == Some(Stage::OnTheWay);
         pending_hits.extend(self.engine.pending_hits_after(on_the_way, &coming, &going));

@@ -24,7 +24,7 @@ use crate::fault::reorder::{Hold, MAX_HOLD};
 use crate::intercept::middleware::Reorder;
 use crate::model::{FaultKind, Limitation, Message, Point, Position, Text};
 
-/// In each of the two queues between the stages. Any more stay on the broker.
+/// The capacity of each of the two queues between the stages. Further messages stay on the broker.
 const IN_FLIGHT: usize = 256;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 const QUEUE_PAUSE: Duration = Duration::from_millis(10);
@@ -109,7 +109,7 @@ impl Relay {
         }
     }
 
-    /// There is a second one only after a `crash` fault.
+    /// The initial subscription, or a new one after a `crash` fault has ended the previous one.
     async fn next_subscription(&mut self) -> Option<Arc<dyn Subscription>> {
         if let Some(first) = self.first.take() {
             return Some(first);
@@ -192,7 +192,7 @@ impl Relay {
         }
     }
 
-    /// Never gives a message up, and so stalls for as long as the broker refuses it.
+    /// Retries until the broker accepts the message. The relay stalls for as long as that takes.
     async fn insist(&self, message: &Message, mut delivery: Delivery) {
         let mut told = None;
         while let Err(error) = delivery.await {

@@ -1,5 +1,5 @@
-//! Works out who makes a call and in which conversation, and publishes what its request reveals of
-//! the time since the last one: the results of the agent's own tools, and who handed over to whom.
+//! Works out which agent makes a call, and in which conversation. It also publishes what happened
+//! since the previous request: the results of the agent's own tools, and hand-offs between agents.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -23,7 +23,8 @@ impl Shared {
         self.controller.telemetry.publish(&CallEvent { agent: Some(&agent), conversation, ..event })
     }
 
-    /// Also returns the request's body as faults on tool results have changed it, if they have.
+    /// Publishes a call to a model. Also returns the new request body, if faults changed a tool
+    /// result in it.
     pub(super) fn open_model_call(
         self: &Arc<Self>,
         caller: &Caller<'_>,
@@ -32,7 +33,7 @@ impl Shared {
     ) -> (PublishedCall, Option<Vec<u8>>) {
         let speaker = match self.named_speaker(caller) {
             Some(named) => named,
-            // Of a request that could not be read, nothing tells whose it is.
+            // A request that could not be read gives no clue to its agent.
             None if !self.tells_agents_apart || body.is_empty() => Speaker::Process,
             None => {
                 self.roster.identify(request, || self.histories.clue(request, caller.conversation))
@@ -55,7 +56,7 @@ impl Shared {
                 as_sent.to_mut().news = as_sent.news.replacen(&before, &after, 1);
             }
         }
-        // Agents that name themselves and their conversation have a bus, which shows their messages.
+        // Agents that name themselves and their conversation already show their hand-offs on a bus.
         if caller.agent.is_none() || caller.conversation.is_none() {
             arrival.handovers.iter().for_each(|handover| self.publish_handover(handover, &seat));
         }

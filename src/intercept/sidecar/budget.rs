@@ -18,8 +18,8 @@ const LIMIT_BYTES: usize = 24 << 20;
 pub const FREE_BYTES: usize = 256 << 10;
 /// Parsing or rewriting a body makes about this many copies of it.
 const WORKING_COPIES: usize = 5;
-/// Once a call has been overdrawn for this long, the others stop waiting for it. Its peer may have
-/// stalled, or may itself be waiting for one of them.
+/// Once a call has been overdrawn for this long, the others stop waiting for memory. That call's
+/// peer may have stalled, or may itself be waiting for one of them.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Every listener of the process draws on this one.
@@ -27,7 +27,7 @@ pub static BUDGET: Budget = Budget::new(LIMIT_BYTES);
 
 pub struct Budget {
     limit: usize,
-    /// Numbers accounts and waits in the order of their coming.
+    /// A counter that numbers accounts and waits in order of arrival.
     numbers: AtomicU64,
     ledger: Mutex<Ledger>,
     changed: Notify,
@@ -62,7 +62,7 @@ impl Budget {
     async fn take(&self, account: u64, bytes: usize) -> Option<()> {
         let mut wait = None;
         loop {
-            // It is made before the ledger is read, so that no change in between is missed.
+            // Create this before reading the ledger, so that no change in between is missed.
             let changed = self.changed.notified();
             let since = {
                 let mut ledger = self.ledger();
@@ -153,7 +153,7 @@ impl Reservation {
         let Account { budget, number } = self.account;
         let more = size.saturating_sub(FREE_BYTES + self.counted);
         if more > 0 {
-            // Few calls get here, and the others should not carry the wait's state around.
+            // Boxed, because few calls get here and the others should not pay for a larger future.
             Box::pin(budget.take(number, more)).await?;
             self.counted += more;
         }
@@ -169,8 +169,8 @@ impl Reservation {
         }
     }
 
-    /// Keeps what `body` needs of it for as long as any part of that is alive, even in a
-    /// connection's write buffer, and gives back the rest.
+    /// Ties the reservation to `body`, and releases what `body` does not need. The rest is released
+    /// when the last part of `body` is dropped, even if that is in a connection's write buffer.
     pub fn attach(mut self, body: Vec<u8>) -> Bytes {
         self.shrink(body.capacity());
         if self.counted == 0 {
@@ -179,7 +179,7 @@ impl Reservation {
         Bytes::from_owner(Counted { body, _reservation: Arc::new(self) })
     }
 
-    /// The same for several, until the last of them is gone.
+    /// Like [`Self::attach`], for several bodies. The memory is released when the last is dropped.
     pub fn attach_all(mut self, bodies: Vec<Vec<u8>>) -> Vec<Bytes> {
         self.shrink(bodies.iter().map(Vec::capacity).sum());
         let shared = Arc::new(self);

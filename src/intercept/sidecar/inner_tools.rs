@@ -1,4 +1,4 @@
-//! Tools that run inside the agent. The sidecar meets only their results, in the next prompt, so
+//! Tools that run inside the agent. The sidecar sees only their results, in the next prompt, so
 //! that is where it reads them and where faults change them.
 
 use std::collections::HashMap;
@@ -16,19 +16,21 @@ use crate::intercept::telemetry::CallEvent;
 use crate::model::{Text, reports_failure};
 
 const MAX_CONVERSATIONS: usize = 1000;
-/// In one conversation. No history holds so many results.
+/// The limit on changed results in one conversation. No real history holds this many.
 const MAX_RESULTS: usize = 1000;
 
-/// What the faults did to one result. It is done again to each later copy, which keeps no text here.
+/// The faults applied to one result. They are applied again to each later copy of the result, so no
+/// text needs to be stored.
 type Damage = Vec<(Effect, Dice)>;
 
-/// The results that faults have changed, by conversation. The agent keeps sending the true ones,
-/// and a model that saw the history change would be under a second fault that nobody armed.
+/// The results that faults have changed, by conversation. The agent keeps sending the original
+/// results, so each request must be changed in the same way. Otherwise the model would see its
+/// history change, which would be a second fault that nobody armed.
 pub struct Spoiled(Mutex<LruCache<Text, HashMap<u64, Damage>>>);
 
 /// A tool's result in a request's history.
 struct Placed {
-    /// The same in later requests.
+    /// Identifies the same result in later requests.
     key: u64,
     /// The message, and the result within it.
     place: (usize, usize),
@@ -133,7 +135,8 @@ impl Shared {
         shown.content
     }
 
-    /// Returns the fault that has made an error of `result`, if one has, and the error's status.
+    /// Applies the faults that select `call` to its `result`. If one turns the result into an
+    /// error, returns that fault's id and the status.
     fn pending_hit(
         &self,
         call: &Awaited,

@@ -18,11 +18,12 @@ use crate::intercept::telemetry::{CallEvent, Telemetry};
 use crate::model::text::shorten;
 use crate::model::{Text, Usage};
 
-/// As nginx logs it.
+/// The status that nginx logs when a client hangs up.
 const CALLER_HUNG_UP: u16 = 499;
 const MAX_TOOL_CHARS: usize = 128;
 
-/// A call that has been published. Its outcome follows once, at the latest when this is dropped.
+/// A call whose event has been published. Its outcome is published exactly once, at the latest when
+/// this is dropped.
 pub struct PublishedCall {
     shared: Arc<Shared>,
     pub api: Api,
@@ -39,7 +40,7 @@ pub struct PublishedCall {
 }
 
 impl PublishedCall {
-    /// `id` is that of the event that has told of the call already, if one has.
+    /// Publishes the call, unless `id` names an event that has reported it already.
     pub(super) fn open(
         shared: &Arc<Shared>,
         seat: Seat,
@@ -163,8 +164,8 @@ impl PublishedCall {
         }
     }
 
-    /// `message` is ours: an upstream's own can quote the key that it rejected.
-    /// `so_far` is what had come of the reply, for its usage.
+    /// Publishes a failure. `message` must be faultdeck's own text, because an upstream's error can
+    /// quote the key that it rejected. `so_far` is the partial reply, which is read for its usage.
     pub fn failed(&mut self, status: u16, message: &str, so_far: &Value) {
         self.close(true, raw(&json!({"status": status, "message": message})), so_far);
     }
@@ -184,7 +185,7 @@ impl PublishedCall {
         }
     }
 
-    /// The id of the event, unless the outcome was already published.
+    /// Publishes the outcome and returns its event's id. `None` if it was published already.
     fn close(&mut self, failed: bool, payload: Payload, reply: &Value) -> Option<Text> {
         if std::mem::replace(&mut self.is_closed, true) {
             return None;
@@ -203,7 +204,7 @@ impl PublishedCall {
             (false, true) => "llm_result",
             (false, false) => "tool_result",
         };
-        // A tool's answer may well have a `model` of a car.
+        // In a tool's answer, `model` may mean something else, such as a car's model.
         let named = api::model(reply).filter(|_| self.api.is_model() || usage.is_some());
         let model = named.or_else(|| self.model.clone());
         let event =

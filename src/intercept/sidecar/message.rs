@@ -1,4 +1,4 @@
-//! What an MCP client is told where an answer is one message among others, not an HTTP response.
+//! Builds the answers for MCP transports in which an answer is a message, not an HTTP response.
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -21,7 +21,8 @@ impl Plan {
         Problem::new(502, &message).body(self.api, &self.rpc_id).into()
     }
 
-    /// The server's `answer` to a call that was `sent`, when and as the faults let it through.
+    /// Applies the faults to the server's `answer`, including any delay. `sent` is when the call
+    /// was sent.
     pub async fn answer_message(
         &self,
         answer: Bytes,

@@ -12,7 +12,7 @@ const BYTES_PER_TOKEN: usize = 4;
 /// A stretch of this length without a space or a quote is taken for an encoded file.
 const STRETCH_BYTES: usize = 256;
 
-/// Where a fault that cuts a reply leaves the usage that the whole of it had.
+/// A slot in which a fault that truncates a reply stores the usage of the complete reply.
 pub type WholeUsage = Arc<OnceLock<Usage>>;
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl Meter {
         }
     }
 
-    /// The upstream has not taken the request, so there is nothing to guess.
+    /// Discards the estimate, because the upstream did not accept the request.
     pub fn cancel(&mut self) {
         self.input = None;
     }
@@ -43,7 +43,8 @@ impl Meter {
         Arc::clone(self.whole.get_or_insert_default())
     }
 
-    /// `reply` is all that has come, which is a part or nothing if the call has `failed`.
+    /// The usage to publish. If the call has `failed`, `reply` may be partial or empty, and the
+    /// missing counts are estimated.
     pub(super) fn usage(&self, api: Api, reply: &Value, failed: bool) -> Option<Usage> {
         let reported = self.whole.as_ref().and_then(|whole| whole.get().copied());
         let (is_final, reported) = (reported.is_some(), reported.or_else(|| api::usage(reply)));

@@ -1,4 +1,4 @@
-//! What the HTTP and the MCP sidecar share: the link to the control plane, and the course of a call.
+//! What the HTTP and MCP sidecars share: the link to the control plane, and the handling of a call.
 
 mod agents;
 mod arrival;
@@ -57,18 +57,18 @@ pub struct ControlPlane {
 pub struct Options {
     /// The agent of every call that names none.
     pub agent: Text,
-    /// Others that it answers for even before their first call.
+    /// Other agents to announce even before their first call.
     pub guests: Vec<Text>,
-    /// Ends its id.
+    /// The suffix of the interceptor's id.
     pub instance: Text,
-    /// Without one it only forwards.
+    /// If `None`, the sidecar only forwards traffic.
     pub control: Option<ControlPlane>,
     pub points: Vec<Point>,
     pub allowed: Vec<FaultKind>,
     pub publishes_bodies: bool,
     /// Callers may name other agents than its own.
     pub serves_fleet: bool,
-    /// Requests with other instructions or tools count as those of other agents in the same process.
+    /// Whether to tell apart the agents in one process by their requests' instructions and tools.
     pub tells_agents_apart: bool,
     pub limitations: Vec<Limitation>,
 }
@@ -90,7 +90,7 @@ impl Options {
     }
 }
 
-/// One interceptor, behind any number of listeners. Clones are the same one.
+/// One interceptor, which can serve any number of listeners. Clones share their state.
 #[derive(Clone)]
 pub struct Sidecar(Option<Arc<Shared>>);
 
@@ -104,7 +104,7 @@ struct Shared {
     histories: Histories,
     spoiled: Spoiled,
     calls_begun: AtomicU64,
-    /// Those of them of which everything has been published.
+    /// How many of the calls that began have had all their events published.
     calls_done: AtomicU64,
 }
 
@@ -113,9 +113,9 @@ struct Shared {
 pub(super) struct Caller<'a> {
     pub agent: Option<&'a str>,
     pub conversation: Option<&'a str>,
-    /// Identifies the call to the dice.
+    /// The call's identity, which seeds the dice.
     pub call: Option<&'a str>,
-    /// MCP's. It lets its holder in, so it is never published.
+    /// The MCP session id. It grants access to the session, so it is never published.
     pub session: Option<&'a str>,
 }
 
@@ -215,7 +215,7 @@ impl Sidecar {
         }
     }
 
-    /// Without a bus, one in which nothing is ever armed.
+    /// The fault engine. Without a bus, this is a new engine in which nothing is ever armed.
     pub(super) fn engine(&self) -> Arc<Engine> {
         self.0.as_ref().map_or_else(|| Engine::new(false), |shared| Arc::clone(&shared.engine))
     }
@@ -224,7 +224,8 @@ impl Sidecar {
         self.0.is_some()
     }
 
-    /// A body passed that could not be read, so what is published may lack a call or its content.
+    /// Counts a body that was forwarded unread, so the published events may lack a call or its
+    /// content.
     pub(super) fn count_unread(&self) {
         self.0.as_ref().inspect(|shared| shared.controller.telemetry.count_dropped());
     }

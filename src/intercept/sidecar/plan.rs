@@ -22,19 +22,19 @@ pub struct Plan {
     pub api: Api,
     pub rpc_id: Value,
     pub account: Account,
-    /// What to send in place of the request, in which faults have changed a tool's result.
+    /// The request to send instead of the original, if faults changed a tool result in it.
     pub changed_request: Option<Bytes>,
     effects: Effects,
     request_bytes: usize,
-    /// Kept only for a fault that looks into it.
+    /// The request's body. It is kept only if a fault needs to read it.
     request: Bytes,
     last_call: Option<ToolCall>,
     nonce: u64,
-    /// A stream that is resumed begins a second time.
+    /// Ensures that `slow-stream` counts one hit, even if a resumed stream starts a second time.
     first_drip: Once,
 }
 
-/// The strikes on one call by their effect, each in the order of arming.
+/// The pending hits on one call, grouped by effect, each group in the order of arming.
 #[derive(Default)]
 struct Effects {
     delays: Delays,
@@ -68,14 +68,14 @@ impl Effects {
         }
     }
 
-    /// The live strikes that change the response or its pace.
+    /// The pending hits of live faults that change the response or its pace.
     fn on_response(&self) -> impl Iterator<Item = &PendingHit> {
         pending_hits(&self.edits)
             .chain(pending_hits(&self.truncations))
             .chain(pending_hits(&self.drips))
     }
 
-    /// Every live strike but the delays.
+    /// The pending hits of all live faults, except `latency`.
     fn all(&self) -> impl Iterator<Item = &PendingHit> {
         let before = pending_hits(&self.hangs)
             .chain(pending_hits(&self.errors))
@@ -145,7 +145,8 @@ impl Plan {
         self.effects.delays.stretches() || self.effects.on_response().next().is_some()
     }
 
-    /// Does what comes before the call. A call that hangs goes ahead when its fault ends.
+    /// Applies the faults that act before the call: delays, hangs, errors and rate limits. A call
+    /// that hangs goes ahead when its fault ends.
     pub async fn admit(&mut self, entry: &mut PublishedCall) -> Result<(), Refusal> {
         wait_out(&self.effects.delays.before()).await;
         for (pending_hit, ()) in &self.effects.hangs {
@@ -171,15 +172,16 @@ impl Plan {
         Ok(())
     }
 
-    /// What to answer in place of the success that has just come, unless the JSON-RPC `answer` in
-    /// it shows that the work was not done.
+    /// The `lost-ack` error to send instead of a successful response. `None` if no such fault
+    /// applies, or if the JSON-RPC `answer` shows that the work was not done.
     pub fn lose_ack(&self, answer: &Value) -> Option<Refusal> {
         let pending_hit =
             pending_hits(&self.effects.lost_acks).next().filter(|_| api::is_work_done(answer))?;
         Some(Refusal::by(pending_hit, Problem::lost_ack()))
     }
 
-    /// Waits until what `arrived` for a call that was `sent` is due, given any latency factor.
+    /// Applies `--factor`: delays data that `arrived` in proportion to the time since the call was
+    /// `sent`.
     pub async fn stretch(&self, sent: Instant, arrived: Instant) {
         wait_out(&self.effects.delays.remaining(arrived - sent, arrived.elapsed())).await;
     }
@@ -218,7 +220,7 @@ impl Plan {
         self.rewrite_in(&workspace, reply).map(|changed| workspace.attach(changed))
     }
 
-    /// The same, for a caller that already has its [`Self::workspace`].
+    /// Like [`Self::rewrite`], for a caller that already has its [`Self::workspace`].
     pub fn rewrite_in(&self, _workspace: &Reservation, reply: &[u8]) -> Option<Vec<u8>> {
         let asked = Asked {
             api: self.api,
@@ -243,7 +245,7 @@ impl Plan {
         self.effects.on_response().for_each(PendingHit::count_undecodable);
     }
 
-    /// How the response is to end early, if it is. That counts as the hit.
+    /// How the response must end early, if a `truncate` fault applies. Calling this counts the hit.
     pub fn truncate(&self) -> Option<Ending> {
         let (pending_hit, ending) = live(&self.effects.truncations).next()?;
         pending_hit.count_hit();
@@ -255,7 +257,8 @@ impl Plan {
         if self.drips() { slow_stream::pieces(body) } else { vec![body.clone()] }
     }
 
-    /// Waits before the piece that follows `sent` others. The first counts as the hit.
+    /// Waits before sending a piece. `sent` is the number of pieces sent so far. The first piece is
+    /// not delayed, and counts the hit.
     pub async fn drip(&self, sent: usize) {
         match live(&self.effects.drips).next() {
             Some((pending_hit, _)) if sent == 0 => {

@@ -58,7 +58,8 @@ impl Stored {
         let dialect = api.dialect().filter(|_| self.has_amendments.load(Ordering::Acquire))?;
         let (id, is_conversation) = api::continued(api, request)?;
         let (key, mut amendments) = (xxh3_64(id.as_bytes()), locked(&self.amendments));
-        // A reply can be continued many times, but a conversation keeps what it is told.
+        // A reply can be continued many times, but a conversation stores the items, so send them
+        // once.
         let items =
             if is_conversation { amendments.remove(&key) } else { amendments.get(&key).cloned() }?;
         drop(amendments);

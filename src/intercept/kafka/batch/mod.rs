@@ -45,7 +45,7 @@ const COMMIT_MARKER: &[u8] = b"\x20\0\0\0\x08\0\0\0\x01\x0c\0\0\0\0\0\0\0";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Batch(Bytes);
 
-/// What a broker tells an idempotent producer's batches apart by.
+/// The fields by which a broker recognizes an idempotent producer's batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp {
     pub producer: i64,
@@ -53,8 +53,8 @@ pub struct Stamp {
     pub sequence: i32,
 }
 
-/// The whole batches in `records`, without the fragment that may follow them. `None` if one is in
-/// an older format or makes no sense.
+/// The complete batches in `records`, ignoring a partial one at the end. `None` if one is in an
+/// older format or is invalid.
 pub fn split(records: &Bytes) -> Option<Vec<Batch>> {
     let (mut cursor, mut batches) = (Cursor::new(records), Vec::new());
     loop {
@@ -86,7 +86,7 @@ impl Batch {
         i64::from_be_bytes(self.field(BASE_OFFSET))
     }
 
-    /// A consumer goes on after this, even if no record has it.
+    /// A consumer continues after this offset, even if no record in the batch has it.
     pub fn last_offset(&self) -> i64 {
         self.base_offset() + i64::from(i32::from_be_bytes(self.field(LAST_OFFSET_DELTA)))
     }
@@ -117,7 +117,8 @@ impl Batch {
         Codec::ALL.get(usize::from(self.0[FLAGS] & CODEC_BITS)).copied()
     }
 
-    /// `None` if it is too large or damaged. A damaged batch must not come by a valid checksum.
+    /// `None` if the batch is too large or damaged. Rebuilding a damaged batch would give it a
+    /// valid checksum.
     pub fn records(&self) -> Option<Vec<Record>> {
         let count = usize::try_from(i32::from_be_bytes(self.field(COUNT))).ok()?;
         let intact = crc32c::crc32c(&self.0[ATTRIBUTES..]) == u32::from_be_bytes(self.field(CRC));
@@ -138,7 +139,7 @@ impl Batch {
         (cursor.left() == 0).then_some(records)
     }
 
-    /// Appends this batch with other records in it, ending at `last_offset`.
+    /// Appends to `out` a copy of this batch that holds `records` and ends at `last_offset`.
     pub fn rebuild<'a>(
         &self,
         records: impl IntoIterator<Item = &'a Record>,
@@ -171,7 +172,7 @@ impl Batch {
         seal(batch);
     }
 
-    /// A fuzzer cannot guess a checksum.
+    /// This batch with a correct checksum, which a fuzzer could not guess.
     #[cfg(any(test, fuzzing))]
     pub fn resealed(&self) -> Self {
         let mut bytes = self.0.to_vec();
@@ -194,8 +195,9 @@ impl Batch {
         seal(batch);
     }
 
-    /// A batch to produce with just these contents. It belongs to no producer and no transaction,
-    /// so a broker neither discards it as a retry nor misses a sequence number.
+    /// A new batch to produce, with only these `contents`. It has no producer id and no
+    /// transaction, so the broker neither discards it as a retry nor sees a gap in the sequence
+    /// numbers.
     pub fn excerpt(&self, contents: impl IntoIterator<Item = Content>) -> Bytes {
         let mut header = self.0[..RECORDS].to_vec();
         put(&mut header, BASE_OFFSET, &0i64.to_be_bytes());
@@ -213,6 +215,7 @@ fn put(batch: &mut [u8], at: usize, bytes: &[u8]) {
     batch[at..at + bytes.len()].copy_from_slice(bytes);
 }
 
+/// Writes the batch's length and checksum into its header.
 fn seal(batch: &mut [u8]) {
     let length = (batch.len() - LEADER_EPOCH) as i32;
     put(batch, LENGTH, &length.to_be_bytes());

@@ -17,7 +17,7 @@ pub struct Record {
     pub content: Content,
 }
 
-/// All of a record but its place.
+/// Everything in a record except its offset.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Content {
     pub timestamp: i64,
@@ -28,7 +28,7 @@ pub struct Content {
     value: Range<usize>,
 }
 
-/// Steps over bytes with their length in front. Null has the length -1, and reads as empty.
+/// Reads a length-prefixed field and returns its range. Null has the length -1, and reads as empty.
 fn span(cursor: &mut Cursor<'_>) -> Option<Range<usize>> {
     let length = cursor.signed().filter(|length| *length >= -1)?;
     let start = cursor.at();

@@ -15,7 +15,8 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 impl Shared {
     /// The port that leads to this broker, opened if it is new.
     pub(super) fn port_for(self: &Arc<Self>, id: i32, real: &HostPort) -> Result<u16> {
-        // The only seed shares the bootstrap port, so that a cluster of one broker needs one port.
+        // If this broker is the only seed, reuse the bootstrap port: one broker then needs one
+        // port.
         if self.upstream.seeds == std::slice::from_ref(real) {
             return Ok(self.ports.bootstrap.port());
         }

@@ -1,4 +1,4 @@
-//! One client connection and its twin to a broker.
+//! One client connection, and the matching connection to a broker.
 //!
 //! Requests are read, then queued, then sent, so the delays of requests in flight overlap as they
 //! would on a slow network. Responses come in the order of the requests.
@@ -28,9 +28,9 @@ use super::tables::lock;
 use super::wire::Call;
 use crate::model::Text;
 
-/// Past this many unanswered requests, the client is not read.
+/// With this many unanswered requests, the sidecar stops reading from the client.
 const MAX_IN_FLIGHT: usize = 10_000;
-/// For the broker to read what a client sent just before it hung up.
+/// How long to keep the broker connection open, so that it can read a client's last requests.
 const LINGER: Duration = Duration::from_secs(5);
 
 /// What the two directions share.
@@ -42,7 +42,8 @@ struct Link<'a> {
     stashes: Mutex<Stashes>,
     /// A version 0 SASL handshake has been made, after which tokens have no header.
     has_bare_tokens: AtomicBool,
-    /// The embedded broker answers these, although Kafka does not.
+    /// The client has sent a Produce with `acks=0`. The embedded broker answers those; Kafka does
+    /// not.
     has_unacknowledged_produces: AtomicBool,
 }
 
@@ -54,14 +55,14 @@ struct Pending {
 
 enum Handling {
     Pass,
-    /// The request went no further, and this is the answer.
+    /// The request was not forwarded, and the sidecar answers with this frame.
     Answer(bytes::Bytes),
     Produce(Box<Plan>),
     Fetch(Box<Asked>),
     Group(FollowUp),
 }
 
-/// With the time at which the request left for the broker.
+/// A pending request, and the time at which it was sent to the broker.
 type Sent = (Pending, Instant);
 
 async fn serve(shared: &Arc<Shared>, client: TcpStream, route: Route) {

@@ -22,7 +22,7 @@ use crate::intercept::kafka::wire::{self, Decoded, RequestHead, versions};
 use crate::model::Point;
 use crate::model::text::shorten;
 
-/// Requests that were read and not sent yet. One larger request is let in alone.
+/// The limit on requests that have been read but not yet sent. A larger request is queued alone.
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 /// What a request costs in the queue besides its bytes.
 const QUEUE_ENTRY_BYTES: usize = 512;
@@ -37,7 +37,7 @@ struct Outgoing {
     pending: Option<Pending>,
 }
 
-/// Ends once the client has hung up and all that it sent has gone on.
+/// Forwards requests until the client has hung up and all of its requests have been sent.
 pub async fn run(
     link: &Link<'_>,
     mut client: Frames,
@@ -72,7 +72,7 @@ pub async fn run(
             tokio::select! {
                 biased;
                 () = wait_out(&pauses) => {}
-                // It gave up waiting and will send this again, so it must not arrive as well.
+                // The client gave up and will retry, so drop this request to avoid a duplicate.
                 _ = hung_up.changed(), if pending.is_some() => break,
             }
             if let Some(pending) = pending

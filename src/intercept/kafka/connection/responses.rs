@@ -23,7 +23,8 @@ struct Responder<'a> {
     link: &'a Link<'a>,
     broker: Frames,
     client: Writer,
-    /// When the last response was done with. Until then, the next was not being waited for.
+    /// When the previous response was finished. A request's duration is not counted from any
+    /// earlier.
     free_since: Instant,
 }
 
@@ -124,7 +125,8 @@ impl Responder<'_> {
         Ok(())
     }
 
-    /// The client hears nothing until the copies are stored too, or it might hang up on them.
+    /// Handles the response to a Produce. The client gets it only after any duplicates are stored
+    /// too, because it might otherwise hang up before they are.
     async fn produce(
         &mut self,
         call: Call,

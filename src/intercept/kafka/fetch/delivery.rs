@@ -15,16 +15,16 @@ use crate::intercept::kafka::tables::lock;
 /// A record's part in a reorder.
 pub enum Role {
     Bystander,
-    /// With the number of records that overtake it.
+    /// The record is held back until this many records have overtaken it.
     Held(Box<PendingHit>, u32),
-    /// An earlier response began to reorder these, and they stay as it had them.
+    /// An earlier response began to reorder this record, so it keeps the position it got then.
     Settled,
 }
 
 pub struct Slot {
     pub batch: usize,
     pub record: Record,
-    /// Of the record as the log has it. Only a reorder needs it.
+    /// The fingerprint of the record as it is in the log. Only a reorder needs it.
     pub fingerprint: u64,
     pub role: Role,
     /// The faults that want its content delivered again.
@@ -58,7 +58,7 @@ impl Delivery {
         self.slots.binary_search_by_key(&offset, |slot| slot.record.offset).is_ok()
     }
 
-    /// The records that are to come again, at the offsets where a reorder has left them.
+    /// Takes the records that are to be delivered again, with their offsets after any reorder.
     pub fn take_repeats(&mut self) -> Vec<Selected> {
         let of_slot = |slot: &mut Slot| {
             let offset = slot.record.offset;
@@ -77,8 +77,9 @@ impl Delivery {
         is_sooner
     }
 
-    /// Moves each held record behind its overtakers. Offsets must ascend, so it is the contents that
-    /// move. Returns true if it ended the delivery at a record that has too few of them yet.
+    /// Moves each held record behind the records that overtake it. Offsets must ascend, so the
+    /// contents move and the offsets stay. Returns true if it cut the delivery short at a record
+    /// that does not have enough records after it yet.
     pub(super) fn reorder(
         &mut self,
         faults: &Faults,
@@ -97,7 +98,7 @@ impl Delivery {
                 continue;
             };
             let (offset, end) = (slot.record.offset, at + 1 + window as usize);
-            // Only the first has done any waiting.
+            // Only the first record has waited already, so a later one always gets to wait.
             if end > self.slots.len() && (may_wait || at > 0) {
                 lacks_overtakers = self.end_before(offset);
                 break;

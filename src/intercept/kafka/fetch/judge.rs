@@ -1,4 +1,4 @@
-//! Puts each record of a fetched partition to the faults.
+//! Tests each record of a fetched partition against the faults.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -23,7 +23,8 @@ const MAX_GROWTH_BYTES: usize = 4 << 20;
 /// A client that did not keep a record usually asks for it again within this time.
 const REFETCH_PATIENCE: Duration = Duration::from_secs(2);
 
-/// What one response has used so far. Once either is spent, the rest waits for the next fetch.
+/// The bytes that one response has decompressed, and the bytes that edits have added. Once either
+/// reaches its limit, the remaining records wait for the next fetch.
 #[derive(Default)]
 pub struct Budget {
     expanded: usize,
@@ -36,6 +37,7 @@ impl Budget {
     }
 }
 
+/// Applies the faults to the records of one partition in one Fetch response.
 pub struct Judge<'a> {
     faults: &'a Faults,
     place: &'a Place<'a>,
@@ -107,7 +109,7 @@ impl<'a> Judge<'a> {
         self.delivery
     }
 
-    /// A batch that cannot be read has no records here, and so passes as it is.
+    /// The records of `batch`. An unreadable batch yields none, and so is forwarded unchanged.
     fn open(&mut self, batch: &Batch, next: i64) -> Vec<Record> {
         let records = batch.records().unwrap_or_else(|| {
             let unseen = |seen: &Seen| seen.since(next.max(batch.base_offset())).is_none();
@@ -191,9 +193,11 @@ impl<'a> Judge<'a> {
         self.delivery.push(Slot { batch, record, fingerprint, role, repeats });
     }
 
-    /// Each strike, with the time when its fault first saw the record if that was before now.
+    /// The pending hits on `record`. Each comes with the time when its fault first saw the record,
+    /// if that was in an earlier fetch.
     fn roll(&self, record: &Record) -> Vec<(PendingHit, Option<Instant>)> {
-        // Behind a delayed record, the others are only counted and their own delays begun.
+        // Records behind a delayed one are not delivered yet. They are rolled once, to count them
+        // and to start their own delays.
         let matters = |(candidate, seen): &(&Candidate, Seen)| {
             (self.delivery.is_open() || seen.since(record.offset).is_none())
                 && !candidate.rules_out(record.content.value())
@@ -201,7 +205,8 @@ impl<'a> Judge<'a> {
         if !self.candidates.iter().any(matters) {
             return Vec::new();
         }
-        // A repeat keeps its strike, which must not keep the whole response in memory.
+        // A repeat keeps its pending hit. Copy the record, so that it does not pin the whole
+        // response.
         let copy = self.may_repeat.then(|| record.content.detached());
         let message = copy.as_ref().unwrap_or(&record.content).message(self.place.topic);
         let message = message.with_position(self.place.partition, record.offset);
@@ -217,7 +222,7 @@ impl<'a> Judge<'a> {
 
 /// Follows transactions through a partition as a `read_committed` client does.
 struct Aborts {
-    /// The first offset and the producer of those not reached yet, last first.
+    /// The first offset and producer id of each aborted transaction not yet reached, last first.
     ahead: Vec<(i64, i64)>,
     open: HashSet<i64>,
 }

@@ -1,7 +1,7 @@
-//! Faults on `consume`: what becomes of a Fetch request, and of its response.
+//! Applies `consume` faults to a Fetch request and its response.
 //!
-//! Nothing that a fault holds back is owed to the client. The partition just ends early, and the
-//! client asks for the rest again, so no timeout, rebalance or restart can lose a record.
+//! The sidecar never has to deliver a held-back record later. It ends the partition's data early,
+//! and the client fetches the rest again, so no timeout, rebalance or restart can lose a record.
 
 mod delivery;
 mod judge;
@@ -28,12 +28,12 @@ use crate::model::Point;
 
 /// While something is held back, the client asks again at least this often.
 const RECHECK: Duration = Duration::from_millis(100);
-/// For each connection. Past it, a reorder makes do with the records in hand.
+/// The limit for each connection. Beyond it, a reorder uses the records that it already has.
 const MAX_STASH_BYTES: usize = 16 << 20;
 const NO_SESSION: i32 = -1;
 
-/// Batches that wait for later records to overtake one of theirs. The broker is asked for what
-/// follows them, because it may never put both in one response.
+/// Batches kept until later records arrive to overtake one of theirs. The sidecar asks the broker
+/// for the records after them, because the broker may never return both in one response.
 struct Stash {
     /// The offset that the client is asking for.
     from: i64,
@@ -43,7 +43,7 @@ struct Stash {
     until: Instant,
 }
 
-/// One connection's, by topic and partition.
+/// The stashes of one connection, by topic and partition.
 #[derive(Default)]
 pub struct Stashes(HashMap<u64, Stash>);
 
@@ -58,15 +58,15 @@ pub struct Asked {
 #[derive(Debug, Default)]
 pub struct Outcome {
     pub changed_response: bool,
-    /// How long to keep a response that has nothing left in it, or the client would spin.
+    /// How long to delay a response that the faults have emptied, so that the client does not spin.
     pub wait: Duration,
     pub disconnects: bool,
 }
 
 impl Asked {
     pub fn new(request: &mut FetchRequest, waiting: &mut Stashes) -> Self {
-        // In a session, requests leave out offsets that have not changed. Brokers may decline one
-        // at any time, so every client can do without.
+        // Decline fetch sessions, in which requests omit unchanged offsets. Every client copes with
+        // that, because a broker may decline a session at any time.
         let changed_request = request.session_epoch == 0;
         if changed_request {
             request.session_epoch = NO_SESSION;
@@ -140,7 +140,7 @@ struct Place<'a> {
     topic: &'a str,
     partition: i32,
     key: u64,
-    /// The same partition is another for each agent.
+    /// A hash of the agent and `key`, for state that is kept separately for each agent.
     agents_key: u64,
     from: i64,
 }

@@ -183,7 +183,7 @@ pub fn simulate<T>(test: impl Future<Output = T>) -> T {
     runtime.enable_time().start_paused(true).build().unwrap().block_on(test)
 }
 
-/// What a consumer gets, and the first fault's hits. The faults end after `polls`, if that is given.
+/// What a consumer gets, and the first fault's hits. The faults end after `polls`, if given.
 fn consume(
     lines: &[&str],
     log: &Log,

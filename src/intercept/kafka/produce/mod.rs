@@ -1,4 +1,4 @@
-//! Faults on `publish`: what becomes of a Produce request, and of its response.
+//! Applies `publish` faults to a Produce request and its response.
 
 mod partition;
 #[cfg(test)]
@@ -22,14 +22,14 @@ use crate::intercept::delays::Delays;
 use crate::intercept::engine::{Pause, PendingHit};
 use crate::model::{Point, Text};
 
-/// Strikes that count only once the broker has stored this partition's batch.
+/// Pending hits that are counted only once the broker has stored this partition's batch.
 struct Unconfirmed {
     topic: TopicName,
     partition: i32,
     pending_hits: Vec<PendingHit>,
 }
 
-/// A request of the sidecar's own, which follows the client's.
+/// An extra Produce request with duplicates, which the sidecar sends after the client's request.
 pub struct Copies {
     pub frame: Bytes,
     pub times: u32,
@@ -117,7 +117,8 @@ impl Plan {
         self.delays.iter().flat_map(|delays| delays.after(took)).collect()
     }
 
-    /// The client's response, from the broker's if anything was left to send to it.
+    /// Builds the client's response from the broker's `frame`. That is `None` if every partition
+    /// was refused, so that nothing was sent to the broker.
     pub fn respond(&self, call: Call, frame: Option<Bytes>) -> Result<Bytes> {
         let mut response = match frame {
             Some(frame) if self.refused.is_empty() && self.lost_acks.is_empty() => {
@@ -151,7 +152,8 @@ fn failure(partition: i32, error: ResponseError) -> PartitionProduceResponse {
 }
 
 impl Unconfirmed {
-    /// Counts the hits and gives the broker's answer, if that says that the batch is stored.
+    /// If `response` says that the batch was stored, counts the hits and returns the partition's
+    /// part of the response.
     fn confirm<'a>(
         &self,
         response: &'a mut ProduceResponse,
@@ -194,7 +196,7 @@ impl Copies {
         Ok(Self { frame: original.with_body(request).frame()?, times, batches })
     }
 
-    /// Takes the broker's response to one of them. A record counts once, however many copies it has.
+    /// Handles the broker's response to one copy. A record is one hit, however many copies it has.
     pub fn confirm(&mut self, call: Call, frame: &Bytes) -> Result<()> {
         let mut response = Decoded::<ProduceResponse>::response(frame, call)?;
         self.batches.retain(|batch| batch.confirm(&mut response.body).is_none());

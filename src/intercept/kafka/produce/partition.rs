@@ -1,4 +1,4 @@
-//! What faults make of the one batch that a Produce holds for a partition.
+//! Applies faults to the single batch that a Produce request holds for a partition.
 
 use bytes::Bytes;
 use hashlink::LruCache;
@@ -17,10 +17,12 @@ use crate::model::Point;
 const USUAL_BATCH_LIMIT: usize = 1_048_588;
 const MAX_GAPS: usize = 10_000;
 
-/// The idempotent batches that `error` kept from the broker on one connection, by partition.
+/// The idempotent batches that an `error` fault kept from the broker, by partition, for one
+/// connection.
 ///
-/// A broker that has not heard from a producer takes any sequence number. It would store the next
-/// batch in flight, and then reject the failed one for ever.
+/// Later batches must be refused until the failed one is retried. A broker accepts any sequence
+/// number from a producer that it has not seen, so it would store the next batch in flight and then
+/// reject the failed one for ever.
 pub struct Gaps(LruCache<u64, Stamp>);
 
 impl Default for Gaps {
@@ -34,6 +36,7 @@ impl Gaps {
         self.0.is_empty()
     }
 
+    /// Whether the batch with `stamp` skips ahead of a failed batch. If not, the gap is forgotten.
     fn is_jumped_by(&mut self, partition: u64, stamp: Stamp) -> bool {
         let jumps = self.0.get(&partition).is_some_and(|gap| {
             // Sequence numbers wrap at 2³¹.
@@ -109,7 +112,7 @@ impl Partition<'_> {
                 pending_hit.count_hit();
             }
             stamp.map(|stamp| gaps.0.insert(place, stamp));
-            // Every client retries this one, and knows that nothing was stored.
+            // Every client retries on this error, and knows that nothing was stored.
             return Fate { refusal: Some(ResponseError::NotEnoughReplicas), ..Fate::default() };
         }
         apply(&batch, records, effects)
@@ -141,7 +144,8 @@ impl Partition<'_> {
                         pending_hit.count_undecodable();
                     }
                 }
-                // These befall a whole batch. The retry passes, or bystanders would never arrive.
+                // These affect a whole batch. Its retry is let through, or the records that the
+                // fault did not select would never arrive.
                 Effect::Error(_) => {
                     let fails = is_first() || hits.len() == records.len();
                     effects.errors.extend(fails.then_some(hits));
@@ -152,7 +156,7 @@ impl Partition<'_> {
                 Effect::LostAck => effects.lost_acks.extend(is_first().then_some(hits)),
                 Effect::Edit(ref edit) => effects.edits.push((edit.clone(), hits)),
                 Effect::Duplicate { copies } => effects.duplicates.push((copies, hits)),
-                // Limitations bar the first two here, and the others never apply on publish.
+                // `LIMITATIONS` rules out the first two, and the others never apply on publish.
                 Effect::Drop
                 | Effect::Reorder { .. }
                 | Effect::Crash
@@ -171,7 +175,8 @@ fn apply(batch: &Batch, mut records: Vec<Record>, effects: Effects) -> Fate {
     let Effects { errors: _, latencies, edits, duplicates, lost_acks } = effects;
     let mut fate = Fate::default();
     let size = batch.bytes().len();
-    // Where larger batches are allowed the limit is unknown, but clients keep some way below it.
+    // A batch over the usual limit means that the real limit is unknown. Clients stay somewhat
+    // below it, so allow a little growth.
     let mut room = USUAL_BATCH_LIMIT.checked_sub(size).unwrap_or(size / 32);
 
     let mut delays = std::collections::BTreeMap::<usize, Delays>::new();
@@ -195,8 +200,8 @@ fn apply(batch: &Batch, mut records: Vec<Record>, effects: Effects) -> Fate {
         (excerpt, hits.into_iter().map(|(_, pending_hit)| pending_hit).collect())
     };
     match lost_acks.into_iter().next() {
-        // The client will send it all again and the broker will not notice, so only the selected
-        // records are stored now. The others are then stored once.
+        // This producer is not idempotent, so its retry will store the whole batch again. Store
+        // only the selected records now, so that only they end up duplicated.
         Some(hits) if batch.stamp().is_none() && hits.len() < records.len() => {
             let (selected, lost_ack) = excerpt(hits);
             return Fate { replacement: Some(selected), lost_ack, ..fate };

@@ -1,8 +1,8 @@
-//! The requests and responses of the group protocols, as a redelivery reads and edits them.
+//! Reads and edits the consumer group protocols' messages to cause a redelivery.
 //!
-//! A member is first asked to hand its partitions back in good order, so that it finishes the work in
-//! hand and none of its commits fails. Only a member that then holds nothing, or that is already
-//! rejoining, is told that the group has dropped it.
+//! A member is first asked to give up its partitions through a normal rebalance, so that it
+//! finishes its current work and none of its commits fails. Only a member that then has no
+//! partitions, or that is already rejoining, is told that the group has dropped it.
 
 use std::time::Duration;
 
@@ -26,22 +26,23 @@ use crate::intercept::kafka::wire::{Call, Decoded, RequestHead};
 /// While a record waits for its commit, a member under the new protocol heartbeats this often.
 /// librdkafka also takes the interval as its timeout for a heartbeat, so it must not be too short.
 const HURRIED_HEARTBEAT_MS: i32 = 1000;
-/// A classic member sets its own pace, so the answer to its heartbeat waits instead. This is the
-/// usual time between two heartbeats.
+/// The longest that a heartbeat's response is delayed. Under the classic protocol the member sets
+/// its own heartbeat interval, so the sidecar delays the response instead. This is the usual
+/// interval.
 const LONGEST_HEARTBEAT_WAIT: Duration = Duration::from_secs(3);
 const LEAVE_EPOCH: i32 = -1;
 const NO_LEADER_EPOCH: i32 = -1;
-/// The answers to a member that joins with partitions in hand, until it lets go of them. librdkafka
-/// does that at the first, and the Java client at the second.
+/// The errors sent in turn to a member that rejoins while it still owns partitions, until it gives
+/// them up. librdkafka does so after the first, and the Java client after the second.
 const JOIN_REFUSALS: [ResponseError; 2] =
     [ResponseError::MemberIdRequired, ResponseError::UnknownMemberId];
 
 /// What becomes of a request.
 #[derive(Default)]
 pub struct Routing {
-    /// What the broker gets in its place.
+    /// A changed request to send to the broker instead of the original.
     pub request: Option<Bytes>,
-    /// If there is one, the broker gets nothing.
+    /// The sidecar's own response. If this is set, nothing is sent to the broker.
     pub answer: Option<Bytes>,
     pub follow_up: Option<FollowUp>,
 }
@@ -61,21 +62,21 @@ pub enum FollowUp {
     /// With the member's session timeout, or zero if that is not known.
     Heartbeat(Member, Duration),
     ConsumerHeartbeat(Member),
-    /// The request became a leave.
+    /// The heartbeat was turned into a request to leave the group.
     Fence,
     /// With the group that was asked about, which responses before version 8 do not name.
     Offsets(u64),
 }
 
-/// One connection's part.
+/// The group protocol state of one connection.
 #[derive(Default)]
 pub struct Exchanges {
     refused: Option<RefusedJoin>,
     session: Duration,
 }
 
-/// A member that forgets its id over a refusal gets it back at its next join. Otherwise the group
-/// would wait a whole session for the member that it used to be.
+/// A join that the sidecar refused. If the member drops its id as a result, the id is restored in
+/// its next join. Otherwise the group would wait a whole session timeout for the old member.
 struct RefusedJoin {
     group: m::GroupId,
     member: StrBytes,
@@ -222,13 +223,13 @@ fn consumer_heartbeat(
     }
     let owned = heartbeat.topic_partitions.as_deref();
     let owns_nothing = owned.is_some_and(|topics| topics.iter().all(|it| it.partitions.is_empty()));
-    // The broker repeats an assignment only to a member that joins. A member that this process has
-    // not met may have had its partitions taken by a sidecar that then died, so it is fenced too.
+    // The broker resends an assignment only to a member that joins. So an unknown member with no
+    // partitions is fenced too: an earlier sidecar may have taken them and then died.
     if !owns_nothing || state.groups.is_in_step(member) {
         return Ok(Routing::followed(FollowUp::ConsumerHeartbeat(member)));
     }
-    // It really leaves, because the broker lets a static member join only once its instance id has
-    // been released, and librdkafka's heartbeats do not tell whether it has one.
+    // Make the member really leave. A static member can rejoin only after its instance id is
+    // released, and librdkafka's heartbeats do not show whether it has one.
     (heartbeat.member_epoch, heartbeat.instance_id) = (LEAVE_EPOCH, None);
     Ok(Routing { request: Some(request.frame()?), ..Routing::followed(FollowUp::Fence) })
 }
@@ -264,8 +265,9 @@ fn transaction(
 }
 
 impl FollowUp {
-    /// How long to keep the response while the client sends nothing else. If the commit that a record
-    /// is waiting for comes in that time, this heartbeat can start the rebalance, and not the next.
+    /// How long to delay a heartbeat's response while the client sends nothing else. If the commit
+    /// that a record is waiting for arrives meanwhile, this heartbeat can start the rebalance
+    /// instead of the next one.
     pub fn patience(&self, state: &mut Redeliveries, agent: &str) -> Option<Pause> {
         let Self::Heartbeat(member, session) = *self else { return None };
         if state.must_rejoin(member) {
@@ -306,8 +308,8 @@ impl FollowUp {
                     state.groups.set_in_step(member, false);
                     body.assignment = Some(Assignment::default());
                 }
-                // A join gets the full time, since a static member that times out and sends it
-                // again is refused for good.
+                // Do not shorten the interval for a member that must rejoin. If a static member's
+                // join times out and is sent again, it is refused permanently.
                 if !must_rejoin && state.repeats.waiting_for_commit(agent).is_some() {
                     body.heartbeat_interval_ms =
                         body.heartbeat_interval_ms.min(HURRIED_HEARTBEAT_MS);
@@ -327,7 +329,7 @@ impl FollowUp {
     }
 }
 
-/// Says whether it moved any.
+/// Rewinds the offsets in `response` to the records to deliver again. Returns whether any changed.
 fn move_offsets(
     state: &mut Redeliveries,
     agent: &str,
@@ -335,7 +337,7 @@ fn move_offsets(
     response: &mut m::OffsetFetchResponse,
 ) -> bool {
     let mut has_moved = false;
-    // One group at the top until version 7, and a list since, with types of its own.
+    // Up to version 7 there is one top-level group. Later versions have a list, with other types.
     macro_rules! move_in {
         ($group:expr, $key:expr) => {
             for topic in $group.topics.iter_mut().filter(|_| $group.error_code == 0) {

@@ -1,4 +1,4 @@
-//! What the sidecar knows of consumer groups. Groups and members go by the keys of their names.
+//! What the sidecar knows of consumer groups. Groups and members are keyed by their names' hashes.
 
 use std::time::Duration;
 
@@ -8,10 +8,10 @@ use tokio::time::Instant;
 use crate::intercept::kafka::tables::key_of;
 use crate::model::Text;
 
-/// Groups, or members. Past this, the one that was heard of longest ago is forgotten.
+/// How many groups or members are remembered. Beyond this, the least recently seen is evicted.
 const REMEMBERED: usize = 10_000;
 const MAX_AGENTS_PER_GROUP: usize = 1000;
-/// Partitions in which some group has no commit, and such groups for each.
+/// Limits on `Groups::starts`: the number of partitions, and the number of groups for each.
 const MAX_UNCOMMITTED: usize = 100_000;
 const MAX_GROUPS_PER_PARTITION: usize = 100;
 /// A rebalance waits for the slowest member, by default for up to this long.
@@ -35,7 +35,7 @@ pub struct Groups {
     agents: LruCache<u64, LruCache<Text, ()>>,
     /// For each partition, the groups that have no commit in it, and where they began to read it.
     starts: LruCache<u64, LruCache<u64, Option<i64>>>,
-    /// When the sidecar last had a group rebalance.
+    /// When the sidecar last made each group rebalance.
     rebalances: LruCache<u64, Instant>,
     /// Members that had a transaction refused, and have not gone back to its records yet.
     fenced: LruCache<Member, ()>,

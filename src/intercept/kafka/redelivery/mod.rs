@@ -1,16 +1,16 @@
-//! Has a consumer group read a record again, for `crash` and for `duplicate` on `consume`.
+//! Makes a consumer group read a record again, for `crash` and for `duplicate` on `consume`.
 //!
 //! A client skips an offset that it has seen, so it has to ask for the record itself:
 //!
 //! 1. The record is delivered as usual, and becomes a *repeat*.
 //! 2. The consumer commits past it, which shows that it has processed the record.
-//! 3. The member's next heartbeat tells it to give up its partitions and rejoin.
+//! 3. The response to the member's next heartbeat tells it to give up its partitions and rejoin.
 //! 4. It asks where to resume, and is told the record's offset.
 //! 5. It fetches the record again. Only now is there a hit.
 //!
-//! The commit reaches the broker unchanged, so nothing has to be put right if the fault or the
-//! sidecar ends halfway. A commit inside a transaction is the exception. Kafka never repeats a record
-//! whose transaction succeeded, so that commit is refused, as it is for a member that was fenced.
+//! The commit reaches the broker unchanged, so nothing needs repair if the fault or the sidecar
+//! ends halfway. A commit inside a transaction is the exception. Kafka never repeats a record whose
+//! transaction succeeded, so that commit is refused, as it is for a member that was fenced.
 //!
 //! This module holds the rules, and `exchange` reads and edits the group protocol's messages.
 
@@ -30,7 +30,8 @@ pub use repeats::Selected;
 use super::Notices;
 use super::tables::key_of;
 
-/// What all connections share. Partitions go by the key of their topic and number.
+/// The redelivery state that all connections share. Partitions are keyed by a hash of their topic
+/// and number.
 pub struct Redeliveries {
     repeats: Repeats,
     groups: Groups,
@@ -76,7 +77,7 @@ impl Redeliveries {
         }
     }
 
-    /// Forgets the repeats of faults that have ended, and says why they came to nothing.
+    /// Forgets the repeats of faults that have ended, and warns of any that were not redelivered.
     fn sweep(&mut self) {
         for warning in self.repeats.sweep(|group| self.groups.is_rebalancing(group)) {
             self.notices.warn(&warning);
@@ -107,8 +108,8 @@ impl Redeliveries {
         }
     }
 
-    /// Notes a commit inside a transaction, and says whether to refuse it. It comes from a producer,
-    /// which may go by another name than the consumer.
+    /// Notes a commit inside a transaction, and returns whether to refuse it. The commit comes from
+    /// a producer, whose agent name may differ from the consumer's.
     fn refuses_transaction(
         &mut self,
         member: Option<Member>,
@@ -127,8 +128,8 @@ impl Redeliveries {
             }
             return false;
         };
-        // A member that aborts and just reads on would commit past what it has aborted. So its
-        // commits fail until it has gone back, whether or not the fault lasts that long.
+        // A member that aborts and keeps reading would commit past the aborted records. So its
+        // commits fail until it has gone back to them, even if the fault ends first.
         if self.groups.is_fenced(member) {
             return true;
         }
@@ -167,7 +168,7 @@ impl Redeliveries {
         partition: u64,
         committed: Option<i64>,
     ) -> Option<i64> {
-        // Tools that only look at a group's offsets get the truth.
+        // Tools that only inspect a group's offsets get the real ones.
         if !self.groups.includes(group, agent) {
             return committed;
         }

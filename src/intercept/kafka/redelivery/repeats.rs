@@ -1,4 +1,4 @@
-//! The records that are to be delivered again, and how far each has come.
+//! The records that are to be delivered again, and the stage that each has reached.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
@@ -17,7 +17,7 @@ pub const MAX_PER_PARTITION: usize = 1000;
 const MAX_BYTES: usize = 64 << 20;
 /// What a repeat costs besides its record.
 const OVERHEAD_BYTES: usize = 1024;
-/// Pairs of a fault and an agent's partition.
+/// The limit on `Repeats::marks`, which has one entry for each fault, agent and partition.
 const MAX_MARKS: usize = 10_000;
 const SWEEP_EVERY: Duration = Duration::from_millis(100);
 
@@ -26,7 +26,7 @@ pub struct Selected {
     pub offset: i64,
     pub pending_hit: PendingHit,
     pub times: u32,
-    /// The strike holds a copy of the record.
+    /// The record's size. It counts against `MAX_BYTES`, because the pending hit holds a copy.
     pub bytes: usize,
 }
 
@@ -130,8 +130,8 @@ impl Repeats {
         });
     }
 
-    /// Notes that `member` has processed the repeats that it commits past, and says whether any was new.
-    /// `reads` tells the agents of its group.
+    /// Marks the repeats that `member` commits past as processed, and returns whether any was not
+    /// already. `reads` says whether an agent belongs to the member's group.
     pub fn note_commit(
         &mut self,
         member: Member,
@@ -166,7 +166,8 @@ impl Repeats {
         found
     }
 
-    /// Forgets the repeats of these `readers` that a commit passes, and says whether there were any.
+    /// Forgets the repeats of these `readers` that a commit moves past. Returns whether there were
+    /// any.
     pub fn give_up(&mut self, offsets: &[Position], readers: impl Fn(&str) -> bool) -> bool {
         let mut found = false;
         for (key, offset) in offsets {
@@ -179,7 +180,7 @@ impl Repeats {
         found
     }
 
-    /// The strike on some record that can come again once the agent has committed past it.
+    /// The pending hit of any record that can be delivered again once `agent` commits past it.
     pub fn waiting_for_commit(&self, agent: &str) -> Option<&PendingHit> {
         let waits = |it: &Repeat| matches!(it.stage, Stage::Delivered | Stage::Returned);
         let repeat = self.all().find(|it| it.agent == agent && it.record.times > 0 && waits(it));
@@ -219,8 +220,8 @@ impl Repeats {
         repeats.filter(|repeat| repeat.group() == Some(group)).filter_map(rewind).min()
     }
 
-    /// Counts the repeats that a Fetch gives to `agent`, and returns what to tell the operator.
-    /// `has_gone_back` hears of a member that gets the record of its aborted transaction.
+    /// Counts the repeats that a Fetch delivers to `agent`, and returns a notice for the operator.
+    /// `has_gone_back` is called for a member that receives the record of its aborted transaction.
     pub fn note_return(
         &mut self,
         agent: &str,
@@ -263,7 +264,8 @@ impl Repeats {
         !self.is_empty() && self.swept.elapsed() >= SWEEP_EVERY
     }
 
-    /// Forgets the repeats of faults that have ended, and returns a warning for those that were no hit.
+    /// Forgets the repeats of faults that have ended. Returns warnings for those that never became
+    /// hits.
     pub fn sweep(&mut self, is_rebalancing: impl Fn(u64) -> bool) -> BTreeSet<String> {
         let mut warnings = BTreeSet::new();
         let mut stays = |repeat: &Repeat| {

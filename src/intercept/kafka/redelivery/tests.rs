@@ -1,4 +1,4 @@
-//! A model group member, whose frames pass through the sidecar to a broker that agrees to everything.
+//! A simulated group member, whose frames go through the sidecar to a broker that accepts them all.
 
 use std::time::Duration;
 

@@ -1,5 +1,5 @@
-//! Replaces every broker address in a response. A client would follow one that was missed, and
-//! leave the sidecar for good.
+//! Replaces every broker address in a response with the sidecar's. If one were missed, the client
+//! would connect to it and bypass the sidecar from then on.
 
 use std::fmt;
 use std::str::FromStr;
@@ -103,7 +103,7 @@ pub fn rewrite(frame: Bytes, call: Call, to: Readdress<'_>) -> Result<Bytes> {
     }
 }
 
-/// One at the top until version 3, and a list since.
+/// Up to version 3 there is one top-level coordinator. Later versions have a list.
 fn coordinators(response: &mut m::FindCoordinatorResponse) -> Vec<Named<'_>> {
     let mut all: Vec<_> = named!(response.coordinators, node_id);
     all.push((response.node_id.into(), &mut response.host, &mut response.port));
@@ -149,7 +149,8 @@ fn replace(mut brokers: Vec<Named<'_>>, readdress: Readdress<'_>) -> Result<bool
     // An error leaves the address empty.
     brokers.retain(|(_, host, port)| !host.is_empty() && **port > 0);
     let has_any = !brokers.is_empty();
-    // Ports are handed out as brokers are met, and should not depend on the order of a response.
+    // Ports are assigned as brokers are first seen. Sort, so that the response's order has no
+    // effect.
     brokers.sort_by_key(|(id, ..)| *id);
     for (id, host, port) in brokers {
         let real = (*port).try_into().ok().context("a broker's port is out of range")?;

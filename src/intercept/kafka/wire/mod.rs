@@ -20,7 +20,7 @@ use super::cursor::Cursor;
 pub const MAX_FRAME_BYTES: usize = 100 << 20;
 pub const LENGTH_BYTES: usize = 4;
 
-/// What it takes to read a response, which names only the correlation id.
+/// The parts of a request needed to decode its response, which carries only the correlation id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Call {
     /// `None` for an API that is newer than this program.
@@ -55,8 +55,9 @@ impl<'a> RequestHead<'a> {
     }
 }
 
-/// Whether a frame that follows a version 0 SASL handshake is still a bare token. Only a token of
-/// PLAIN starts with a zero as a request does, and it has text where the version would be.
+/// Whether a frame after a version 0 SASL handshake is a bare token and not a request. A request
+/// starts with a zero byte. Among tokens only PLAIN's does, and it has text where a request has its
+/// version.
 pub fn is_sasl_token(frame: &[u8]) -> bool {
     !matches!(frame.get(LENGTH_BYTES..), Some([0, _, 0, version, ..]) if *version < b' ')
 }
@@ -78,7 +79,7 @@ impl<M: Shaped + Decodable + Encodable> Decoded<M> {
         Self::read(frame, LENGTH_BYTES + 4, Self::response_has_tags(call), call)
     }
 
-    /// A response that no broker gave.
+    /// A response that the sidecar makes itself.
     pub fn answer(call: Call, body: M) -> Self {
         let mut header = call.correlation.to_be_bytes().to_vec();
         header.extend(Self::response_has_tags(call).then_some(0));

@@ -14,7 +14,7 @@ use kafka_protocol::messages::{
 use self::Kind::{Blob, Fixed, Group, Ints, List, Optional, Tagged, Text, Texts};
 use crate::intercept::kafka::cursor::Cursor;
 
-/// Topics, partitions and tagged fields in one message.
+/// The limit on topics, partitions and tagged fields in one message, taken together.
 const MAX_ITEMS: usize = 1_000_000;
 
 pub enum Kind {
@@ -44,6 +44,7 @@ pub const fn until(version: i16, kind: Kind) -> Field {
     Field(0..=version, kind)
 }
 
+/// A message's wire layout, in just enough detail to check its lengths.
 pub trait Shaped {
     /// The first version with varint lengths and tagged fields.
     const FLEXIBLE: i16;
@@ -289,7 +290,8 @@ impl Walk<'_> {
                 Tagged(known, kind) if *known == tag => Some(*kind),
                 _ => None,
             });
-            // The crate reads a tag that it knows without regard to the size.
+            // kafka-protocol ignores the declared size of a tag that it knows, so check that they
+            // agree.
             let start = self.cursor.at();
             self.value(known.unwrap_or(&Fixed(size)))?;
             (self.cursor.at() - start == size).then_some(())?;

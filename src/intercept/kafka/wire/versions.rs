@@ -9,12 +9,14 @@ use kafka_protocol::protocol::{Message, VersionRange};
 
 use super::{Call, Decoded, LENGTH_BYTES};
 
-/// Later versions of Produce and Fetch name topics by id. Java's transactions need this one.
+/// The last version of Produce and Fetch that names topics, where later ones use ids. It must be
+/// offered, because the Java client's transactions need it.
 const LAST_WITH_TOPIC_NAMES: i16 = 12;
-/// Those of Kafka 4.0 to 4.2, which `shape` describes. Renewing a lock needs the last.
+/// The share group versions of Kafka 4.0 to 4.2, which `shape` describes. Renewing a lock needs the
+/// last of them.
 const SHARE_VERSIONS: VersionRange = VersionRange { min: 0, max: 2 };
 
-/// `None` for an API that always passes as bytes.
+/// The versions of `api` that the sidecar can decode. `None` if it always forwards `api` undecoded.
 fn readable(api: ApiKey) -> Option<VersionRange> {
     Some(match api {
         ApiKey::Produce => m::ProduceResponse::VERSIONS,
@@ -34,8 +36,8 @@ fn readable(api: ApiKey) -> Option<VersionRange> {
     })
 }
 
-/// The newest version whose features a client is known to keep. Those between the offered one and
-/// this only name topics by id, or add what brokers say to each other.
+/// The newest version that can be withheld without a client losing a feature. The versions between
+/// the offered one and this only add topic ids, or fields that brokers send to each other.
 fn newest_known(api: ApiKey) -> Option<i16> {
     Some(match api {
         ApiKey::OffsetCommit => m::OffsetCommitResponse::VERSIONS.max,
@@ -55,11 +57,11 @@ impl Call {
     }
 }
 
-/// Lowers the maximums in a response to `ApiVersions`. The minimums stay: older librdkafka stops
-/// compressing unless Produce 0 is on offer. `tell` hears of each version that is withheld although
-/// a client might need it.
+/// Lowers the maximum versions in a response to `ApiVersions`. The minimums are kept, because older
+/// librdkafka stops compressing unless Produce 0 is offered. `tell` is called with a notice for
+/// each withheld version that a client might need.
 pub fn clamp(frame: Bytes, call: Call, tell: impl Fn(&str)) -> Result<Bytes> {
-    // An error is the broker's part in the negotiation, and comes in the layout of version 0.
+    // An error response is part of version negotiation and has version 0's layout. Forward it.
     if frame.get(LENGTH_BYTES + 4..LENGTH_BYTES + 6) != Some(&[0, 0]) {
         return Ok(frame);
     }
@@ -84,7 +86,8 @@ pub fn clamp(frame: Bytes, call: Call, tell: impl Fn(&str)) -> Result<Bytes> {
     response.frame()
 }
 
-/// What a broker says to an `ApiVersions` that is too new: ask again in one of these.
+/// The response to an `ApiVersions` request that is too new. Like a broker's, it lists the versions
+/// in which to ask again.
 pub fn ask_again(call: Call) -> Result<Bytes> {
     let offer = ApiVersion::default()
         .with_api_key(ApiKey::ApiVersions as i16)

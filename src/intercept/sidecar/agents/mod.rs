@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use crate::fault::api::Request;
 use crate::model::{Text, agent_name};
 
-/// The calls of any further agent go under the process's name.
+/// The limit on agents in one process. Calls from further agents use the process's name.
 const MAX_AGENTS: usize = 32;
 const REQUESTS_REMEMBERED: usize = 1024;
 
@@ -20,20 +20,21 @@ const REQUESTS_REMEMBERED: usize = 1024;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Speaker {
     Process,
-    /// By its place in the [`Roster`].
+    /// An agent recognized from its requests, by its index in the [`Roster`].
     Found(usize),
-    /// By the request's header.
+    /// An agent that is named in the request's header.
     Named(Text),
 }
 
 /// What the conversation says of the agent that makes a request.
 #[derive(Default)]
 pub struct Clue {
-    /// It cannot be this one, unless its instructions and tools are just the same.
+    /// An agent that it cannot be, unless the instructions and tools are identical or state the
+    /// same role.
     pub other_than: Option<Speaker>,
     /// The target of the hand-off that led to it.
     pub handed_to: Option<String>,
-    /// The name that the tool in which it runs suggests.
+    /// The name suggested by the tool that runs this agent, such as `Billing` for `ask_billing`.
     pub behind_tool: Option<String>,
 }
 
@@ -46,7 +47,7 @@ pub struct Renaming {
 struct Member {
     profile: Profile,
     own_name: String,
-    /// Neither the program nor the instructions have named it.
+    /// The name is a guess, because neither the program nor the instructions gave one.
     is_guess: bool,
     /// The name on its events so far.
     published: Option<Text>,
@@ -61,6 +62,7 @@ struct Members {
     by_request: LruCache<u64, Speaker>,
 }
 
+/// The agents that have been recognized in one process.
 pub struct Roster(Mutex<Members>);
 
 impl Roster {
@@ -109,7 +111,8 @@ impl Roster {
         }
     }
 
-    /// The name for selectors, so that `--agent Triage` hits the first agent before a second is known.
+    /// The name that selectors match, so that `--agent Triage` hits the first agent even before a
+    /// second is known.
     pub fn full_name(&self, speaker: &Speaker) -> Text {
         let Speaker::Found(place) = speaker else { return self.name(speaker) };
         let members = self.members();
@@ -119,7 +122,8 @@ impl Roster {
         agent_name::within(&members.process, &members.list[*place].own_name)
     }
 
-    /// Gives `speaker` the name that the program has for it, unless users already know it by a good one.
+    /// Gives `speaker` the name that the program uses for it, unless its events already have a name
+    /// that was not guessed.
     pub fn offer_name(&self, speaker: &Speaker, name: impl FnOnce() -> Option<String>) {
         let Speaker::Found(place) = *speaker else { return };
         if self.members().takes_name(place)
@@ -129,7 +133,8 @@ impl Roster {
         }
     }
 
-    /// An agent that nothing names is probably the one to which `taker` can hand back.
+    /// Guesses the name of an unnamed `giver` from the hand-off tools of `taker`. If just one of
+    /// them leads to an unknown agent, it probably leads back to `giver`.
     pub fn guess_name(&self, giver: &Speaker, taker: &Request) {
         let (Speaker::Found(place), mut members) = (giver, self.members()) else { return };
         let giver = &members.list[*place];
@@ -162,7 +167,8 @@ impl Members {
         let target = clue.handed_to.as_ref().and_then(|name| self.place_of(name));
         let is_alike = |place: &usize| {
             let known = &self.list[*place].profile;
-            // A hand-off to another name leads to another agent, unless both say that they are the same.
+            // A hand-off to a different name means a different agent, unless both state the same
+            // role.
             let is_ruled_out = clue.other_than == Some(Speaker::Found(*place))
                 || (clue.handed_to.is_some() && !self.takes_name(*place));
             known.is_of_same_agent(profile) && (!is_ruled_out || known.has_role_of(profile))
@@ -197,7 +203,7 @@ impl Members {
         self.list.iter().position(|member| agent_name::simplified(&member.own_name) == name)
     }
 
-    /// Names it for the start of its instructions, or else for a tool.
+    /// Names the agent after the start of its instructions, or else after its first tool.
     fn describe(&mut self, place: usize) {
         let profile = &self.list[place].profile;
         let name =
@@ -206,7 +212,8 @@ impl Members {
         self.christen(place, name.as_deref().unwrap_or("Assistant"), true);
     }
 
-    /// A name that is taken gets a number, unless it was only guessed for the other agent.
+    /// Names the agent at `place`. If the name is taken, a number is added. But a real name
+    /// displaces a guessed one, and the other agent is then renamed.
     fn christen(&mut self, place: usize, name: &str, is_guess: bool) {
         self.has_new_names = true;
         self.list[place].own_name.clear();

@@ -17,7 +17,7 @@ const INTRODUCTIONS: [&str; 7] = [
     "role: ",
     "your role is ",
 ];
-/// A role ends before these.
+/// Words that end a role, such as `for` in `the billing agent for Acme`.
 const LINKS: [&str; 19] = [
     "for",
     "of",
@@ -40,7 +40,7 @@ const LINKS: [&str; 19] = [
     "specialized",
 ];
 const ARTICLES: [&str; 5] = ["a", "an", "the", "our", "your"];
-/// They say nothing of one agent that is not true of all.
+/// Words that could describe any agent, and so are left out of names.
 const FILLERS: [&str; 9] =
     ["agent", "ai", "helpful", "friendly", "expert", "assistant", "bot", "model", "tool"];
 const HAND_OFF_VERBS: [&str; 7] =
@@ -52,7 +52,7 @@ pub fn is_possessive(word: &str) -> bool {
     word.ends_with("'s") || word.ends_with("’s")
 }
 
-/// Who `sentence` says that the model is: `billing` in `You are the billing agent for Acme`.
+/// The role that `sentence` gives the model: `Billing` for `You are the billing agent for Acme`.
 pub fn role_in(sentence: &str) -> Option<String> {
     let sentence = sentence.trim_start_matches(|c: char| !c.is_alphabetic());
     let opens =
@@ -83,7 +83,7 @@ fn is_filler(word: &str) -> bool {
     FILLERS.iter().any(|filler| filler.eq_ignore_ascii_case(word))
 }
 
-/// The last few words that say something, with a capital at the start.
+/// Makes a capitalized name from the last few words that are not fillers.
 fn readable<'a>(words: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let words: Vec<_> = words.into_iter().filter(|word| !is_filler(word)).collect();
     capitalised(&words[words.len().saturating_sub(MAX_NAME_WORDS)..])
@@ -96,8 +96,8 @@ fn capitalised(words: &[&str]) -> Option<String> {
     Some(shorten(&name, MAX_NAME_CHARS).into_owned())
 }
 
-/// The name that a program has for an agent, such as `billing_agent`. It is kept whole if it is
-/// all fillers, as `assistant` is.
+/// Makes an identifier readable: `billing_agent` becomes `Billing`. Filler words are otherwise
+/// kept, so `assistant` becomes `Assistant`.
 pub fn of_identifier(name: &str) -> Option<String> {
     let mut words: Vec<_> = words_of(name).collect();
     if words.len() > 1 {
@@ -138,7 +138,7 @@ pub fn behind_tool(tool: &str) -> Option<String> {
     of_identifier(&words[usize::from(asks)..].join(" "))
 }
 
-/// For an agent that nothing names: how its instructions begin.
+/// A fallback name for an agent, made from the first meaningful words of `sentence`.
 pub fn of_sentence(sentence: &str) -> Option<String> {
     let is_empty_word = |word: &&str| {
         ["you", "are"].iter().chain(&ARTICLES).chain(&LINKS).any(|it| it == word) || is_filler(word)

@@ -1,17 +1,18 @@
-//! What stays the same in all the requests of one agent, and whether two requests share it.
+//! Extracts what stays the same in all of one agent's requests, and compares requests by it.
 //!
-//! Instructions are usually a template. What is filled in is a date, a name, a short statement of
-//! fact, or material under a heading, and none of that tells one agent from another.
+//! Instructions are usually a template, filled in with dates, names, short facts, or *material*
+//! such as documents under a heading. Those values do not identify an agent, so they are ignored.
 
 use super::names;
 use crate::model::Text;
 
-/// An agent's purpose comes first or last. What lies between is mostly material.
+/// Only this much of each end of the instructions is read. An agent's purpose comes first or last,
+/// and the middle is mostly material.
 const READ_AT_EACH_END_BYTES: usize = 4 << 10;
 const MAX_FACT_WORDS: usize = 12;
-/// A year, or a time of day.
+/// A sentence with this many digits is taken to hold a year or a time of day.
 const DIGITS_IN_DATE: usize = 4;
-/// With fewer words in common, one word more or less makes another sentence.
+/// Sentences with fewer words in common are different, even if only one word differs.
 const MIN_SHARED_WORDS: usize = 3;
 const SENTENCE_ENDS: [char; 6] = ['.', '!', '?', '。', '！', '？'];
 /// What comes after one of these words is the agent's purpose, not a value or material.
@@ -58,7 +59,7 @@ impl Line {
     fn resembles(&self, other: &Self) -> bool {
         let (this, that) = (self.text(), other.text());
         if !this.contains(' ') {
-            // In a script without spaces, a value is known only by being the shorter part.
+            // In a script without spaces, they match if at least half of the text is shared.
             let (this, that) = (this.as_bytes(), that.as_bytes());
             return 2 * shared_at_ends(this, that) >= this.len().max(that.len());
         }
@@ -99,7 +100,7 @@ impl Profile {
         Self { role, lines: sentences.flat_map(lines_of).collect(), tools }
     }
 
-    /// What it is told, without the values in that.
+    /// The sentences of the instructions, with the filled-in values removed.
     pub fn sentences(&self) -> impl Iterator<Item = &str> {
         self.lines.iter().filter(|line| matches!(line, Line::Sentence(_))).map(Line::text)
     }
@@ -115,7 +116,7 @@ impl Profile {
         if (both_have_roles && !self.has_role_of(other)) || (fewer > 0 && shared == 0) {
             return false;
         }
-        // Either its tools or its instructions may vary, but both only if it says who it is.
+        // One agent's tools or its instructions may vary. Both may vary only if it states its role.
         let has_same_tools = self.tools == other.tools || (both_have_roles && shared == fewer);
         self.lines == other.lines || (has_same_tools && self.has_template_of(other))
     }
@@ -136,14 +137,14 @@ impl Profile {
         differs_in_material || self.is_part_of(other) || other.is_part_of(self)
     }
 
-    /// What is said about the user may come and go.
+    /// Whether `other` has a similar line for each line here. Lines about the user need no match.
     fn is_part_of(&self, other: &Self) -> bool {
         let is_found = |line: &Line| other.lines.iter().any(|it| it.resembles(line));
         self.lines.iter().all(|line| line.is_about_user() || is_found(line))
     }
 }
 
-/// A full stop inside a number or an address ends none.
+/// Splits `line` into sentences. A full stop inside a number or an address does not end one.
 fn sentences(line: &str) -> impl Iterator<Item = &str> + Clone {
     let mut rest = line.trim();
     std::iter::from_fn(move || {
@@ -164,7 +165,8 @@ fn is_title(text: &str) -> bool {
         || (word.len() == "J.".len() && word.starts_with(char::is_uppercase))
 }
 
-/// Nothing for a statement of fact, and two lines for a heading with its text beside it.
+/// The lines that a sentence adds to a profile: none for a statement of fact, two for
+/// `Heading: text`, and otherwise one.
 fn lines_of(sentence: &str) -> impl Iterator<Item = Line> {
     let (heading, text) = match sentence.split_once(": ") {
         _ if is_fact(sentence) => ("", ""),
@@ -178,7 +180,8 @@ fn lines_of(sentence: &str) -> impl Iterator<Item = Line> {
     lines.into_iter().filter(|line| !line.text().is_empty())
 }
 
-/// Such as `The user is alice.`, `Plan: gold` or anything short with a date in it.
+/// Whether `sentence` states a fact, such as `The user is alice.`, `Plan: gold` or anything short
+/// with a date in it.
 fn is_fact(sentence: &str) -> bool {
     let plain = sentence.to_lowercase();
     let words: Vec<_> = plain.split_whitespace().take(MAX_FACT_WORDS + 1).collect();
@@ -193,7 +196,8 @@ fn is_fact(sentence: &str) -> bool {
     words.len() <= MAX_FACT_WORDS && !tells_purpose && (has_date || verb.is_some())
 }
 
-/// In lower case, and without numbers, addresses, quoted words, and names other than the first word.
+/// `text` in lower case, without what looks like a filled-in value: numbers, addresses, quoted
+/// words, and capitalized words after the first.
 fn without_values(text: &str) -> String {
     let words = text.split_whitespace().filter(|word| word.contains(char::is_alphanumeric));
     let kept = words.enumerate().filter_map(|(place, word)| {
@@ -205,7 +209,7 @@ fn without_values(text: &str) -> String {
         (!is_value).then(|| bare.to_lowercase())
     });
     let mut kept: Vec<_> = kept.collect();
-    // The article follows the value: `a Swede`, `an Italian`.
+    // Drop `a` and `an`, which depend on the value: `a Swede`, `an Italian`.
     kept.retain(|word| !matches!(word.as_str(), "a" | "an"));
     kept.join(" ")
 }

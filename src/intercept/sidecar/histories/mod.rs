@@ -19,7 +19,7 @@ use crate::model::Text;
 
 const MAX_KEPT_CALL_BYTES: usize = 2048;
 
-/// Where a call stands, and who makes it.
+/// The conversation and the history that a call belongs to, and the agent that makes it.
 #[derive(Clone)]
 pub struct Seat {
     pub conversation: Text,
@@ -37,20 +37,20 @@ pub struct Awaited {
     pub arguments: Option<String>,
     /// The call that the tool itself made through the sidecar, if it made one.
     pub went_out_as: Option<Text>,
-    /// Another agent has taken over after it, so its result is the framework's note, not a tool's work.
+    /// The call was a hand-off that another agent took, so its result is only the framework's note.
     pub is_hand_off: bool,
     pub is_answered: bool,
 }
 
-/// What one agent has taken over from another.
+/// Work that passed from one agent to another.
 pub struct Handover {
     pub from: Speaker,
     pub text: String,
-    /// Set if a hand-off named the taker.
+    /// The receiving agent's name, if a hand-off named it.
     pub target: Option<String>,
 }
 
-/// What a request to a model continues.
+/// Where a request to a model belongs, and the tool results and handovers that it reveals.
 pub struct Arrival {
     pub seat: Seat,
     /// The call for each of the request's results, unless that is unknown or was answered before.
@@ -73,7 +73,8 @@ impl Histories {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// What the conversation tells of the agent behind a request. `named` is from its header.
+    /// What the conversation reveals about the agent behind a request. `named` is the conversation
+    /// in the request's header, if any.
     pub fn clue(&self, request: &Request, named: Option<&str>) -> Clue {
         let tables = self.tables();
         let history = tables.history_of(request, named);
@@ -95,7 +96,7 @@ impl Histories {
         }
     }
 
-    /// Takes in a request to a model.
+    /// Records a request to a model, and places it in a conversation.
     pub fn arrive(&self, request: &Request, named: Option<&str>, speaker: Speaker) -> Arrival {
         let mut tables = self.tables();
         tables.meet(&speaker);
@@ -138,7 +139,8 @@ impl Histories {
         self.tables().responses.insert(key(id, 0), seat.clone());
     }
 
-    /// `arguments` are the call's, as JSON with sorted keys. `event` is the one that tells of it.
+    /// Records a tool call that the model asked for. `arguments` is JSON with sorted keys, and
+    /// `event` is the id of the event that reported the call.
     pub fn note_call(&self, seat: &Seat, call: ToolCall, arguments: &str, tool: Text, event: Text) {
         let (mut tables, awaited) = (self.tables(), key(&call.id, seat.history));
         let remarked = Some(Call::new(awaited, tool.clone(), &call));
@@ -162,7 +164,8 @@ impl Histories {
         tables.awaited.insert(awaited, call);
     }
 
-    /// The model's call that a request to an MCP server carries out, as it was before that request.
+    /// Finds the model's tool call that a request to an MCP server carries out, and marks it as
+    /// answered. Returns the call as it was before that.
     pub fn carry_out(&self, tool: &Text, arguments: &str) -> Option<Awaited> {
         let Tables { remarks, awaited, .. } = &mut *self.tables();
         // Clients put the server's name before the tool's.

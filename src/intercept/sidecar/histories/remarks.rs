@@ -1,7 +1,7 @@
-//! What models have lately said, kept to see which agent takes it up.
+//! Recent answers and tool calls of models, kept to detect which agent continues from each.
 //!
 //! Work passes between agents by a hand-off, by a tool that runs another agent, or because the
-//! program puts one's answer into another's prompt. In each case the next request shows it.
+//! program puts one agent's answer into another's prompt. In each case the next request shows it.
 
 use std::cell::OnceCell;
 use std::collections::VecDeque;
@@ -16,7 +16,7 @@ use crate::model::Text;
 
 const MAX_REMARKS: usize = 256;
 const MAX_TEXT_BYTES: usize = 4 << 10;
-/// Of a prompt, in which quotations are looked for.
+/// How much of a prompt is searched for quotations.
 const MAX_SEARCHED_BYTES: usize = 64 << 10;
 const MAX_QUOTES: usize = 4;
 /// A shorter text, or a single word, could stand in a prompt by chance.
@@ -29,7 +29,7 @@ pub struct Remark {
     /// The start of the answer, or of the call's arguments.
     pub text: String,
     pub call: Option<Call>,
-    /// The agents that have taken it up.
+    /// The agents that have continued from this remark.
     takers: Vec<Speaker>,
     quotes: OnceCell<Vec<String>>,
 }
@@ -79,7 +79,8 @@ impl Remark {
         self.takers.push(speaker.clone());
     }
 
-    /// Whether `news`, which is a request's, repeats enough of it to rule out chance.
+    /// Whether `news`, the new content of a request, quotes enough of this remark to rule out
+    /// chance.
     pub fn is_quoted_in(&self, news: &str) -> bool {
         let news = start_of(news, MAX_SEARCHED_BYTES);
         self.quotes.get_or_init(|| quotes(&self.text)).iter().any(|quote| news.contains(quote))
@@ -121,21 +122,22 @@ impl Remarks {
         self.0.push_back(remark);
     }
 
-    /// Where another agent said what a request with these `news` starts from, in any conversation.
-    /// Where several fit, it is one in the `likely` conversation, else one that nobody has taken up.
+    /// Finds another agent's remark, in any conversation, that `news` quotes, and returns its seat.
+    /// If several match, it prefers one in the `likely` conversation, and then one that nobody has
+    /// taken.
     pub fn quoted(&self, news: &str, by: Option<&Speaker>, likely: Option<&Text>) -> Option<&Seat> {
         let quoted = self.0.iter().filter(|it| it.is_open_to(by) && it.is_quoted_in(news));
         Some(&quoted.max_by_key(|it| (Some(&it.seat.conversation) == likely, !it.is_taken()))?.seat)
     }
 
-    /// Where hand-offs were made that nobody has taken up, earliest first.
+    /// The seats of the hand-offs that no agent has taken yet, earliest first.
     pub fn waiting_hand_offs(&self, by: Option<&Speaker>) -> impl Iterator<Item = &Seat> {
         let waits =
             move |it: &&Remark| it.hands_to().is_some() && !it.is_taken() && it.is_open_to(by);
         self.0.iter().filter(waits).map(|it| &it.seat)
     }
 
-    /// The places of what `speaker` may take up in `conversation`, latest first.
+    /// The indices of the remarks in `conversation` that `speaker` could take, latest first.
     pub fn open_in(&self, conversation: &Text, speaker: Option<&Speaker>) -> Vec<usize> {
         let is_open = |it: &Remark| it.seat.conversation == *conversation && it.is_open_to(speaker);
         (0..self.0.len()).rev().filter(|place| is_open(&self.0[*place])).collect()

@@ -9,15 +9,16 @@ use crate::fault::api::{Request, ToolCall};
 use crate::intercept::sidecar::agents::Speaker;
 use crate::model::Text;
 
-/// Of each: histories, responses, and tool calls that await their result.
+/// The size of each table: histories, responses, and tool calls that await their result.
 const REMEMBERED: usize = 10_000;
 
 pub struct History {
     conversation: Text,
     opener: Speaker,
-    /// Its first request, if it came again, would be no retry: it is unanswered, or has had a sequel.
+    /// The first request is still unanswered, or a later one has followed it. In either case, a
+    /// repeat of the first request is not a retry.
     pub is_under_way: bool,
-    /// A request with a history has followed the first.
+    /// Whether a later request has continued this history.
     pub has_moved: bool,
     pub last_call: Option<ToolCall>,
 }
@@ -86,7 +87,8 @@ impl Tables {
         })
     }
 
-    /// `None` if the request begins a new one. `speaker` is absent while it is still unknown.
+    /// The conversation that `request` belongs to, or `None` if it begins a new one. `speaker` is
+    /// `None` while the agent is still unknown.
     pub fn conversation_of(
         &self,
         request: &Request,
@@ -111,7 +113,8 @@ impl Tables {
                 .filter(|it| it.history == history)
                 .max_by_key(|it| Some(&it.conversation) == own)
         };
-        // After a failure, to begin again is to retry, and what was done before is done twice.
+        // Starting again after a failure is a retry in the same conversation, so that work done
+        // twice is noticed.
         let is_retry = own.is_some_and(|conversation| self.broken_off.contains_key(conversation));
         let conversation = if is_continued(request) {
             // A hand-off may replace the history with a summary of it.
@@ -119,7 +122,7 @@ impl Tables {
         } else if !is_retry
             && known.is_some_and(|it| it.is_under_way && Some(&it.opener) == speaker)
         {
-            // A task that is begun again is a new conversation, or three runs would look like a loop.
+            // A restarted task is a new conversation. Otherwise three runs would look like a loop.
             remarks.and_then(|it| it.quoted(&request.news, speaker, own)).map(|it| &it.conversation)
         } else {
             let quoted = remarks.and_then(|it| it.quoted(&request.news, speaker, own));
@@ -130,7 +133,7 @@ impl Tables {
 
     pub fn new_conversation(&mut self) -> Text {
         self.begun += 1;
-        // The number is the same in every run of a command, so `--conversation '*-3'` can select it.
+        // The final number is the same in every run, so `--conversation '*-3'` can select it.
         format_compact!("c-{:08x}-{}", self.salt >> 32, self.begun)
     }
 
@@ -149,7 +152,8 @@ impl Tables {
         }
     }
 
-    /// What the request takes over from other agents. The calls that it has `answered` are done with.
+    /// Finds the work that the request takes over from other agents. It also drops the remarks of
+    /// the calls that the request has `answered`.
     pub fn take_over(
         &mut self,
         request: &Request,
@@ -168,7 +172,8 @@ impl Tables {
             !it.is_taken() && (it.hands_to().is_some() || it.is_quoted_in(&request.news))
         };
         let mut taken: Vec<_> = open.iter().copied().filter(|at| is_plain(&remarks[*at])).collect();
-        // Back from a tool of its own that ran no agent, it takes over nothing else.
+        // Otherwise assume that it continues from the latest remark, unless it is only returning
+        // from one of its own tools that ran no agent.
         let is_own_work =
             |it: &Remark| is_answered(it) && it.seat.speaker == seat.speaker && !it.is_taken();
         if taken.is_empty() && !open.is_empty() && !remarks.iter().any(is_own_work) {
@@ -181,7 +186,7 @@ impl Tables {
             if let Some(call) = hand_off.and_then(|call| self.awaited.peek_mut(&call.key)) {
                 call.is_hand_off = true;
             }
-            // A call without arguments says nothing but its name.
+            // For a call without arguments, use the tool's name as the text.
             let bare =
                 remark.call.as_ref().filter(|_| !remark.text.contains(char::is_alphanumeric));
             Handover {
