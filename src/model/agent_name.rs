@@ -1,12 +1,13 @@
-//! The names of agents that share one process, such as `Billing (desk)`, and what selects them.
+//! Agents that share one process have names such as `Billing (desk)`: the agent, then the process.
+//! This module builds those names and matches globs against them.
 
 use compact_str::format_compact;
 use wildmatch::WildMatch;
 
 use super::Text;
 
-/// The type of the event by which a sidecar gives an agent a better name. Its payload's `was` is
-/// the name that the agent's earlier events bear.
+/// The type of the event that a sidecar publishes when it renames an agent. The payload's `was`
+/// field holds the name in the agent's earlier events.
 pub const RENAMED: &str = "renamed";
 
 pub fn within(process: &str, agent: &str) -> Text {
@@ -18,24 +19,25 @@ fn parts(name: &str) -> Option<(&str, &str)> {
     name.strip_suffix(')')?.split_once(" (")
 }
 
-/// The process that the agent runs in. An agent that has one to itself has the same name as it.
+/// The name of the agent's process. If the agent is alone in its process, that is its own name.
 pub fn process_of(name: &str) -> &str {
     parts(name).map_or(name, |(_, process)| process)
 }
 
-/// The same for `Billing agent`, `billing_agent` and `Billing`. Wildcards stay.
+/// Normalises a name, so that `Billing agent`, `billing_agent` and `Billing` all become `billing`.
+/// Wildcards are kept.
 pub fn simplified(name: &str) -> String {
     let is_kept = |c: &char| c.is_alphanumeric() || "*?".contains(*c);
     let plain: String = name.chars().filter(is_kept).flat_map(char::to_lowercase).collect();
     plain.strip_suffix("agent").filter(|stem| !stem.is_empty()).unwrap_or(&plain).to_owned()
 }
 
-/// Whether `glob` matches `name`, or else the process or the agent in it. The agent's part was
-/// inferred, so its spelling is not held against the user.
+/// Whether `glob` matches the whole `name`, its process or its agent. faultdeck inferred the
+/// agent's name, so that part also matches in its [`simplified`] form.
 pub fn selects(glob: &WildMatch, name: &str) -> bool {
     let is_own = |agent: &str| {
         let (pattern, agent) = (glob.pattern(), simplified(agent));
-        // `*agent` must not become `*`.
+        // A pattern with a `*` is only lower-cased, or `*agent` would become `*`.
         let pattern =
             if pattern.contains('*') { pattern.to_lowercase() } else { simplified(&pattern) };
         WildMatch::new(&pattern).matches(&agent)

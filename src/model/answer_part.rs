@@ -13,8 +13,8 @@ pub enum AnswerPart {
     Status,
     /// A chunk of a stream, whose id may be its own or the stream's.
     Chunk,
-    /// Its id is known to be another thing's, and an equal event is normal: a word that a stream
-    /// says twice, or a task that is polled twice.
+    /// The id belongs to something else, such as a stream or a task, and identical events are
+    /// normal: a stream may repeat a word, and a task may be polled twice.
     Repeatable,
 }
 
@@ -25,6 +25,6 @@ pub struct TokenReport {
     pub answer: Option<u64>,
     /// What has been used so far, this event included.
     pub total: Option<Usage>,
-    /// The total closes one turn, and the next one starts from zero.
+    /// The total covers one turn only, and the next turn counts from zero.
     pub is_total_of_turn: bool,
 }

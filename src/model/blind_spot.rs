@@ -1,7 +1,7 @@
 //! Everything that limits what faultdeck can see. A check passes only if none of it applies.
 //!
-//! No match here has a default arm, so a new cause does not compile until it says which checks it
-//! blinds, whether it can look like a violation, and what would settle it.
+//! No `match` here has a default arm. A new cause therefore does not compile until you have said
+//! which checks it affects, whether it can look like a violation, and how the user can fix it.
 
 use std::fmt;
 
@@ -13,7 +13,7 @@ const DELIVERIES: Subjects =
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
-    /// The tap passed over messages, and the detectors of `reset` forgot what they waited for.
+    /// The tap missed messages, so the detectors in `reset` dropped what they were waiting for.
     Gap {
         reason: String,
         reset: Subjects,
@@ -30,7 +30,8 @@ pub enum Cause {
     Unpublished {
         agent: Text,
     },
-    /// The key and the headers of these messages were enough for the subjects that are `kept`.
+    /// The bodies of these messages could not be read. The subjects in `kept` are unaffected,
+    /// because the key and the headers were enough for them.
     Unreadable {
         place: String,
         reason: String,
@@ -41,11 +42,11 @@ pub enum Cause {
         reason: String,
         kept: Subjects,
     },
-    /// Something was forgotten to stay within memory, and may have been needed.
+    /// State was evicted to stay within the memory limit, and these subjects may have needed it.
     Evicted(Subjects),
-    /// Well into the watch, it turned out that events had been given the wrong conversations.
+    /// The observer found out late that it had been assigning events to the wrong conversations.
     Relinked,
-    /// A fault put deliveries at risk, and their recipient gives no sign of handling them.
+    /// A fault put deliveries at risk, and nothing shows whether their recipient handled them.
     Assumed {
         recipient: Option<Text>,
         endings_are_named: bool,
@@ -59,7 +60,7 @@ pub enum Cause {
     UnseenStart {
         agent: Text,
     },
-    /// Work that began before the cooldown had not ended with it.
+    /// Work that began before the cooldown was still running when the cooldown ended.
     InFlight(Subject),
     /// Something looked overdue at the end, but its timeout had not run out.
     Undecided(FindingKind),
@@ -67,15 +68,15 @@ pub enum Cause {
     Stripped(Subjects),
     /// Conversations under a fault repeated a step, with a new `effect` each time.
     FreshEffects,
-    /// Conversations repeated a step of which it is not known whether it has an effect.
+    /// Conversations repeated a step, and it is not known whether that step has an effect.
     UnjudgedRepeats,
     /// Calls of a tool with effects may be repeats, but their outcome or conversation is unknown.
     UnsettledCalls,
-    /// Conversations end at a step so steadily that a loss there looks like a filter.
+    /// A steady share of conversations ends at one step, which could be a filter or a loss.
     PossibleFilter,
-    /// Conversations went round a cycle for as long as the faults lasted, yet too briefly to be loops.
+    /// Conversations cycled until the faults ended, but not long enough to count as loops.
     UnsettledCycle,
-    /// Conversations stopped at a step of which it is not known whether they may end there.
+    /// Conversations stopped at a step, and it is not known whether that step is a normal ending.
     UnknownStep,
     /// An interceptor saw model calls whose answers gave no token counts.
     Uncounted {
@@ -84,11 +85,12 @@ pub enum Cause {
     Unpriced {
         model: Text,
     },
-    /// No event had what it takes to examine this.
+    /// No event had the fields that this subject needs.
     MissingRole(Subject),
-    /// What was examined is not the traffic that the faults touched.
+    /// The check examined traffic, but none that a fault touched.
     Untouched(Subject),
-    /// No detector that would show the harm of this fault could see, the `first` for this reason.
+    /// Every detector that would show this fault's harm had a blind spot. `first` is that of the
+    /// first such detector.
     UnseenHarm {
         fault: FaultKind,
         first: Box<BlindSpot>,
@@ -98,7 +100,7 @@ pub enum Cause {
         glob: String,
         suggestion: String,
     },
-    /// The warm-up had nothing to compare with.
+    /// A limit is relative to the warm-up, and the warm-up produced no value to compare with.
     NoBaseline,
     /// No conversation was seen to end.
     UnknownEnding {
@@ -106,13 +108,14 @@ pub enum Cause {
     },
 }
 
-/// How a cause can make a sound system look as if something never happened.
+/// Which messages a blind spot may have hidden. A hidden message can make a healthy system look as
+/// if it had lost work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hides {
     Nothing,
-    /// Only the messages that it counts.
+    /// At most [`BlindSpot::count`] messages.
     ItsCount,
-    /// Any number of messages within its time.
+    /// Any number of messages between [`BlindSpot::since`] and [`BlindSpot::until`].
     ItsTime,
 }
 
@@ -129,7 +132,7 @@ pub struct BlindSpot {
 }
 
 impl BlindSpot {
-    /// One that lasts for the whole run, on any topic.
+    /// A blind spot that covers the whole run and every topic.
     pub fn new(cause: Cause, count: u64) -> Self {
         let (since, until) = (Timestamp::default(), Timestamp::from_micros(i64::MAX));
         Self { cause, topic: None, carried: Subjects::ALL, since, until, count }
@@ -145,7 +148,7 @@ impl BlindSpot {
         match &self.cause {
             Cause::Gap { reset, .. } => self.carried | *reset,
             Cause::UnreadTail { .. } => self.carried,
-            // Work that is read late never seems to have waited.
+            // Work that the tap reads late seems not to have waited, so a stall would be missed.
             Cause::ReadLate { .. } => self.carried & FindingKind::Stall.into(),
             Cause::Unpublished { .. } => self.carried | FindingKind::LostEvent,
             Cause::Unreadable { kept, .. } | Cause::Opaque { kept, .. } => self.carried - *kept,
@@ -176,7 +179,7 @@ impl BlindSpot {
         }
     }
 
-    /// How it could make up a violation of `subject`.
+    /// Which messages this blind spot may have hidden, causing a false violation of `subject`.
     pub fn hides(&self, subject: Subject) -> Hides {
         let (hides, subjects) = match &self.cause {
             Cause::Gap { .. }
@@ -211,7 +214,8 @@ impl BlindSpot {
         if (subjects & Subjects::ABSENCES).contains(subject) { hides } else { Hides::Nothing }
     }
 
-    /// Whether it concerns events that were never examined, and not what the events can show.
+    /// Whether some events went unexamined or unjudged. If false, the events were examined but do
+    /// not hold enough information.
     pub fn is_loss_of_data(&self) -> bool {
         match self.cause {
             Cause::Gap { .. }
@@ -257,7 +261,7 @@ impl BlindSpot {
     }
 }
 
-/// The problem, and then what would settle it.
+/// Describes the problem, and then how to fix it.
 impl fmt::Display for BlindSpot {
     #[expect(clippy::too_many_lines, reason = "it has one sentence for each cause")]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

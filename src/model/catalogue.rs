@@ -1,5 +1,5 @@
-//! The kinds of fault: where each applies and what it can be told.
-//! The command line, the console's form and the interceptors all read this one table.
+//! The kinds of fault, with the points where each applies and the settings that it takes. The
+//! command line, the console's form and the interceptors all read this one table.
 
 use std::fmt;
 use std::str::FromStr;
@@ -285,7 +285,8 @@ impl FaultKind {
         self.description().settings
     }
 
-    /// The findings that would show its harm. A run with no expectations must be able to see one.
+    /// The findings that would show this fault's harm. A run with no expectations can pass only if
+    /// it was able to detect at least one of them.
     pub fn harms(self) -> &'static [FindingKind] {
         use FindingKind::{DuplicateEffect, Loop, LostEvent, RateLimitCascade, Stall, TokenSpike};
         match self {
@@ -307,7 +308,7 @@ impl FaultKind {
         }
     }
 
-    /// Whether an agent that handles it badly could drop the work in hand.
+    /// Whether an agent that handles this fault badly could lose its current work.
     pub fn can_lose_work(self) -> bool {
         !matches!(self, Self::Duplicate | Self::TokenBloat)
     }

@@ -1,4 +1,4 @@
-//! What operators and interceptors say to each other. `control` puts it on the wire.
+//! The messages between operators and interceptors. The `control` module encodes and sends them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -73,7 +73,7 @@ pub struct Arm {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Disarm {
-    /// Absent for every fault armed so far.
+    /// The fault to disarm. If absent, every fault armed so far is disarmed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<Text>,
     pub operator: Text,
@@ -100,7 +100,7 @@ pub struct CommandExit {
     pub agent: Text,
     /// Its program and script, without its arguments.
     pub command: Text,
-    /// As a shell gives it: 128 plus the signal, if one killed it.
+    /// The code as a shell reports it: 128 plus the signal's number if a signal killed the command.
     pub exit_code: i32,
     /// The ids of the faults that hit its calls.
     #[serde(default)]
@@ -122,8 +122,8 @@ pub struct Hello {
     /// Events and receipts that it could not publish.
     #[serde(default)]
     pub dropped: u64,
-    /// The points at which it can apply each kind. Without this, it is each of `kinds` at each of
-    /// `points`.
+    /// The points at which it can apply each kind. If absent, it can apply every one of `kinds` at
+    /// every one of `points`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offers: Option<BTreeMap<Text, Vec<Point>>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -134,8 +134,8 @@ pub struct Hello {
 }
 
 impl Hello {
-    /// Where this interceptor would apply `fault`, or why it would refuse it. Interceptors decide
-    /// by this too, so what an operator foresees from a hello is what happens.
+    /// The points at which this interceptor would apply `fault`, or why it would refuse.
+    /// Interceptors call this too, so an operator's prediction from a hello matches what they do.
     pub fn points_for(&self, kind: FaultKind, fault: &Fault) -> Result<Vec<Point>, String> {
         let seen: Vec<_> = fault.points(kind).filter(|point| self.points.contains(point)).collect();
         let Some(&first) = seen.first() else { return Err(FaultStatus::ELSEWHERE.to_owned()) };
@@ -157,12 +157,12 @@ impl Hello {
     }
 }
 
-/// Something that an interceptor cannot do, though it has the kind and the point.
+/// A fault that an interceptor cannot apply, although its hello lists both the kind and the point.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limitation {
     pub kind: Text,
     pub on: Point,
-    /// It holds only for faults with this flag of `arm`, written `NAME` or `NAME=VALUE`.
+    /// If present, only faults with this flag of `arm` are limited. It is `NAME` or `NAME=VALUE`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub with: Option<Text>,
     /// Why not, and what to use instead.
@@ -174,7 +174,8 @@ impl Limitation {
         Self { kind: kind.name().into(), on, with: with.map(Text::from), reason: reason.into() }
     }
 
-    /// For an interceptor that has `crash`, but does not carry the agent's connections.
+    /// The limitation of an interceptor that supports `crash` but does not proxy the agent's
+    /// connections, and so cannot cut them.
     pub fn no_disconnect() -> Self {
         let reason = "only `proxy kafka` can cut an agent's connections; leave out --mode";
         Self::new(FaultKind::Crash, Point::Consume, Some("mode=disconnect"), reason)
@@ -205,16 +206,16 @@ pub struct FaultStatus {
     pub agent: Text,
     pub fault: Text,
     pub state: Answer,
-    /// Why it was refused; on an active fault, why a disarm was; on an ended one, why it ended
-    /// before its time.
+    /// Depends on `state`. Refused: why the fault was refused. Active: why a disarm was refused.
+    /// Ended: why the fault ended early.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// Totals since this interceptor took the fault on.
+    /// This and `undecodable` are totals since this interceptor accepted the fault.
     #[serde(default)]
     pub hits: u64,
     #[serde(default)]
     pub undecodable: u64,
-    /// Why the latest of those passed unchanged, if a schema was in the way.
+    /// Why the latest undecodable message passed unchanged, if the cause was its schema.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<String>,
     /// The hits since the last status, as many as fit.
@@ -223,7 +224,7 @@ pub struct FaultStatus {
 }
 
 impl FaultStatus {
-    /// The reason of an interceptor that is not where the fault is meant to strike.
+    /// The reason that an interceptor gives when it handles none of the fault's points.
     pub const ELSEWHERE: &str = "it sees none of the points that the fault selects";
 
     /// Why the interceptor refused the fault, or refused to disarm it.

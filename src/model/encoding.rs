@@ -1,4 +1,4 @@
-//! Turns bytes into text. No other module knows of byte order marks or of encodings.
+//! Turns bytes into text. No other module deals with byte order marks or encodings.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -9,8 +9,8 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 /// The byte order mark in UTF-8.
 pub const MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// The text of a whole file, in the encoding that its byte order mark names. Without a mark it
-/// must be UTF-8, or there is none.
+/// Decodes a whole file in the encoding that its byte order mark names. Returns `None` if the file
+/// has no mark and is not valid UTF-8.
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let (text, _, is_damaged) = UTF_8.decode(bytes);
     (!is_damaged || Encoding::for_bom(bytes).is_some()).then_some(text)
@@ -39,9 +39,10 @@ pub fn repair(bytes: &[u8]) -> String {
     text
 }
 
-/// A stream of JSON as UTF-8, given its first bytes. `None` if it is in UTF-32.
+/// Converts a stream of JSON to UTF-8, detecting its encoding from its first bytes, `start`.
+/// Returns `None` for UTF-32, which is not supported.
 pub fn json_stream(start: &[u8], source: Box<dyn Read + Send>) -> Option<Box<dyn Read + Send>> {
-    // JSON begins with ASCII, so UTF-16 shows even without a mark.
+    // JSON begins with ASCII, so the zero bytes reveal UTF-16 even without a byte order mark.
     let encoding = match start {
         [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => return None,
         [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => UTF_16LE,

@@ -1,4 +1,4 @@
-//! A message, understood.
+//! An event: what faultdeck decodes from a message.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,17 +8,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{AnswerPart, Message, Span, Text, Ties, Timestamp, TokenReport, Usage, agent_name};
 
-/// The agent of an event that names none, in a file that names no topic.
+/// The agent's name when an event has no sender and its file has no topic to fall back on.
 pub const UNKNOWN_AGENT: &str = "unknown";
 
-/// The native envelope, onto which every other maps. Users' events may lack any field.
+/// An event in faultdeck's own envelope, onto which every other format is mapped. Users' events may
+/// lack any field.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Event {
     pub id: Option<Text>,
-    /// The sender's own time for it, if it gave a plausible one.
+    /// The sender's timestamp, if it gave a plausible one.
     pub ts: Option<Timestamp>,
-    /// The sender; failing that, the topic.
+    /// The sender, or the topic if the event names no sender.
     pub agent: Text,
     pub to: Option<Text>,
     /// The `type` field as written.
@@ -33,12 +34,12 @@ pub struct Event {
     pub state: Option<Text>,
     pub model: Option<Text>,
     pub usage: Option<Usage>,
-    /// It is one of several events that may share its id.
+    /// Present if this is one part of an answer, whose other parts may have the same id.
     pub part: Option<AnswerPart>,
     pub extra: Option<Box<Extra>>,
     /// JSON text, usually a slice of the message's body; empty if there is none.
     pub payload: Bytes,
-    /// What it was read from.
+    /// The message that the event was decoded from.
     #[serde(skip)]
     pub message: Arc<Message>,
     /// How many other events that message holds.
@@ -47,49 +48,52 @@ pub struct Event {
     pub from_interceptor: bool,
     /// Its message's body is unreadable, so it was made from the key and the headers.
     pub is_salvaged: bool,
-    /// It was made from a span, and so was reported after the fact, and before its parent.
+    /// It was made from a span. A span is exported when it ends, so it arrives late and before its
+    /// parent.
     pub is_span: bool,
-    /// Its span does not record what was said, so a payload can only tell of a failure.
+    /// Its span did not record inputs or outputs, so the payload can only describe a failure.
     pub lacks_content: bool,
     /// It is a tool's result whose payload holds both the `arguments` and the `result`.
     pub includes_call: bool,
-    /// It has the user's role in a transcript, where `agent` may name the one who is spoken to.
+    /// It has the user's role in a transcript. There, `agent` may be the agent that is addressed.
     pub is_prompt: bool,
-    /// What may stand for its conversation, until the observer has chosen.
+    /// Values that may identify its conversation. They are kept until the observer has chosen one.
     #[serde(skip)]
     pub ties: Option<Box<Ties>>,
 
     // The observer fills in the rest, before detectors see the event.
-    /// Its conversation is a value that was found to recur in the traffic, where it named none.
+    /// The event named no conversation, so the observer assigned one from a value that recurs in
+    /// the traffic.
     pub is_placed: bool,
     /// Its place in the order of arrival, from 0.
     pub arrival: u64,
-    /// Its own time, else the broker's, else when the tap saw it; absent if order is all there is.
+    /// The sender's timestamp, else the broker's, else the time when the tap saw it. Absent if the
+    /// input has no times at all.
     pub time: Option<Timestamp>,
-    /// Where it stands on the observer's time axis, which rates and timeouts use. Unlike `time`
-    /// it is always there, and a sender's wrong clock does not move it.
+    /// Its time on the observer's clock, which rates and timeouts use. Unlike `time` it is always
+    /// present, and a sender's wrong clock does not affect it.
     pub seen: Timestamp,
     /// The agent whose event this one answers: by `parent_id`, else by turn order.
     pub answers: Option<Text>,
-    /// That event named no recipient, so this one is the only sign of where it went.
+    /// The answered event named no recipient, so this event is the only sign of who received it.
     pub answers_unaddressed: bool,
-    /// How long after that event it came; for a result, how long the call took.
+    /// The time since the answered event. For a result, this is how long the call took.
     pub latency: Option<Duration>,
     /// The price of `usage`, if the price table knows the model.
     pub cost: Option<f64>,
 }
 
-/// What only some events have. It shares one pointer, so that an event stays small.
+/// Data that only some events have. The variants share one `Box`, so that `Event` stays small.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Extra {
     Tokens(TokenReport),
-    /// Only until the observer has fitted the span into its trace.
+    /// Kept only until the observer has fitted the span into its trace.
     #[serde(skip)]
     Span(Span),
 }
 
-// With the two counts of its `Arc`, an event fills the allocator's blocks of 512 bytes. The next
-// size is a quarter larger, and the observer and the console hold very many events.
+// An event and the two reference counts of its `Arc` must fit the allocator's 512-byte size class.
+// The next class is a quarter larger, and the observer and the console hold very many events.
 const _: () = assert!(size_of::<Event>() + 2 * size_of::<usize>() <= 512);
 
 impl Event {
@@ -101,7 +105,7 @@ impl Event {
         if let Extra::Tokens(report) = self.extra.as_deref()? { Some(report) } else { None }
     }
 
-    /// What findings call it: its id, else its place.
+    /// The name that findings use for this event: its id, or else its message's topic and position.
     pub fn name(&self) -> Text {
         self.id.clone().unwrap_or_else(|| self.message.place().into())
     }
@@ -128,7 +132,7 @@ impl Event {
             || (self.from_interceptor && agent_name::process_of(&self.agent) == agent)
     }
 
-    /// The name that its agent's earlier events bear, if a sidecar has just found a better one.
+    /// The agent's previous name, if this is the event with which a sidecar renames an agent.
     pub fn former_name(&self) -> Option<Text> {
         if !self.from_interceptor || self.type_name.as_deref() != Some(agent_name::RENAMED) {
             return None;
@@ -150,7 +154,7 @@ impl Event {
     }
 }
 
-/// The types of event that have a meaning.
+/// The event types that faultdeck recognises.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum EventKind {
     /// Also any type that is none of the others.

@@ -12,7 +12,7 @@ use super::text::grouped;
 use super::time::{brief, written};
 use super::{Fault, FindingKind, Text};
 
-/// The part of an experiment that is judged and shown. It holds nothing that could be run.
+/// The part of an experiment that is judged and shown. It holds no commands that could be run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub name: String,
@@ -25,9 +25,9 @@ pub struct Plan {
     pub completed_by: Vec<String>,
     pub faults: Vec<Slot>,
     pub expectations: Vec<Expectation>,
-    /// Their names.
+    /// The names of the probes.
     pub probes: Vec<String>,
-    /// If present, the experiment lasts as long as this does, with no warm-up and no cooldown.
+    /// If present, the experiment lasts as long as this command runs, with no warm-up or cooldown.
     #[serde(default)]
     pub command: Option<Wrapped>,
 }
@@ -42,7 +42,7 @@ pub struct Wrapped {
 }
 
 impl Plan {
-    /// Nothing for a phase that lasts until something happens.
+    /// The planned length of `phase`, or `None` if the phase lasts until something happens.
     pub fn length_of(&self, phase: Phase) -> Option<Duration> {
         match phase {
             _ if self.command.is_some() => None,
@@ -57,7 +57,7 @@ impl Plan {
 /// A fault's place in the schedule.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slot {
-    /// What follows `faultdeck arm`.
+    /// The fault, written as the arguments of `faultdeck arm`.
     pub arguments: String,
     #[serde(with = "written")]
     pub after: Duration,
@@ -66,14 +66,14 @@ pub struct Slot {
 }
 
 impl Slot {
-    /// Around a command, this is what a fault lasts if it has no `for`.
+    /// How long a fault with no `for` lasts in an experiment around a command.
     pub const TO_THE_END: Duration = Fault::MAX_DURATION;
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Expectation {
     pub measure: Measure,
-    /// A glob.
+    /// A glob for the agents that the expectation applies to.
     pub agent: Option<String>,
     pub limit: Limit,
 }
@@ -95,13 +95,15 @@ impl Expectation {
     }
 }
 
-/// Times are in milliseconds, cost in dollars, and shares from 0 to 1. A number is a percentile.
+/// What an expectation measures. The `u8` in a variant is a percentile.
+///
+/// Times are in milliseconds, cost in dollars, and shares from 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Measure {
-    /// Of one kind, or of all.
+    /// The number of findings of one kind, or of all kinds.
     Findings(Option<FindingKind>),
-    /// Every time that the findings of one kind showed themselves.
+    /// The sum of `occurrences` over the findings of one kind.
     Occurrences(FindingKind),
     Latency(u8),
     Call(u8),
@@ -132,7 +134,7 @@ impl Measure {
     }
 }
 
-/// As its key in an experiment file.
+/// Writes the measure's key in an experiment file.
 impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -196,9 +198,10 @@ impl fmt::Display for Phase {
 #[serde(rename_all = "snake_case")]
 pub enum Step {
     Begin(Arc<Plan>),
-    /// If the steady state is broken, asking for the faults ends the run instead.
+    /// Starts a phase. If the warm-up already broke a check, entering the faults ends the run
+    /// instead.
     Enter(Phase),
-    /// `fault` and `probe` are places in the plan.
+    /// `fault` here and `probe` below are indexes into the plan's lists.
     Armed {
         fault: usize,
         id: Text,
@@ -207,7 +210,7 @@ pub enum Step {
         probe: usize,
         result: ProbeResult,
     },
-    /// An abort limit was passed.
+    /// An abort limit was exceeded.
     Aborted(String),
     Interrupted(String),
 }
@@ -215,8 +218,8 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ProbeResult {
-    /// With the last line of its standard output.
+    /// `said` is the last line of the probe's standard output.
     Exited { code: i32, said: String },
-    /// Why it gave no answer.
+    /// The probe gave no exit code, for this reason.
     Failed(String),
 }

@@ -66,7 +66,7 @@ pub struct Fault {
     pub conversation: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nth: Option<Nth>,
-    /// It ends in an interceptor once it has had this many hits there.
+    /// The fault ends in an interceptor after this many hits there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub times: Option<u32>,
     /// The share of matches that are hit, from 0 to 1; all of them if absent.
@@ -94,7 +94,8 @@ pub struct Fault {
     pub status: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tokens_per_minute: Option<u64>,
-    /// Ignoring a selector would widen the blast radius, so unknown keys are kept to be refused.
+    /// Unknown keys are kept so that the fault can be refused. Ignoring an unknown selector would
+    /// widen the blast radius.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, serde_json::Value>,
 }
@@ -208,7 +209,7 @@ impl Fault {
         all.filter_map(|(name, text)| Some((name, text?))).collect()
     }
 
-    /// What follows `faultdeck arm`, quoted for a POSIX shell.
+    /// The fault as the arguments of `faultdeck arm`, quoted for a POSIX shell.
     pub fn arguments(&self) -> String {
         let quote = |text: &str| {
             let plain = |c: char| c.is_ascii_alphanumeric() || "%+,-./:=@_".contains(c);
@@ -223,7 +224,8 @@ impl Fault {
         std::iter::once(quote(&self.kind)).chain(flags).collect::<Vec<_>>().join(" ")
     }
 
-    /// Its kind, if this release understands all of the definition and it makes sense.
+    /// Returns the fault's kind, or an error if the definition is invalid or uses anything that
+    /// this release does not know.
     pub fn check(&self) -> Result<FaultKind, String> {
         let kind: FaultKind = self.kind.parse()?;
         if let Some(key) = self.unknown.keys().next() {

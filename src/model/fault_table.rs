@@ -7,7 +7,8 @@ use toml::Value;
 use super::Fault;
 
 impl Fault {
-    /// Its `[[fault]]` table after a blank line, to which `after` and `for` can be added.
+    /// The fault as a `[[fault]]` table, after a blank line. The caller can append `after` and
+    /// `for`.
     pub fn table(&self) -> String {
         let mut table = format!("\n[[fault]]\nkind = {}\n", Value::from(self.kind.as_str()));
         let (conditions, flags): (Vec<_>, Vec<_>) =

@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Event, Example, FindingKind, Text, Timestamp};
 
-/// One episode, however long it lasts: it grows while the failure goes on.
+/// One episode of a failure. While the failure goes on, the same finding is updated.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
     /// Counts from 1 within a session.
@@ -21,15 +21,15 @@ pub struct Finding {
     pub summary: String,
     /// Names of the events that show it, oldest first.
     pub evidence: Vec<Text>,
-    /// Those of them that were still in memory when it was raised.
+    /// The events of `evidence` that were still in memory when the finding was raised.
     #[serde(skip)]
     pub exhibits: Vec<Arc<Event>>,
-    /// On the board's time axis.
+    /// When the finding was raised, on the observer's clock.
     pub raised: Timestamp,
     pub last_seen: Timestamp,
     /// When the trouble began, if that is known to be before it was raised.
     pub onset: Option<Timestamp>,
-    /// How many times the episode has shown itself.
+    /// How many times the failure has occurred in this episode.
     pub occurrences: u64,
     pub wasted_tokens: u64,
     pub wasted_cost: f64,
@@ -37,12 +37,14 @@ pub struct Finding {
     pub fault: Option<Text>,
 }
 
-/// Names a finding in every process that makes it from the same events. It is shown as 16 hex digits.
+/// A finding's id, which is the same in every process that sees the same events. It is shown as 16
+/// hex digits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FindingId(pub u64);
 
 impl FindingId {
-    /// For another finding of the same kind about an event of the same name.
+    /// The id to use if this one is taken by a finding of the same kind about an event of the same
+    /// name.
     pub fn next(self) -> Self {
         Self(self.0.wrapping_add(1))
     }
@@ -63,7 +65,8 @@ impl Serialize for FindingId {
 impl Finding {
     pub const MAX_EVIDENCE: usize = 24;
 
-    /// A finding about `event`'s sender and conversation. The observer numbers and dates it.
+    /// A finding about `event`'s sender and conversation. The observer fills in its number and
+    /// times.
     pub fn new(kind: FindingKind, event: &Event, summary: String) -> Self {
         Self {
             number: 0,

@@ -1,4 +1,4 @@
-//! The kinds of finding, each with one descriptor that holds all that is said of it.
+//! The kinds of finding. Each has one descriptor with its name, its advice and its possible causes.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,11 +9,11 @@ use super::{FaultKind, text};
 
 struct Descriptor {
     name: &'static str,
-    /// What the events lack if none of them could be examined, and how to supply that.
+    /// Shown if no event could be examined: what the detector needs, and how to supply it.
     needs: &'static str,
-    /// What usually mends it.
+    /// The usual fix.
     remedy: &'static str,
-    /// Whether a fault of this kind can be blamed for it.
+    /// Whether a fault of the given kind can cause this finding.
     is_caused_by: fn(FaultKind) -> bool,
 }
 
@@ -108,7 +108,7 @@ kinds! {
         name: "crash",
         needs: "it needs a command that ends by itself; use `faultdeck run FILE -- COMMAND`, or run it under `faultdeck wrap`",
         remedy: "Read the command's last output. Retry a call that fails, tell the model of a tool call that cannot be run, and fall back when that does not help.",
-        // The exit itself names the faults that hit the command.
+        // No guess is needed: the command's exit message lists the faults that hit it.
         is_caused_by: |_| false,
     }
 }
@@ -130,7 +130,7 @@ fn can_repeat_work(fault: FaultKind) -> bool {
         || matches!(fault, FaultKind::Duplicate | FaultKind::Crash | FaultKind::RepeatToolCall)
 }
 
-/// Whatever spends more, a loop included, can also use up a rate limit.
+/// A fault that raises spend, for example by causing a loop, can also exhaust a rate limit.
 fn can_raise_spend(fault: FaultKind) -> bool {
     !matches!(fault, FaultKind::Drop | FaultKind::Reorder)
 }

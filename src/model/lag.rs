@@ -7,7 +7,8 @@ use super::Text;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TopicLag {
     pub topic: Text,
-    /// Those that have committed an offset on it, as far as we may see them.
+    /// The consumer groups that have committed an offset on the topic and that we have rights to
+    /// see.
     pub groups: Vec<GroupLag>,
 }
 

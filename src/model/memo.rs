@@ -1,4 +1,4 @@
-//! Remembers what a slow function made of a name, since the same few names come with every event.
+//! A small cache for a slow function of a name, since the same few names come with every event.
 
 use std::cell::Cell;
 
@@ -6,8 +6,8 @@ use xxhash_rust::xxh3::xxh3_64;
 
 const SLOTS: usize = 256;
 
-/// For a `thread_local!`. The function must give one result for one name, so that no result
-/// depends on which thread has seen what.
+/// A direct-mapped cache, for use in a `thread_local!`. The function must always give the same
+/// result for a name, or results would depend on which thread handled which event.
 pub struct Memo<V>([Cell<Option<(u64, V)>>; SLOTS]);
 
 impl<V: Copy> Memo<V> {

@@ -1,4 +1,4 @@
-//! What a tap or a file yields, before anything is understood about it.
+//! What a tap or a file yields, before it is decoded.
 
 use std::fmt;
 
@@ -15,7 +15,7 @@ pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 pub struct Message {
     pub(crate) topic: Text,
     pub(crate) position: Position,
-    /// The broker's time for it.
+    /// The broker's timestamp.
     pub(crate) time: Option<Timestamp>,
     pub(crate) key: Option<Bytes>,
     pub(crate) headers: Vec<Header>,
@@ -30,12 +30,12 @@ pub struct Header {
     pub value: Option<Bytes>,
 }
 
-/// Where a message stands in its topic. Above `bus` the parts are only compared and shown.
+/// A message's position in its topic. Code outside `bus` only compares and displays the two parts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Position {
     /// Messages of one partition keep their order. Empty in a file that names none.
     pub partition: Text,
-    /// In a file that names none, `line N`.
+    /// In a file without offsets, this is `line N`.
     pub offset: Text,
 }
 
@@ -69,7 +69,8 @@ impl Message {
         self
     }
 
-    /// Says where a consumed message came from, which identifies it to faults if it has no id.
+    /// Sets the partition and offset of a consumed message. Faults use them to identify a message
+    /// that has no id.
     #[must_use]
     pub fn with_position(
         mut self,
@@ -115,7 +116,7 @@ impl Message {
     }
 }
 
-/// One step of input. The same records always give the same result.
+/// One item of the observer's input. The same records always give the same result.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     /// When the tap saw it. Unknown in a plain file of events.
@@ -144,9 +145,9 @@ pub enum Entry {
         behind: bool,
     },
     Gap(Gap),
-    /// From now on, these topics are held up.
+    /// The topics that the tap cannot read at present. This replaces any earlier list.
     Unread(Vec<Unread>),
-    /// The broker's answer about a topic at which work has stalled.
+    /// The consumer lag of a topic on which work has stalled, as the broker reports it.
     Lag(TopicLag),
     Command(CommandEnd),
     Bookmark {
@@ -165,19 +166,20 @@ impl Entry {
 /// A message whose body could not be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unreadable {
-    /// Absent if not even that is known.
+    /// Absent if the topic is unknown too.
     pub topic: Option<Text>,
     pub place: String,
     pub reason: String,
-    /// Its key and headers still made an event.
+    /// An event could still be made from its key and headers.
     pub is_salvaged: bool,
-    /// It holds a piece of a JSON object, fails its own schema, or has one that the user's registry
-    /// did not give. So it is a lost event, and not merely one in another format.
+    /// The message looks damaged, so it counts as a lost event and not as one in another format.
+    /// That is so if it holds part of a JSON object, fails its own schema, or has a schema that the
+    /// user's registry did not return.
     pub should_be_readable: bool,
 }
 
 impl Unreadable {
-    /// For an [`Entry::Skipped`], whose place is a message's, or else a line of a file.
+    /// Converts an [`Entry::Skipped`]. `place` is a topic and position, or a line of a file.
     pub fn skipped(place: String, reason: String) -> Self {
         let topic = place.rsplit_once(' ').filter(|(_, position)| position.contains('@'));
         Self {
@@ -196,12 +198,13 @@ pub struct CommandEnd {
     /// Its program and script. The other arguments may hold secrets.
     #[serde(default)]
     pub name: Option<Text>,
-    /// As a shell gives it: 128 and the signal if one killed it. Absent if faultdeck stopped it.
+    /// The code as a shell reports it: 128 plus the signal's number if a signal killed the command.
+    /// Absent if faultdeck stopped it.
     pub exit_code: Option<i32>,
     /// The ids of the faults that were armed for it.
     #[serde(default)]
     pub faults: Vec<Text>,
-    /// Something other than the faults disturbed the run, so not even a failure proves anything.
+    /// What disturbed the run, other than the faults. If present, even a failure proves nothing.
     #[serde(default)]
     pub spoiled: Option<String>,
 }
@@ -211,7 +214,7 @@ pub struct CommandEnd {
 pub struct Gap {
     pub topic: Text,
     pub reason: String,
-    /// How many positions were passed over, where the bus can tell.
+    /// How many offsets were skipped, if the bus can say.
     pub missed: Option<u64>,
 }
 

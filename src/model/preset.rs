@@ -18,7 +18,7 @@ pub struct Preset {
 }
 
 impl Preset {
-    /// `flags` are those of `arm`, `for` among them.
+    /// `flags` are the flags of `arm`, and may include `for`.
     pub fn from_flags(name: &str, kind: &str, flags: &[(&str, &str)]) -> Result<Self, String> {
         let duration = flags.iter().find(|(flag, _)| *flag == "for");
         let duration = duration

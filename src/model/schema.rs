@@ -58,22 +58,23 @@ pub struct SchemaSource {
     pub schema_type: SchemaType,
     /// For Protobuf, the text of a `.proto` file or a `FileDescriptorProto` in base64.
     pub text: String,
-    /// Each comes after those that it needs itself.
+    /// In dependency order: each comes after the schemas that it refers to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub references: Vec<SchemaReference>,
-    /// The Protobuf message of records that have no frame to say it; by default the first.
+    /// The Protobuf message type of records that do not name one. The default is the schema's
+    /// first.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SchemaReference {
-    /// The import path, the Avro type or the `$ref` by which other schemas know it.
+    /// The import path, Avro type or `$ref` by which other schemas refer to this one.
     pub name: String,
     pub text: String,
 }
 
-/// What a session has found out about one schema. It holds for the messages that follow.
+/// The result of looking up one schema. It applies to the messages that follow it in the session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SchemaNotice {
     #[serde(rename = "for")]
@@ -86,6 +87,6 @@ pub struct SchemaNotice {
 #[serde(rename_all = "snake_case")]
 pub enum SchemaOutcome {
     Found(Arc<SchemaSource>),
-    /// With the reason.
+    /// The schema could not be found, for this reason.
     Missing(String),
 }

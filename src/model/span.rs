@@ -7,20 +7,21 @@ use super::Text;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Span {
-    /// The key of its trace.
+    /// A hash of the trace's id.
     pub trace: u64,
-    /// Its own key and its parent's, which no span of another trace has.
+    /// Hashes that identify this span and its parent. They are unique across traces.
     pub key: Option<u64>,
     pub parent: Option<u64>,
     pub operation: Operation,
-    /// The agent and the conversation, if it names them itself. The event has the fallbacks.
+    /// The agent and the conversation, if the span itself names them. The event holds the
+    /// fallbacks.
     pub agent: Option<Text>,
     pub conversation: Option<Text>,
-    /// Its `agent` is only the span's name, which may be that of a whole workflow.
+    /// `agent` was taken from the span's name, so it may be the name of a whole workflow.
     pub is_agent_guessed: bool,
     /// What the call was given, as JSON. The event's payload is what it returned.
     pub input: Bytes,
-    /// It shows what the call was given or what it returned, and not only that it failed.
+    /// The span records the call's input or output, and not only that the call failed.
     pub has_content: bool,
     /// The model answered in words, and asked for no tool.
     pub is_reply: bool,

@@ -34,7 +34,7 @@ impl Subject {
         }
     }
 
-    /// What the events lack if none of them could be examined for it, and how to supply that.
+    /// Shown if no event could be examined: what this subject needs, and how to supply it.
     pub fn needs(self) -> &'static str {
         match self {
             Self::Finding(kind) => kind.needs(),
@@ -65,7 +65,8 @@ impl Subjects {
     pub const ALL: Self = Self((1 << Subject::COUNT) - 1);
     pub const SPEND: Self =
         Self::of(&[Subject::Tokens, Subject::Cost, Subject::Finding(FindingKind::TokenSpike)]);
-    /// These fail on what did not happen, so an event that went unseen looks like a violation.
+    /// These checks fail when an event is missing, so an event that went unseen looks like a
+    /// violation.
     pub const ABSENCES: Self = Self::of(&[
         Subject::Finding(FindingKind::LostEvent),
         Subject::Finding(FindingKind::Stall),

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 /// A string that is stored inline when short, as most names and ids are.
 pub type Text = compact_str::CompactString;
 
-/// `text` on one line, without anything that a terminal would obey.
+/// `text` on one line, without control characters that a terminal would act on.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.chars().any(is_unprintable) {
         return Cow::Borrowed(text);
@@ -19,9 +19,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 fn is_unprintable(c: char) -> bool {
-    // Line separators and bidirectional overrides rearrange what stands around them.
+    // Line separators and bidirectional overrides rearrange the text around them.
     let rearranges = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    // XML has no way to write the last two.
+    // XML cannot represent U+FFFE and U+FFFF.
     c.is_control() || rearranges || matches!(c, '\u{fffe}' | '\u{ffff}')
 }
 
@@ -33,11 +33,12 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
     }
 }
 
-/// The remedy for a `given` name that is none of `known`: the nearest one, else all of them.
+/// Advice for an unknown name: suggests the closest of `known`, or lists them all if none is close.
 pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     let given = given.to_lowercase();
-    // In a short word, one slip makes for little likeness.
+    // Jaro-Winkler scores a short word with one typo too low, so an edit distance of 1 always
+    // counts.
     let likeness = |name: &str| {
         let is_one_slip = strsim::osa_distance(&given, name) == 1;
         strsim::jaro_winkler(&given, name).max(if is_one_slip { 0.9 } else { 0.0 })
@@ -52,7 +53,7 @@ pub fn suggest<'a>(given: &str, known: impl IntoIterator<Item = &'a str>) -> Str
     }
 }
 
-/// What pasting has left in a line of TOML, which a parser's own message would not reveal.
+/// Explains copy-and-paste damage in a line of TOML, which the parser's error would not reveal.
 pub fn pasted_flaw(line: &str) -> Option<&'static str> {
     if line.contains(['\u{a0}', '\u{202f}', '\u{200b}']) {
         Some("it holds a no-break or invisible space; type the line anew")
@@ -63,7 +64,7 @@ pub fn pasted_flaw(line: &str) -> Option<&'static str> {
     }
 }
 
-/// `12,345`.
+/// Adds thousands separators, as in `12,345`.
 pub fn grouped(number: u64) -> String {
     let digits = number.to_string();
     let mut out = String::new();
@@ -76,7 +77,7 @@ pub fn grouped(number: u64) -> String {
     out
 }
 
-/// `1 event`, `1,200 events`.
+/// A number and its noun, as in `1 event` or `1,200 events`.
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }

@@ -1,6 +1,6 @@
 //! The values in a message that may tie it to the other messages of its conversation.
 
-/// What is known of a value before any traffic is seen. Earlier sorts are likelier.
+/// Where a candidate value came from. Earlier variants are likelier to identify a conversation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TieSort {
     /// Its field has one of the usual names of a conversation.
@@ -14,19 +14,21 @@ pub enum TieSort {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tie {
     pub sort: TieSort,
-    /// The keys of its path and of its value, which the digest fills in.
+    /// Hashes of the path and of the value. [`Ties::fill_keys`] sets them.
     pub path_key: u64,
     pub value_key: u64,
     /// Where its path starts in [`Ties::text`], where its value starts, and where that ends.
     bounds: [u16; 3],
 }
 
-/// Decoding sees one message at a time, so it lists these and the observer chooses among them.
+/// A message's candidates for its conversation id. The decoder sees one message at a time, so it
+/// only lists them, and the observer chooses.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ties {
     text: String,
     pub list: Vec<Tie>,
-    /// Nothing else in the message can be read, so it is an event only if one of these holds.
+    /// Nothing else in the message is readable, so it counts as an event only if one of these
+    /// values links it to a conversation.
     pub is_all_there_is: bool,
 }
 
@@ -42,7 +44,7 @@ impl Ties {
         self.list.len() == Self::MAX
     }
 
-    /// The parts of `path` are run together.
+    /// Adds a candidate. The parts of `path` are concatenated with no separator.
     pub fn add(&mut self, sort: TieSort, path: &[&str], value: &str) {
         let length = path.iter().map(|part| part.len()).sum::<usize>() + value.len();
         if self.is_full() || value.is_empty() || length > Self::MAX_BYTES_EACH {
@@ -64,7 +66,7 @@ impl Ties {
         }
     }
 
-    /// As a mapping would give it.
+    /// The candidate's path, written as in `--map`.
     pub fn path(&self, tie: &Tie) -> &str {
         &self.text[tie.bounds[0].into()..tie.bounds[1].into()]
     }

@@ -31,7 +31,7 @@ impl Timestamp {
         self.0.div_euclid(1_000_000)
     }
 
-    /// The time from `earlier` until this moment; zero if that is in fact later.
+    /// The time from `earlier` to `self`, or zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0).max(0) as u64)
     }

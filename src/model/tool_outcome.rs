@@ -1,11 +1,11 @@
-//! Whether a tool's answer reports a failure, where nothing else says so.
+//! Guesses from a tool's result whether the tool failed, for results that have no error flag.
 //!
 //! Most model APIs have no flag for a tool that failed, so frameworks say it in the answer's text.
 
 use serde::Deserialize;
 use serde_json::Value;
 
-/// A longer answer is data, and is not parsed.
+/// A longer answer is assumed to be data, and is not parsed as JSON.
 const MAX_REPORT_BYTES: usize = 8 << 10;
 /// How frameworks and tools begin the text of a failure, in lower case.
 const OPENINGS: [&str; 6] = [

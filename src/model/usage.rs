@@ -24,8 +24,8 @@ impl Usage {
         Self { input_tokens, output_tokens, ..Self::default() }
     }
 
-    /// Says how much of the input, which already includes them, was read from the cache and how
-    /// much was written to it. The parts are cut down so that they never exceed the input.
+    /// Sets how many of the input tokens were read from the cache and how many were written to it.
+    /// Both are clamped, so that together they never exceed `input_tokens`.
     pub fn with_cache(self, read: u64, written: u64) -> Self {
         let cache_read_tokens = read.min(self.input_tokens);
         let cache_write_tokens = written.min(self.input_tokens - cache_read_tokens);
@@ -46,7 +46,8 @@ impl AddAssign for Usage {
     }
 }
 
-/// JSON leaves out a cache count of zero. The tape's format has no names, so it needs every field.
+/// JSON omits a cache count of zero. The tape's binary format has no field names, so it needs them
+/// all.
 impl Serialize for Usage {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let has_names = serializer.is_human_readable();

@@ -1,4 +1,4 @@
-//! Where an experiment stands.
+//! The state of an experiment: its phases, its checks and its verdict.
 
 use std::fmt;
 use std::sync::Arc;
@@ -26,11 +26,11 @@ impl fmt::Display for Verdict {
     }
 }
 
-/// Until the phase is [`Phase::Done`], only a failure is final.
+/// An experiment's results so far. Until the phase is [`Phase::Done`], only a failure is final.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
     pub plan: Arc<Plan>,
-    /// When each began; never empty.
+    /// The phases so far, each with its start time. Never empty.
     pub phases: Vec<(Phase, Timestamp)>,
     /// The id of each of the plan's faults, once it is armed.
     pub armed: Vec<Option<Text>>,
@@ -57,9 +57,9 @@ pub struct Check {
     /// How many things it examined, and how many of those a fault touched.
     pub checked: u64,
     pub under_fault: u64,
-    /// The first of the events or conversations that break its limit.
+    /// The first few events or conversations that break the limit.
     pub evidence: Vec<Example>,
-    /// Why the events cannot show it and what would settle that, or what a probe said.
+    /// Why the check cannot be judged and how to fix that, or else a probe's output.
     pub note: Option<String>,
     /// Present whenever the value is beyond its limit, even if that is not yet final.
     pub remedy: Option<String>,
@@ -69,7 +69,7 @@ impl Check {
     /// The name of the check of a command's exit code.
     pub const COMMAND: &str = "command";
 
-    /// For a command of the user's, which passes if it exits with 0.
+    /// The check of a user's command, which passes if the command exits with 0.
     pub fn of_exit_code(name: &str, code: Option<i32>, fault_hit: bool) -> Self {
         Self {
             name: name.to_owned(),
@@ -89,12 +89,12 @@ impl Check {
         }
     }
 
-    /// For a run that something other than the faults disturbed.
+    /// Makes the check inconclusive, because something other than the faults disturbed the run.
     pub fn spoil(&mut self) {
         (self.outcome, self.note, self.remedy) = (Verdict::Inconclusive, None, None);
     }
 
-    /// What was observed against the limit, and where to look.
+    /// Describes a failure: the observed value, the limit, and some examples.
     pub fn breach(&self) -> String {
         let note = self.note.as_ref().map_or(String::new(), |note| format!(": {note}"));
         let examples: Vec<_> = self.evidence.iter().map(Example::to_string).collect();
@@ -102,7 +102,7 @@ impl Check {
         format!("{}, expected {}{note}{see}{}", self.observed, self.limit, examples.join(", "))
     }
 
-    /// Why it is no pass, if that is known yet.
+    /// Why the check did not pass, if that is known yet.
     pub fn reason(&self) -> Option<String> {
         match self.outcome {
             Verdict::Pass => None,
@@ -122,7 +122,7 @@ pub struct Example {
 }
 
 impl Example {
-    /// How many a check names.
+    /// How many examples a check lists.
     pub const SHOWN: usize = 3;
 
     pub fn of(event: &Event) -> Self {
@@ -147,9 +147,9 @@ pub struct Deliveries {
     pub dead_lettered: u64,
     pub in_flight: u64,
     pub lost: u64,
-    /// Those of the handled that went to a sink, which gives no sign.
+    /// How many of `handled` are only assumed to be, because their recipient never answers.
     pub assumed: u64,
-    /// The first of those lost or in flight.
+    /// The first few events that are lost or in flight.
     pub missing: Vec<Missing>,
 }
 
