@@ -9,8 +9,8 @@ use crate::model::{Event, Fault, FaultKind, Point, Slot, Text};
 use crate::observe::Board;
 use crate::session::Forecast;
 
-/// Without a `board` it can only say how the file was understood. `signs` says whether the
-/// operator has a secret.
+/// Describes the experiment. Without a `board`, it can only show how the file was parsed. `signs`
+/// is whether the operator has a secret to sign commands with.
 pub fn dry_run(experiment: &Experiment, board: Option<&Board>, signs: bool) -> String {
     let plan = &experiment.plan;
     let mut lines = vec![format!("{} (seed {})", plan.name, plan.seed), course(experiment)];

@@ -1,4 +1,4 @@
-//! Limits past which everything is disarmed.
+//! Abort limits. When one is exceeded, every fault is disarmed.
 
 use std::collections::BTreeSet;
 
@@ -8,12 +8,12 @@ use crate::observe::Board;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Guard {
-    /// On findings, tokens and cost.
+    /// The limits on findings, tokens and cost.
     pub limits: Vec<(Measure, f64)>,
 }
 
 impl Guard {
-    /// The first limit that `board` has passed, counting from how it stood at `start`.
+    /// Describes the first limit that `board` exceeds, counting only the increase since `start`.
     pub fn passed(&self, start: &Board, board: &Board) -> Option<String> {
         self.limits.iter().find_map(|&(measure, limit)| {
             let value = total(measure, board) - total(measure, start);
@@ -23,7 +23,8 @@ impl Guard {
         })
     }
 
-    /// Why a limit could not be reached by what has been seen so far.
+    /// A warning if a limit cannot work on the traffic so far, because it lacks token counts or
+    /// prices.
     pub fn blind_spot(&self, board: &Board) -> Option<String> {
         let limits = |wanted| self.limits.iter().any(|(measure, _)| *measure == wanted);
         let models = board.agents.values().flat_map(|agent| &agent.models);

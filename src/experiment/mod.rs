@@ -1,7 +1,7 @@
 //! Experiments: the file, and the run that follows its schedule.
 //!
-//! The verdict is not given here. The run only adds its steps to the session's records, from which
-//! the observer judges, live and from a recording alike.
+//! This module gives no verdict. A run only adds its steps to the session's records, and the
+//! observer judges from those, whether they are live or recorded.
 
 mod dry_run;
 mod examples;
@@ -27,18 +27,18 @@ use crate::model::{Fault, Plan, ProbeResult};
 #[derive(Debug, Default)]
 pub struct Experiment {
     pub plan: Plan,
-    /// Empty for all of them.
+    /// The topics to watch, or empty for all of them.
     pub topics: Vec<String>,
     /// How long a command may run.
     pub timeout: Option<Duration>,
-    /// In the order of the plan's, as are the probes.
+    /// `faults` and `probes` are in the same order as in `plan`.
     faults: Vec<Fault>,
     probes: Vec<Probe>,
     pub guard: Guard,
 }
 
 impl Experiment {
-    /// Runs the probes that are due `before` the faults, or else all of them.
+    /// Runs the probes. If `before` is true, only those that run before the faults.
     pub async fn probe(&self, before: bool) -> Vec<ProbeResult> {
         let mut results = Vec::new();
         for probe in self.probes.iter().filter(|probe| probe.runs_before || !before) {

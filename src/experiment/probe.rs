@@ -38,7 +38,7 @@ pub fn locate(name: &str, folder: &Path) -> Option<PathBuf> {
     std::env::split_paths(&folders).map(|listed| folder.join(listed).join(name)).find(runs)
 }
 
-/// Ends a probe that was given up on, with all that it started.
+/// Kills a probe's process group when dropped, so that an abandoned probe leaves no children.
 struct ProcessGroup(Option<u32>);
 
 impl Drop for ProcessGroup {
@@ -53,7 +53,8 @@ impl Drop for ProcessGroup {
 }
 
 impl Probe {
-    /// Also returns the last line of its standard error, which is for the operator alone.
+    /// Runs the probe. Also returns the last line of its standard error, which is shown to the
+    /// operator but not recorded.
     pub async fn run(&self, phase: &str) -> (ProbeResult, String) {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).current_dir(&self.folder).env("FAULTDECK_PHASE", phase);

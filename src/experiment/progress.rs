@@ -14,9 +14,9 @@ const LONGEST_SILENCE: u64 = 10;
 
 pub struct Progress {
     pub phase: Phase,
-    /// Of this phase, if its length is known.
+    /// The time left in this phase, if its length is known.
     pub left: Option<Duration>,
-    /// Of the whole schedule, from 0 to 1, if its length is known.
+    /// The share of the whole schedule that is done, from 0 to 1, if its length is known.
     pub share: Option<f64>,
 }
 
@@ -39,7 +39,7 @@ impl Progress {
     }
 }
 
-/// Tells each piece of news once.
+/// Produces a run's progress lines, and reports each change once.
 #[derive(Default)]
 pub struct Narrator {
     said: HashSet<String>,

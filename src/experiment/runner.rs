@@ -15,7 +15,7 @@ use crate::session::{Operator, Request, Session, Snapshot};
 const FIRST_EVENT: Duration = Duration::from_secs(10);
 const CATCH_UP: Duration = Duration::from_secs(30);
 const BROKER_PATIENCE: Duration = Duration::from_secs(5);
-/// For the interceptors' last counts, which come with their word that a fault has ended.
+/// How long to wait for interceptors to confirm that a fault has ended, with their final counts.
 const LAST_WORD: Duration = Duration::from_secs(2);
 
 /// Why the run stops early, if it does.
@@ -29,7 +29,7 @@ pub struct Runner<'a> {
     pub warn: &'a dyn Fn(&str),
 }
 
-/// What an experiment runs around.
+/// The user's command, in an experiment that runs around one.
 pub trait Command {
     /// Starts it once the `armed` faults are in effect.
     async fn start(&mut self, armed: &[Text]) -> Result<()>;
@@ -37,11 +37,12 @@ pub trait Command {
     /// Returns when it has ended by itself.
     async fn wait(&mut self) -> Result<()>;
 
-    /// Ends it if need be, and returns once the session has seen all that it did, and its end.
+    /// Stops the command if it is still running. Returns once the session has seen all of the
+    /// command's events and its exit.
     async fn finish(&mut self, armed: Vec<Text>);
 }
 
-/// Every fault in the namespace, whoever armed it.
+/// Disarms every fault in the namespace, whoever armed it.
 pub async fn disarm_all(operator: &Operator) -> Result<()> {
     let sent = timeout(BROKER_PATIENCE, operator.disarm(None)).await;
     let sent = sent.context("the broker does not answer").flatten();
@@ -56,7 +57,7 @@ impl Runner<'_> {
         self.conclude().await;
     }
 
-    /// The same around a command. It fails if the command cannot be started.
+    /// Like [`Self::run`], but around a command. It fails if the command cannot be started.
     pub async fn run_around(
         &self,
         command: &mut impl Command,
@@ -111,7 +112,7 @@ impl Runner<'_> {
         }
     }
 
-    /// Does `work`, unless the run is interrupted or passes an abort limit first.
+    /// Does `work`, unless the run is interrupted or exceeds an abort limit first.
     async fn until_stopped(
         &self,
         interrupt: impl Future<Output = ()>,
@@ -197,7 +198,7 @@ impl Runner<'_> {
         sleep_until(self.arm_on_schedule(|_| true, &mut ids).await?).await;
 
         self.enter(Phase::Cooldown).await;
-        // They have run out by now, except in an interceptor that took one up late.
+        // The faults have expired by now, except in an interceptor that received one late.
         tokio::join!(sleep(plan.cooldown), self.disarm(ids));
         self.wait(CATCH_UP, |it| caught_up(it) && it.health.unread.is_empty()).await;
         self.enter(Phase::Probes).await;

@@ -1,4 +1,5 @@
-//! Exploring around a command: the sites among its calls, and what became of one run.
+//! Exploring a command: finds the calls of a run where faults can go, and judges a run under
+//! faults.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use crate::observe::Board;
 
 /// A command that has tried this often has shown that it retries.
 const TRIES_BEFORE_GIVING_UP: u64 = 3;
-/// A tool or model that is called more often than this in one run has its first calls tried.
+/// Faults are tried on at most this many calls to one tool or model, starting from the first.
 const CALLS_TRIED_PER_NAME: usize = 24;
 
 /// One call of a run.
@@ -32,7 +33,7 @@ pub struct Call {
     /// A hash of what was asked.
     request: u64,
     was_hit: bool,
-    /// It was carried out, whatever the caller was told.
+    /// The call was carried out, even if the caller was told that it failed.
     took_effect: bool,
     asks_for_tool: bool,
     follows_tool: bool,
@@ -88,7 +89,8 @@ impl Run {
                 result,
             });
         }
-        // A tool that the model asks for and that then calls out is hit there, and only there.
+        // A tool that the model asks for and that then makes a request appears twice. Keep only the
+        // request, since that is where a fault hits it.
         let sent = calls.iter().filter(|call| call.point == Point::Tool && !call.is_asked_for());
         let sent: HashSet<Text> = sent.map(|call| call.name.clone()).collect();
         calls.retain(|call| !(call.is_asked_for() && sent.contains(&call.name)));
@@ -111,14 +113,15 @@ impl Run {
         self.calls.iter().filter(|call| call.point == Point::Tool).map(|call| call.name.as_str())
     }
 
-    /// The faults for all of its calls.
+    /// The faults to try on all of the run's calls.
     pub fn injections(&self, playbook: &Playbook) -> Vec<Injection> {
         (0..self.calls.len()).flat_map(|index| self.injections_at(index, playbook)).collect()
     }
 
     fn injections_at(&self, index: usize, playbook: &Playbook) -> Vec<Injection> {
         let call = &self.calls[index];
-        // A tool that the model asked for, and whose result never reached a prompt, is out of reach.
+        // A fault on a tool that runs inside the agent changes the tool's result in the next
+        // prompt. If the result never reached a prompt, no fault can be applied.
         let is_inside_agent = call.is_asked_for();
         let site = self.site(index).filter(|_| !is_inside_agent || call.result.is_some());
         let Some(site) = site else { return Vec::new() };
@@ -132,7 +135,7 @@ impl Run {
         playbook.injections(site, &traits)
     }
 
-    /// It has the plainest selectors that tell this call from the others in every such run.
+    /// The site of a call, with the simplest selectors that pick out the same call in every run.
     fn site(&self, index: usize) -> Option<Site> {
         let call = &self.calls[index];
         let alike = || self.calls.iter().enumerate().filter(|it| it.1.callee() == call.callee());
@@ -168,8 +171,9 @@ impl Run {
         })
     }
 
-    /// Whether the call that was hit was made again, and the faults for the calls that `before`
-    /// did not make. That is the run that lacked only the last fault.
+    /// Compares this run with `before`, which had the same faults except the last. Returns whether
+    /// the call that was hit was retried, and the faults to try on the calls that only this run
+    /// made.
     pub fn compare(&self, before: &Self, playbook: &Playbook) -> (bool, Vec<Injection>) {
         let Some(hit) = self.calls.iter().position(|call| call.was_hit) else {
             return (false, Vec::new());
@@ -179,7 +183,8 @@ impl Run {
         before.calls.iter().for_each(|call| *surplus.entry(call.callee()).or_default() -= 1);
         let struck = &self.calls[hit];
         let is_retry = |call: &Call| call.was_hit || call.repeats(struck);
-        // Of several calls to one tool, the additional one is likeliest to be one that is new.
+        // If this run has extra calls to a tool, they are probably the retries and the requests
+        // that `before` lacks, so those are sorted first.
         let mut later: Vec<_> = self.calls.iter().enumerate().skip(hit + 1).collect();
         later.sort_by_key(|(_, call)| {
             !is_retry(call) && before.calls.iter().any(|it| it.repeats(call))
@@ -191,7 +196,7 @@ impl Run {
                 continue;
             }
             *left -= 1;
-            // Asking the same model to mend its answer is a retry, and a path of its own too.
+            // Asking the same model to correct its answer counts as a retry and as a new path.
             let stays = call.event.conversation == struck.event.conversation;
             was_retried |= is_retry(call) || (stays && call.callee() == struck.callee());
             if !is_retry(call) {
@@ -207,7 +212,7 @@ fn took_effect(error: &Event) -> bool {
         .is_ok_and(|it| it["took_effect"] == true)
 }
 
-/// The glob for a conversation that the sidecar has numbered, which has that number in every run.
+/// For a conversation that the sidecar numbered, a glob that selects the same number in every run.
 fn numbered(conversation: &str) -> Option<String> {
     let (_, number) = conversation.strip_prefix("c-")?.split_once('-')?;
     number.parse::<u64>().is_ok().then(|| format!("*-{number}"))
@@ -218,7 +223,7 @@ pub struct Trial<'a> {
     pub board: &'a Board,
     pub faults: &'a [Injection],
     pub defaults: &'a [String],
-    /// The user has said how long the command may take, or what it may not pass.
+    /// The user has set a timeout or abort limits for the command.
     pub has_own_limits: bool,
 }
 
@@ -228,7 +233,7 @@ impl Trial<'_> {
         Run::of(&self.board.recent, &samples.map(|sample| &sample.event).collect::<Vec<_>>())
     }
 
-    /// `before` is the run that lacked only the last fault.
+    /// Judges `run`. `before` is the run with the same faults except the last.
     pub fn observe(&self, run: &Run, before: &Run, playbook: &Playbook) -> Observation {
         let (was_retried, detours) = run.compare(before, playbook);
         let hit = run.calls.iter().find(|call| call.was_hit);
@@ -252,7 +257,7 @@ impl Trial<'_> {
             return Outcome::NotJudged("the run gave no verdict".to_owned());
         };
         let exit_code = self.board.command.as_ref().and_then(|end| end.exit_code);
-        // Retries that end by themselves have a limit, however many they are.
+        // If the command exited during an outage, its retries are bounded, so they are not a loop.
         let has_limit = exit_code.is_some() && self.faults.iter().any(|it| it.span == Span::Outage);
         let waived = has_limit.then_some(FindingKind::Loop).into_iter().collect();
         let rule = Rule { defaults: self.defaults, must_see: Vec::new(), waived };
@@ -298,7 +303,7 @@ impl Trial<'_> {
         Outcome::Broke(Breach { harms: failed.iter().map(harm).collect(), evidence })
     }
 
-    /// Why a failed command may have done the right thing.
+    /// Why it may be correct for the command to fail under this fault.
     fn excuse(&self, last: &Injection) -> Option<String> {
         let hits = self.board.faults.iter().next_back()?.hits();
         if last.kind == FaultKind::Set {

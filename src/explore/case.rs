@@ -5,11 +5,12 @@ use super::site::Injection;
 use crate::model::text::counted;
 use crate::model::{FaultKind, FindingKind, Text};
 
-/// It takes this many breaks to call it a weakness, and as many trials without one to give up.
+/// A case is a weakness once it has broken the system in this many trials. The search gives up on
+/// it after the same number of trials that did not.
 pub const REPEATS: usize = 3;
 const MAX_DISTURBANCES: u32 = 3;
 
-/// A case's place in the search.
+/// An index into the search's list of cases.
 pub type CaseId = usize;
 
 /// One thing that a trial broke.
@@ -17,9 +18,9 @@ pub type CaseId = usize;
 pub struct Harm {
     /// The name of the check that failed.
     pub check: String,
-    /// The agent or step in which it showed.
+    /// The agent or step that was harmed.
     pub victim: Text,
-    /// The agent, where `victim` is a step and a hit has shown who publishes that.
+    /// If `victim` is a step, the agent that publishes it, once a hit has revealed that.
     pub publisher: Option<Text>,
     /// What happened, as the main clause of a sentence.
     pub effect: String,
@@ -28,7 +29,7 @@ pub struct Harm {
 
 #[derive(Clone, Debug, Default)]
 pub struct Breach {
-    /// The gravest comes first. It is never empty.
+    /// The most serious harm comes first. Never empty.
     pub harms: Vec<Harm>,
     pub evidence: Vec<String>,
 }
@@ -37,13 +38,13 @@ pub struct Breach {
 pub enum Outcome {
     Held,
     Broke(Breach),
-    /// Says what could not be seen, and what would settle it.
+    /// The text says what could not be seen, and how to fix that.
     NotJudged(String),
-    /// The same, but what was seen points to harm, so the exploration cannot pass.
+    /// Like `NotJudged`, but there are signs of harm, so the exploration cannot pass.
     Suspicious(String),
     /// The fault turns out not to work at its site.
     Inapplicable,
-    /// Conversations that it never touched went wrong too, so it is to be tried again, alone.
+    /// Conversations that the trial did not touch failed too, so the case is tried again alone.
     Disturbed,
 }
 
@@ -53,7 +54,8 @@ pub struct Observation {
     pub outcome: Outcome,
     /// The system tried again at the site of the last fault.
     pub was_retried: bool,
-    /// The faults for each site that the system came to only because of this trial's.
+    /// The faults to try on detours: sites that the system reached only because of this trial's
+    /// faults.
     pub detours: Vec<Injection>,
 }
 
@@ -71,18 +73,18 @@ pub enum State {
     /// It broke something, and is being repeated.
     Suspected,
     Confirmed,
-    /// It broke something for the same cause as a case that makes a better example.
+    /// It broke something, but another case with the same cause is a better example.
     Variant,
-    /// Some of its faults are enough to break the system, or they do not apply.
+    /// A subset of its faults is enough to break the system, or its faults do not apply.
     Superseded,
 }
 
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Case {
-    /// Each but the first hits a path that those before it revealed.
+    /// Each fault after the first hits a path that the earlier ones revealed.
     pub faults: Vec<Injection>,
     pub rank: u8,
-    /// Orders the cases of one rank, by the seed.
+    /// A seeded hash that orders the cases of equal rank.
     pub lot: u64,
     /// It exists only to see whether a larger case needs all of its faults.
     pub is_reduction: bool,
@@ -92,14 +94,15 @@ pub struct Case {
     pub is_running: bool,
     pub breaches: Vec<Breach>,
     pub held: usize,
-    /// Why each of the other trials could not be judged.
+    /// The reason for each trial that could not be judged.
     pub doubts: Vec<String>,
     pub is_suspicious: bool,
     is_inapplicable: bool,
     pub disturbances: u32,
-    /// It left the system in a state in which it cannot be repeated.
+    /// The system did not recover, so the case counts as confirmed without being repeated.
     pub is_taken_on_trust: bool,
-    /// Equal for the cases that one repair would mend. Empty until it has broken something.
+    /// A key shared by the cases that one fix would cure. Empty until the case has broken
+    /// something.
     pub cause: String,
 }
 
@@ -133,12 +136,14 @@ impl Case {
             || self.faults.iter().any(|it| it.reaches_neighbours || !it.site.is_traceable)
     }
 
-    /// A fleet's conversations differ, and the one that was hit may have been a lucky one.
+    /// Whether a case that held should get a second trial. A fleet's conversations differ, and the
+    /// one that was hit may have survived by luck.
     pub fn needs_second_look(&self) -> bool {
         self.state == State::Held && self.tries() == 1 && self.last().site.is_in_fleet()
     }
 
-    /// A command's trials come one by one, so the likeliest to break it should not wait their turn.
+    /// Whether to move the case up the queue. A command's trials run one at a time, so those
+    /// likeliest to break it go first.
     pub fn is_promising(&self) -> bool {
         let last = self.last();
         !last.site.is_in_fleet()
@@ -182,8 +187,9 @@ impl Case {
         self.cause = self.find_cause().unwrap_or_default();
     }
 
-    /// Messages that harm one agent in one way have one cause, wherever they were tampered with.
-    /// Calls have one each, because each needs a safeguard of its own.
+    /// Builds the key for `cause`. Faults on messages that harm the same agent in the same way
+    /// share a cause, wherever they were applied. Each call is a separate cause, because each needs
+    /// its own safeguard.
     fn find_cause(&self) -> Option<String> {
         let (harm, last) = (self.harm()?.0, self.last());
         let calls = self.faults.iter().filter(|it| it.is_on_call());
@@ -195,7 +201,7 @@ impl Case {
         Some(format!("{}|{}|{trigger}|{}", harm.check, harm.victim, calls.join("|")))
     }
 
-    /// Its state as far as its own trials show.
+    /// The case's state from its own trials alone, ignoring the other cases.
     pub fn own_state(&self) -> State {
         let reproduced = self.reproduced();
         match reproduced {
@@ -209,7 +215,7 @@ impl Case {
         }
     }
 
-    /// Why it is neither held nor a weakness.
+    /// Why the case counts as neither held nor a weakness.
     pub fn doubt(&self) -> String {
         let Some((harm, _)) = self.harm() else {
             return self.doubts.last().cloned().unwrap_or_default();

@@ -8,7 +8,7 @@ use crate::model::{Event, EventKind, Text};
 
 const NUMBERS_TRIED: usize = 3;
 const STRINGS_TRIED: usize = 2;
-/// A field with more values than this is data, and no decision.
+/// A field with more distinct values than this is treated as data, and not as a decision.
 const MAX_CHOICES: usize = 5;
 const MAX_CHOICE_BYTES: usize = 40;
 const MAX_FIELDS: usize = 200;
@@ -16,7 +16,7 @@ const MAX_FIELDS: usize = 200;
 /// Each path, with its value as JSON.
 pub type Leaves = Vec<(String, String)>;
 
-/// The fields of a message, less its envelope.
+/// The fields of a message, without those of its envelope.
 pub fn of_message(event: &Event) -> Leaves {
     let Some(text) = json::opened(event.message.body()) else { return Leaves::new() };
     let spans = observed::payload_spans(&event.message, &text);
@@ -25,7 +25,8 @@ pub fn of_message(event: &Event) -> Leaves {
     leaves.into_iter().map(|(path, place)| (path, place.value(&text).to_owned())).collect()
 }
 
-/// The fields of the JSON in a call's result. A model's stands in its text or its tool arguments.
+/// The fields of the JSON in a call's result. For a model, that JSON is in the answer's text or in
+/// the arguments of its first tool call.
 pub fn of_answer(result: &Event) -> Leaves {
     let payload: Value = serde_json::from_slice(&result.payload).unwrap_or_default();
     let inner = match (payload["text"].as_str(), &payload["tool_calls"][0]["arguments"]) {
@@ -49,7 +50,8 @@ struct Field {
     /// For each value, how often it was seen and the steps that came next. Only a few are kept.
     values: IndexMap<String, (usize, IndexSet<Text>)>,
     has_more_values: bool,
-    /// It holds the conversation's name or the message's key. A change would cut the work off from its own history.
+    /// The field holds the conversation's name or the message's key. Changing it would detach the
+    /// message from its conversation.
     is_identifier: bool,
 }
 
@@ -58,7 +60,8 @@ impl Field {
         self.values.keys().all(|value| holds(value))
     }
 
-    /// Whether its value alone says which step comes next, and not always the same one.
+    /// Whether the field is a decision: its value determines the next step, and different values
+    /// lead to different steps.
     fn decides(&self) -> bool {
         let next: IndexSet<_> = self.values.values().flat_map(|(_, next)| next).collect();
         !self.has_more_values
@@ -83,7 +86,8 @@ pub struct Drift<'a> {
 }
 
 impl Fields {
-    /// `names` are those of the sample's conversation, and `next` is the step that followed it.
+    /// Adds a sample. `names` are the values that identify its conversation, and `next` is the step
+    /// that followed it.
     pub fn add(&mut self, leaves: Leaves, names: &[&str], next: &str) {
         self.samples += 1;
         for (path, value) in leaves.into_iter().take(MAX_FIELDS) {
@@ -111,7 +115,7 @@ impl Fields {
         self.by_path.iter().filter(|(_, it)| it.samples == self.samples && !it.is_identifier)
     }
 
-    /// Scores come first, because models really do write `High` for `0.93`.
+    /// The fields to try `drift` on. Scores come first, because models do write `High` for `0.93`.
     pub fn drifts(&self) -> Vec<Drift<'_>> {
         let those = |holds: fn(&str) -> bool, mode| {
             let fields = self.dependable().filter(move |(_, field)| field.all_values(holds));

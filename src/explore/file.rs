@@ -8,11 +8,12 @@ use toml::{Table, Value};
 use crate::model::Fault;
 use crate::model::time::exact;
 
-/// An exploration chooses these for itself.
+/// The keys that `explore` sets itself, and so ignores in the user's file.
 const OWN_KEYS: [&str; 7] =
     ["version", "name", "description", "seed", "warmup", "cooldown", "fault"];
 
-/// What counts as broken: no worse than the baseline, and whatever the user's file adds.
+/// Defines what counts as broken: doing worse than the baseline, or failing a check in the user's
+/// file.
 #[derive(Clone, Default)]
 pub struct Oracle {
     /// The keys and tables that every file gets.
@@ -31,7 +32,7 @@ pub struct Schedule {
     pub phases: Option<[Duration; 3]>,
 }
 
-/// As experiment files are read: in any letter case, and with `-` for `_`.
+/// Normalises keys as the experiment parser does: to lower case, with `-` replaced by `_`.
 fn with_plain_keys(table: Table) -> Table {
     table.into_iter().map(|(key, value)| (key.to_lowercase().replace('-', "_"), value)).collect()
 }
@@ -81,7 +82,7 @@ impl Oracle {
         self.settings.contains_key(key)
     }
 
-    /// Sets what stands at `path` in every file, over what the user's file says.
+    /// Sets the value at `path` in every generated file, overriding the user's file.
     pub fn set(&mut self, path: &[&str], value: Value) {
         merge(&mut self.settings, nested(path, value));
     }
@@ -108,7 +109,7 @@ impl Oracle {
         self.file("", schedule, |_| true)
     }
 
-    /// The file that reproduces a weakness. Of the defaults it expects only those that `broke`.
+    /// The file that reproduces a weakness. Of the default checks, it keeps only those in `broke`.
     pub fn weakness_file(&self, summary: &str, broke: &[String], schedule: &Schedule) -> String {
         let when = summary.rsplit_once(", ").map_or(summary, |(cause, _)| cause);
         let name = Value::from(format!("holds {}", when.replacen("When", "when", 1)));

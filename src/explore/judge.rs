@@ -6,7 +6,7 @@ use super::site::{Injection, Span};
 use crate::model::{Check, FaultKind, FindingKind, Point, Standing, Text, Verdict};
 use crate::observe::Board;
 
-/// The gravest comes first. The user's own checks follow these.
+/// Checks in order of severity, the worst first. The user's own checks rank after these.
 const GRAVITY: [&str; 5] =
     ["duplicate_effect", "loop", "saga_incomplete", "lost_event", Check::COMMAND];
 
@@ -17,7 +17,7 @@ pub fn gravity(check: &str) -> usize {
 pub struct Rule<'a> {
     /// The checks that the baseline supplies. One of these need not pass if it had nothing to examine.
     pub defaults: &'a [String],
-    /// Of each of these lists, one check must pass: the faults' harm would have shown there.
+    /// In each list at least one check must pass, because that is where a fault's harm would show.
     pub must_see: Vec<&'static [FindingKind]>,
     /// Default checks whose failure is no weakness in this trial.
     pub waived: Vec<FindingKind>,
@@ -25,7 +25,7 @@ pub struct Rule<'a> {
 
 pub enum Reading<'a> {
     Held,
-    /// The gravest comes first.
+    /// The failed checks, the most serious first.
     Failed(Vec<&'a Check>),
     Unknown(String),
 }
@@ -103,7 +103,8 @@ pub fn harm(check: &Check, last: &Injection, victim: Text, effect: Option<String
     }
 }
 
-/// What mends this harm from this fault, where that is more than the check's own advice says.
+/// The fix for this check failing under this fault, if there is a more specific one than the
+/// check's own.
 fn remedy(check: &str, fault: &Injection) -> Option<&'static str> {
     use FaultKind as Kind;
     let stops_work = check == FindingKind::LostEvent.name() || check == Check::COMMAND;

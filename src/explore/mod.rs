@@ -24,5 +24,5 @@ pub use search::Search;
 pub use site::Injection;
 pub use summary::{Cell, Ending, Exploration, Mark, Weakness};
 
-/// Work has run away once it spends this many times as much as the dearest healthy work did.
+/// Work counts as runaway once it spends this many times as much as the costliest healthy work.
 pub const SPEND_FACTOR: u64 = 5;

@@ -8,17 +8,19 @@ use super::fields::Fields;
 use super::site::{Injection, Site, Span};
 use crate::model::{Fault, FaultKind, Point};
 
-/// The failures that every system meets sooner or later.
+/// Ranks order the faults, and lower ranks are tried first. This one is for the failures that every
+/// system meets sooner or later.
 pub const FIRST: u8 = 0;
-/// The most promising of the faults that need the system to themselves. Each rank of those is
-/// tried in one stretch, since the other trials have to end first.
+/// The most promising of the faults that must run alone. All such faults of one rank are tried back
+/// to back, because the other trials have to end first.
 const FIRST_ALONE: u8 = 1;
 /// Bad content, and slow calls.
 pub const SECOND: u8 = 2;
 pub const ALONE: u8 = 3;
 pub const LAST: u8 = 4;
 
-/// No sound system is bound to survive these, or a trial cannot tell its patience from a failure.
+/// These are tried only if the user asks. Either a correct system need not survive them, or a trial
+/// cannot tell a system that is waiting from one that has failed.
 const ONLY_ON_REQUEST: [FaultKind; 5] = [
     FaultKind::Drop,
     FaultKind::Hang,
@@ -32,25 +34,25 @@ const ONLY_ON_REQUEST: [FaultKind; 5] = [
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Traits {
     pub fields: Fields,
-    /// Something comes of its messages, so someone reads them.
+    /// Its messages have a recipient or a next step, so some agent reads them.
     pub is_followed: bool,
     /// The next step has a side effect, or is the last of a pipeline and so may have one.
     pub leads_to_effect: bool,
     /// Another message of the same conversation can be on the topic at the same time.
     pub can_be_overtaken: bool,
-    /// Its interceptor delivers a copy by rewinding the consumer, which repeats the neighbours too.
+    /// Its interceptor duplicates by rewinding the consumer, which redelivers nearby messages too.
     pub rewinds: bool,
     pub asks_for_tool: bool,
     pub follows_tool: bool,
     /// The agent runs the tool itself, so only the result in the next prompt can be changed.
     pub is_inside_agent: bool,
-    /// It is in a fleet, where waiting costs a trial nothing.
+    /// The site is in a fleet, where trials run in parallel and so a slow fault is cheap to try.
     pub is_in_fleet: bool,
 }
 
 #[derive(Clone, Default)]
 pub struct Playbook {
-    /// With none, every kind that is not tried only on request.
+    /// The kinds to try. If empty, every kind except those in `ONLY_ON_REQUEST`.
     pub allowed: Vec<FaultKind>,
     /// Globs for the tools that have side effects.
     pub effects: Vec<String>,
@@ -64,7 +66,7 @@ struct Plays<'a> {
 impl Plays<'_> {
     fn add(&mut self, rank: u8, kind: FaultKind, span: Span, settings: &[(&str, &str)]) {
         let selectors = self.site.selectors.iter().map(|(name, value)| (*name, value.as_str()));
-        // A name from the traffic may be no valid selector, and then nothing can be tried.
+        // A name from the traffic may not be a valid selector. The fault is then skipped.
         if let Ok(plain) = Fault::from_flags(kind.name(), selectors.chain(settings.iter().copied()))
         {
             let (site, reaches_neighbours) =
@@ -102,7 +104,8 @@ impl Plays<'_> {
         self.once(SECOND, FaultKind::Drop, &[]);
     }
 
-    /// Values change where they are written. A lie that only one reader is told breaks any system.
+    /// Values are changed on publish, so that every reader sees the same one. Changing a value for
+    /// one reader only would break any system.
     fn on_publish(&mut self, traits: &Traits) {
         self.once(FIRST, FaultKind::Error, &[]);
         if traits.is_followed {

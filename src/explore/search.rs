@@ -1,8 +1,9 @@
 //! Decides which faults to try next, from what the earlier trials have shown.
 //!
-//! Every site is tried once with each fault that suits it. Where the system survives by a retry or
-//! by a path that it does not usually take, that is attacked too, together with the fault that
-//! revealed it. A case that breaks something is reduced, repeated, and merged with its like.
+//! Every site is tried once with each fault that suits it. If the system survives by a retry or by
+//! an unusual path, the search adds a fault there too, on top of the first. A case that breaks
+//! something is reduced to the faults that it needs, repeated, and merged with cases of the same
+//! cause.
 
 use std::cmp::Reverse;
 
@@ -23,14 +24,15 @@ pub struct Search {
     seed: u64,
     pub(super) cases: Vec<Case>,
     by_faults: HashMap<String, CaseId>,
-    /// The keys of a site and of a detour from it. Another fault that reveals the same is no news.
+    /// Pairs of a site and a detour from it that are already planned, so that each is planned once.
     followed: HashSet<(Text, Text)>,
-    /// By a site's key, the agent that the hits there have named, unless they have named several.
+    /// For each site's key, the agent whose interceptor reported the hits, or `None` if several
+    /// did.
     agents: HashMap<Text, Option<Text>>,
     pub trials: u64,
     /// Counts up whenever a case changes.
     pub(super) revision: u64,
-    /// A line for each trial and each weakness, until someone takes them.
+    /// Progress lines, one for each trial and each weakness. The caller drains them.
     pub news: Vec<String>,
 }
 
@@ -140,7 +142,8 @@ impl Search {
         }
     }
 
-    /// Attacks whatever the system survived by.
+    /// Plans faults for whatever the system survived by: an outage for a retry, and a further fault
+    /// for each detour.
     fn follow(&mut self, id: CaseId, was_retried: bool, detours: Vec<Injection>) {
         let faults = self.cases[id].faults.clone();
         let Some((last, earlier)) = faults.split_last() else { return };
@@ -151,7 +154,7 @@ impl Search {
         if faults.len() == MAX_FAULTS_AT_ONCE {
             return;
         }
-        // A path that the earlier faults revealed is still there, and is not this fault's doing.
+        // Skip the detours that an earlier fault of this case already revealed.
         let of_earlier = earlier.iter().map(|fault| &fault.site.key);
         let sites: Vec<_> = of_earlier.chain([&last.site.key]).cloned().collect();
         let is_news = |detour: &Injection| {
@@ -162,8 +165,9 @@ impl Search {
         let detours: Vec<_> = detours.into_iter().filter(is_news).collect();
         for detour in detours {
             self.followed.insert((last.site.key.clone(), detour.site.key.clone()));
-            // Such paths are the least tested of a program, so they go ahead of its usual ones. But
-            // a fleet has so many that they would crowd out the first faults at its other agents.
+            // Detours are a program's least tested paths, so they are tried before its usual ones.
+            // A fleet has so many, though, that they would crowd out the first faults on its other
+            // agents.
             let least = if detour.site.is_in_fleet() { detour.rank.max(SECOND) } else { 0 };
             let rank = least.max(self.cases[id].rank);
             self.plan([&faults[..], &[detour]].concat(), rank);
@@ -213,7 +217,8 @@ impl Search {
         }
     }
 
-    /// The least makes the best example of a cause: few faults, and at the agent that is harmed.
+    /// A sort key for the cases of one cause. The lowest is the best example: it has few faults,
+    /// applied at the agent that is harmed.
     pub(super) fn merit(&self, id: CaseId) -> impl Ord + use<> {
         let (case, last) = (&self.cases[id], self.cases[id].last());
         let is_elsewhere = case
@@ -222,7 +227,8 @@ impl Search {
         (case.faults.len(), is_elsewhere, last.rank, last.site.nth, Reverse(case.reproduced()), id)
     }
 
-    /// Later events have shown that its trials were judged too soon.
+    /// Discards the case's breaches, because later events showed that its trials were judged too
+    /// soon.
     pub fn withdraw(&mut self, id: CaseId) {
         let case = &mut self.cases[id];
         case.breaches.clear();
@@ -230,7 +236,7 @@ impl Search {
         self.settle();
     }
 
-    /// For a case after which the system did not recover, so that it cannot be repeated.
+    /// Confirms a case without repeating it, because the system did not recover from it.
     pub fn take_on_trust(&mut self, id: CaseId, breach: Option<Breach>) {
         let case = &mut self.cases[id];
         if let Some(breach) = breach {
@@ -240,7 +246,7 @@ impl Search {
         self.settle();
     }
 
-    /// Nothing can hit the site of this case, so its other faults need no trials.
+    /// Marks the untried cases at this case's site as not judged, because no fault can hit there.
     pub fn retire_site(&mut self, id: CaseId, reason: &str) {
         let key = self.cases[id].last().site.key.clone();
         for case in self.cases.iter_mut().filter(|it| it.state == State::Untried && !it.is_running)
@@ -274,7 +280,7 @@ impl Search {
         self.named_agent(injection).unwrap_or(&injection.site.agent)
     }
 
-    /// Its faults in words, as they stand after "when".
+    /// The case's faults in words, as a clause that can follow "when".
     pub fn describe(&self, id: CaseId) -> String {
         let clause = |fault: &Injection| {
             let agent =

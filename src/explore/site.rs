@@ -4,28 +4,30 @@ use std::sync::Arc;
 
 use crate::model::{Fault, FaultKind, Nth, Point, Text};
 
-/// An outage that begins at a later call has to name a last one too.
+/// The upper end of `--nth` for an outage that begins at a later call, since a range needs both
+/// ends.
 const LAST_MATCH: u32 = 1000;
 
 /// One agent's calls to one tool or model, or the messages of one step as an agent sends or reads them.
 #[derive(Clone, Debug)]
 pub struct Site {
-    /// Tells it from every other site.
+    /// Unique among all sites.
     pub key: Text,
-    /// If no event says who writes a topic, this is the topic until a hit names the agent.
+    /// If no event says who writes a topic, this is the topic's name until a hit reveals the agent.
     pub agent: Text,
     pub point: Point,
     /// The tool, the model, or the type or topic of the messages.
     pub name: Text,
-    /// What a sentence calls it.
+    /// Its name in the sentences of a report.
     pub label: String,
     /// The flags of `arm` that select it.
     pub selectors: Vec<(&'static str, String)>,
-    /// Which of the selectors' matches in a conversation it is, if it is not simply the first of all.
+    /// The `--nth` that picks this site among the selectors' matches in a conversation. Absent if
+    /// it is the first match overall.
     pub nth: Option<u32>,
     /// A bit for each kind of conversation in a fleet that passes through it.
     pub flows: u64,
-    /// How often it is passed.
+    /// How many times a second the traffic passes through it.
     pub per_second: f64,
     /// A fault here can be confined to some conversations, and tied to their events on the bus.
     pub is_traceable: bool,
@@ -41,7 +43,7 @@ impl Site {
 pub enum Span {
     /// The fault hits once, and a retry gets through.
     Once,
-    /// It hits every try.
+    /// The fault hits every attempt, including retries.
     Outage,
 }
 
@@ -49,17 +51,17 @@ pub enum Span {
 pub struct Injection {
     pub site: Arc<Site>,
     pub kind: FaultKind,
-    /// With the site's selectors, but nothing that limits its hits.
+    /// The fault with the site's selectors, but without `--times` or `--nth`.
     pub plain: Fault,
     pub span: Span,
     /// Lower ranks are tried first.
     pub rank: u8,
-    /// It harms other conversations than the one that it hits, so it is tried alone.
+    /// It also harms conversations that it does not hit, so it is tried alone.
     pub reaches_neighbours: bool,
 }
 
 impl Injection {
-    /// The fault that hits its site once, or from there on.
+    /// The fault to arm. It hits the site once, or for an outage every time from then on.
     pub fn fault(&self) -> Fault {
         let mut fault = self.plain.clone();
         match (self.span, self.site.nth) {
@@ -77,7 +79,7 @@ impl Injection {
         format!("{} {}", self.site.key, self.fault().arguments())
     }
 
-    /// False if only a hit can tell which agent is at its site.
+    /// Whether the site's agent is known in advance. If not, only a hit reveals it.
     pub fn names_agent(&self) -> bool {
         self.plain.agent.as_ref().is_none_or(|agent| self.site.agent == agent)
     }
@@ -93,7 +95,7 @@ impl Injection {
             FaultKind::Malformed | FaultKind::BadToolCall => self.is_on_call(),
             _ => false,
         };
-        // A producer keeps its messages in order, so one that cannot be sent holds up the rest.
+        // A producer keeps its messages in order, so one that cannot be sent blocks the rest.
         let holds_others_up = self.site.point == Point::Publish;
         (provokes_retries && self.span == Span::Once).then(|| Self {
             span: Span::Outage,
@@ -103,12 +105,13 @@ impl Injection {
         })
     }
 
-    /// Faults with the same trigger probe the same safeguard, so one repair deals with them all.
+    /// A label for the safeguard that this fault tests. One fix handles all faults with the same
+    /// label.
     pub fn trigger(&self) -> &'static str {
         use FaultKind as Kind;
         match (self.kind, self.is_on_call()) {
             (Kind::Duplicate | Kind::LostAck, false) => "copy",
-            // The retries run out, whatever it is that fails.
+            // In an outage the retries run out, so it does not matter how the call fails.
             (Kind::Malformed, true) if self.span == Span::Outage => "failed call",
             (Kind::Drift | Kind::Malformed | Kind::StopEarly, true) => "bad answer",
             (Kind::Set | Kind::BadToolCall | Kind::RepeatToolCall | Kind::TokenBloat, _)
@@ -117,7 +120,7 @@ impl Injection {
         }
     }
 
-    /// What happens, as it stands after "when". `agent` is the one at its site.
+    /// The fault in words, as a clause that can follow "when". `agent` is the agent at its site.
     pub fn clause(&self, agent: &str) -> String {
         let (site, lasts) = (&self.site.label, self.span == Span::Outage);
         let (field, mode) = (self.plain.field.as_deref().unwrap_or(""), self.plain.mode.as_deref());

@@ -19,12 +19,13 @@ pub fn step_name(event: &Event) -> &Text {
     event.type_name.as_ref().unwrap_or(&event.message.topic)
 }
 
-/// The agent, or nobody if only the topic stands for it.
+/// The event's sender, or `None` if its `agent` is only the topic's name, used as a fallback.
 pub fn sender(event: &Event) -> Option<&Text> {
     Some(&event.agent).filter(|agent| **agent != event.message.topic)
 }
 
-/// Who is harmed and what happens, for the findings that read alike in a fleet and in a command.
+/// The victim and a description of the harm, for the kinds of finding that are worded the same for
+/// a fleet and for a command.
 pub fn effect_of(finding: &Finding, events: &[&Event]) -> Option<(Text, String)> {
     let event = events.iter().find(|event| event.is_named(&finding.event));
     let mut agents = finding.agents.clone();
@@ -63,7 +64,7 @@ pub fn evidence(board: &Board, failed: &[&Check], events: &[&Event]) -> Vec<Stri
         let place = event.message.place();
         samples.iter().any(|sample| event.is_named(&sample.event) || sample.event == place)
     };
-    // A result says nothing that the next line does not.
+    // Results are left out, because the next line already shows that the call returned.
     let events: Vec<_> = events.iter().filter(|event| !event.kind.is_result()).collect();
     let first_hit = events.iter().position(|event| was_hit(event));
     let start = first_hit

@@ -1,4 +1,4 @@
-//! Where an exploration stands, as the screen and the reports show it.
+//! The state of an exploration, as the screen and the reports show it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,7 +13,7 @@ use super::search::Search;
 use crate::model::text::counted;
 use crate::model::{Fault, Point, Text, Verdict};
 
-/// The worse of two marks is the greater.
+/// The outcome of a case or a cell. The variants are ordered from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mark {
@@ -54,14 +54,14 @@ pub struct Weakness {
     pub case: CaseId,
 }
 
-/// What came of one set of faults.
+/// The outcome of one set of faults.
 #[derive(Clone, Debug, Serialize)]
 pub struct Attempt {
     pub when: String,
     pub outcome: Mark,
     /// What broke, or why it could not be judged.
     pub note: Option<String>,
-    /// Its place among the weaknesses.
+    /// An index into the exploration's `weaknesses`.
     pub weakness: Option<usize>,
 }
 
@@ -86,9 +86,9 @@ pub struct Cell {
 pub enum Ending {
     NothingLeft,
     OutOfTime,
-    /// A limit on spend, or one of the user's abort limits, was passed.
+    /// A spend limit, or one of the user's abort limits, was exceeded.
     Limit(String),
-    /// It could not go on, so even finding nothing proves nothing.
+    /// The exploration could not continue, so finding no weakness proves nothing.
     Halted(String),
 }
 
@@ -99,13 +99,13 @@ pub struct Exploration {
     /// The bus or the command.
     pub target: String,
     pub seed: u64,
-    /// What healthy work was seen; while that is being watched, how far it has come.
+    /// A description of the baseline. While the baseline is being watched, it shows the progress.
     pub baseline: String,
     /// Why it ended, and why it could not judge if it could not.
     pub reasons: Vec<String>,
     pub trials: u64,
     pub seconds: f64,
-    /// Of the work that faults touched.
+    /// `tokens` and `cost` are the spend of the work that faults touched.
     pub tokens: u64,
     pub cost: f64,
     pub weaknesses: Vec<Weakness>,
@@ -130,7 +130,7 @@ pub struct Exploration {
     /// Most of the likeliest faults have been tried.
     #[serde(skip)]
     is_past_first_round: bool,
-    /// That of the search which it shows.
+    /// The revision of the search that this was last updated from.
     #[serde(skip)]
     revision: Option<u64>,
 }

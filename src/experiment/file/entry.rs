@@ -14,9 +14,9 @@ pub type Parsed<T> = Result<T, String>;
 const LONGEST: Duration = Duration::from_secs(24 * 3600);
 
 pub struct Entry<'a> {
-    /// As written.
+    /// The key as it is written in the file.
     pub name: &'a str,
-    /// In lower case, with `_` for `-`.
+    /// The normalised key: in lower case, with `-` replaced by `_`.
     pub key: String,
     value: &'a Spanned<DeValue<'a>>,
     source: &'a str,
@@ -27,7 +27,7 @@ pub fn line_at(source: &str, offset: usize) -> usize {
     source.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 
-/// In the order of the file.
+/// The table's entries, in the order of the file.
 pub fn entries<'a>(table: &'a DeTable<'a>, source: &'a str) -> Vec<Entry<'a>> {
     let entry = |(name, value): (&'a Spanned<std::borrow::Cow<'a, str>>, _)| Entry {
         name: name.get_ref(),
@@ -41,7 +41,7 @@ pub fn entries<'a>(table: &'a DeTable<'a>, source: &'a str) -> Vec<Entry<'a>> {
     entries
 }
 
-/// TOML itself refuses a key that is repeated letter for letter.
+/// Rejects keys that are equal once normalised. TOML itself only rejects exact repeats.
 pub fn distinct(entries: Vec<Entry<'_>>) -> Parsed<Vec<Entry<'_>>> {
     let mut seen = std::collections::HashSet::new();
     match entries.iter().find(|entry| !seen.insert(&entry.key)) {
@@ -75,7 +75,7 @@ impl<'a> Entry<'a> {
         Ok(entries(table, self.source))
     }
 
-    /// A lone value is a list of one.
+    /// The items of a list. A single value counts as a list of one.
     pub fn items(&self) -> Vec<Self> {
         let item = |value: &'a Spanned<DeValue<'a>>| Self {
             key: self.key.clone(),

@@ -43,7 +43,7 @@ fn guardable() -> impl Iterator<Item = &'static str> {
     FindingKind::ALL.map(FindingKind::name).into_iter().chain(SPEND_AND_FINDINGS)
 }
 
-/// Adds them to a plan that has its phases.
+/// Adds the table's expectations to `plan`, whose warm-up and cooldown must already be set.
 pub fn expectations(table: &Entry<'_>, agent: Option<&str>, plan: &mut Plan) -> Parsed<()> {
     for entry in distinct(table.members()?)? {
         if entry.key == "agents" && agent.is_none() {
@@ -137,7 +137,7 @@ fn number(text: &str) -> Option<f64> {
     text.trim().replace('_', "").parse().ok().filter(|it: &f64| it.is_finite() && *it >= 0.0)
 }
 
-/// A count, or for a cost, dollars.
+/// Parses a count, or a sum in dollars if `measure` is a cost.
 pub fn amount(measure: Measure, text: &str) -> Result<f64, String> {
     let text = text.trim();
     let (amount, form) = if measure == Measure::Cost {

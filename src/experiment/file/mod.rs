@@ -43,19 +43,19 @@ const KEYS: [&str; 13] = [
 /// The command around which an experiment is to run.
 pub struct Around {
     pub command: Wrapped,
-    /// The agent of each fault that names none.
+    /// The default agent, for faults that name none.
     pub agent: Option<String>,
 }
 
-/// No fault can outlast the longest timeout.
+/// Parses a command's timeout. Its maximum is the longest time that a fault can last.
 pub fn timeout(text: &str) -> Result<Duration, String> {
     let duration = parse_duration(&text.to_lowercase())?;
     Fault::check_duration(duration).map_err(|_| "give from 1ms to 24h".to_owned())
 }
 
 impl Experiment {
-    /// `path` is where `source` was read from, and must be absolute. The tables that a config file
-    /// has too are left to the caller.
+    /// Parses an experiment. `path` is where `source` was read from, and must be absolute. The
+    /// caller reads the tables that a config file can have too, such as `[detect]`.
     pub fn parse(
         source: &str,
         path: &Path,
@@ -69,7 +69,7 @@ impl Experiment {
         Ok(experiment)
     }
 
-    /// The same for an exploration, whose baseline has no faults.
+    /// Like [`Self::parse`], but accepts a file with no faults, as the baseline of `explore` is.
     pub fn parse_with_any_faults(
         source: &str,
         path: &Path,
@@ -232,7 +232,7 @@ impl Experiment {
     }
 }
 
-/// `"a=1"`, a list of those, or `{ "a" = 1 }`.
+/// Reads `where`, which may be `"a=1"`, a list of such strings, or `{ "a" = 1 }`.
 fn conditions(entry: &Entry<'_>) -> Parsed<Vec<String>> {
     if !entry.is_table() {
         return entry.texts();

@@ -13,10 +13,11 @@ use crate::observe::Settings;
 
 /// A kind of work is explored once this many of its conversations have been seen from start to end.
 pub const LEAST_SAMPLE: usize = 8;
-/// With this many, the usual branches have probably shown too.
+/// With this many conversations, the usual branches have probably been seen too.
 const GOOD_SAMPLE: usize = 30;
 const MAX_SAMPLE: usize = 64;
-/// A first step that fewer conversations share may be the middle of one that was already under way.
+/// A flow with fewer samples than this is not waited for. They may only be the tails of
+/// conversations that were already under way when watching began.
 const LEAST_TO_WAIT_FOR: usize = 3;
 const TIMES_TO_SHOW_A_STEP: usize = 4;
 const MAX_FLOWS: usize = u64::BITS as usize;
@@ -24,26 +25,26 @@ const SHORTEST_WATCH: Duration = Duration::from_secs(10);
 const LEAST_LEAD: Duration = Duration::from_secs(2);
 const LEAST_QUIET: Duration = Duration::from_secs(1);
 
-/// The conversations that begin with one step.
+/// One kind of work: all the conversations that begin with the same step.
 pub struct Flow {
     pub samples: Vec<Conversation>,
     pub per_second: f64,
 }
 
 pub struct Baseline {
-    /// By their first step.
+    /// Keyed by their first step.
     pub flows: IndexMap<Text, Flow>,
     pub receipts: Vec<(Timestamp, Seen)>,
     pub length: Duration,
     pub end: Timestamp,
     /// A conversation that has been silent for so long has probably ended.
     pub quiet: Duration,
-    /// From first event to last, in the longest conversation.
+    /// The duration of the longest conversation, from its first event to its last.
     pub longest: Duration,
     pub most_tokens: u64,
     pub steps: HashSet<Text>,
     endings: HashSet<Text>,
-    /// Every step that was seen belongs to some whole conversation, and every flow has a good sample.
+    /// Every step seen belongs to some complete conversation, and every flow has enough samples.
     is_complete: bool,
 }
 
@@ -52,18 +53,19 @@ pub struct Baseline {
 pub enum Progress {
     /// It has ended as healthy ones do, or is a dead letter.
     Finished,
-    /// Its last step is one that the baseline never took, and that names no recipient.
+    /// Its last message names no recipient, and is a step that the baseline never took.
     Diverted,
     Unfinished,
 }
 
 impl Flow {
-    /// Whether its events say whom they are for, so that no workflow has to be learned.
+    /// Whether its events name their recipients, so that no workflow has to be learned.
     pub fn is_addressed(&self) -> bool {
         self.samples.iter().all(|it| it.messages().any(|event| event.to.is_some()))
     }
 
-    /// As few of its samples as teach an observer all that they do.
+    /// The samples that a trial's observer needs as its warm-up. If events name recipients, a few
+    /// examples of each step are enough. Otherwise it needs them all, to learn the workflow.
     pub fn digest(&self) -> Vec<&Conversation> {
         let (is_addressed, mut times_shown) = (self.is_addressed(), HashMap::<_, usize>::default());
         let shows_more = |conversation: &&Conversation| {
@@ -86,7 +88,7 @@ impl Baseline {
         let exchanges: Vec<_> = all().filter(|it| it.has_several_steps()).collect();
         let pause = exchanges.iter().map(|it| it.longest_pause()).max().unwrap_or_default();
         let quiet = LEAST_QUIET.max(pause * 2);
-        // One that seems to begin earlier than this may have been under way already.
+        // A conversation first seen before `from` may have begun before watching did.
         let from = start + LEAST_LEAD.max(pause);
         let openings: HashSet<_> = exchanges.iter().map(|it| &it.opening).collect();
         let mut flows = IndexMap::<Text, Flow>::new();
@@ -111,7 +113,8 @@ impl Baseline {
         };
         let tokens = |it: &Conversation| it.all().map(Event::tokens).fold(0, u64::saturating_add);
         let is_receipt = |(_, seen): &&(_, Seen)| matches!(seen, Seen::Status(status) if matches!(**status, Status::Receipt(_)));
-        // A lone event of an unknown step may be the end of a pause that is longer than any seen yet.
+        // A lone event of an unknown step may belong to a conversation that paused for longer than
+        // any seen so far. If there is one, the baseline is not complete.
         let is_explained = |it: &Conversation| {
             it.began < from || !it.is_silent(now, quiet) || steps.contains(&it.opening)
         };

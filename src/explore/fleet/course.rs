@@ -15,7 +15,7 @@ const DISARM_PATIENCE: Duration = Duration::from_secs(3);
 const JUDGE_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 impl Fleet {
-    /// Disarms the trial's faults once they have done their part.
+    /// Returns the order to disarm the trial's faults, once they have hit or waited long enough.
     pub(super) fn follow_faults(&mut self, trial: &mut Trial, board: &Board) -> Option<Order> {
         if let Some(asked) = trial.disarming {
             let mut records = trial.ids.iter().filter_map(|id| board.faults.get(id));
@@ -50,7 +50,7 @@ impl Fleet {
         is_over.then(|| Order::Disarm(trial.ids.clone()))
     }
 
-    /// Judges one trial that is ready for it, which takes a while. Returns nothing if none is.
+    /// Judges one trial that is ready, which is slow. Returns `None` if no trial is ready.
     pub fn judge_next(&mut self, board: &Board) -> Option<Vec<Order>> {
         let ready = self.running.iter().position(|trial| self.is_ready(trial, board.now))?;
         if !self.judge.plan.probes.is_empty() && self.running[ready].probes.is_none() {
@@ -89,7 +89,7 @@ impl Fleet {
         let hits = trial.ids.iter().filter_map(|id| board.faults.get(id)).map(|it| it.hits()).max();
         let own: Vec<_> = own.map(|it| (it.name.clone(), it.last)).collect();
         match &observation.outcome {
-            // A loss is proven only once later work has passed.
+            // A loss is proven only once later work has overtaken it, so wait and judge again.
             Outcome::NotJudged(_) if !self.is_finished(trial) && !self.is_overdue(trial, now) => {
                 return false;
             }

@@ -1,4 +1,5 @@
-//! Watches the conversations that no fault touched, since a trial proves nothing on a sick fleet.
+//! Watches the conversations that no fault touched. These are the controls: if they fail too, a
+//! trial proves nothing.
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use crate::explore::story::step_name;
 use crate::model::{FindingKind, Text, Timestamp};
 use crate::observe::Board;
 
-/// A flow is well if none of this many of its latest untouched conversations is stuck.
+/// A flow is healthy if none of its latest untouched conversations is stuck. This many are checked.
 const CONTROLS_WATCHED: usize = 8;
 const LEAST_TIME_TO_RECOVER: Duration = Duration::from_secs(30);
 
@@ -30,7 +31,8 @@ fn stop_of(conversation: &Conversation) -> (Text, Timestamp) {
 }
 
 impl Fleet {
-    /// Why the baseline is no standard to judge by, if it is not. `live` is the session's board.
+    /// Why the baseline cannot be used to judge trials, if there is a reason. `live` is the
+    /// session's board.
     pub fn flaw(&self, live: &Board) -> Option<String> {
         if self.baseline.flows.is_empty() {
             let advice = if live.events == 0 {
@@ -85,7 +87,7 @@ impl Fleet {
         self.suspects.extend(stuck.map(|stop| Suspect { case: trial.case, breach, stop }));
     }
 
-    /// Notes which flows are ailing. Returns why the exploration must end, if one stays so.
+    /// Records which flows are unhealthy. If one stays so, returns why the exploration must end.
     pub(super) fn check_health(&mut self, now: Timestamp) -> Option<String> {
         for index in 0..self.baseline.flows.len() {
             let stuck = self.stuck_control(1 << index, now).cloned();
@@ -104,7 +106,8 @@ impl Fleet {
         None
     }
 
-    /// The first trial whose conversation stopped where all now stop has brought the fleet down.
+    /// Explains why the fleet did not recover. It blames the first trial whose conversation stopped
+    /// at the step where untouched conversations now stop.
     fn blame(&mut self, stuck: &Conversation) -> String {
         let (step, _) = stop_of(stuck);
         let name = stuck.messages().next_back().map_or("their start", |event| step_name(event));

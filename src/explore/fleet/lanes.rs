@@ -1,29 +1,29 @@
 //! Divides conversations among trials before they begin, by one character of their names.
 //!
-//! `--conversation '*7'` selects about a tenth of `order-1`, `order-2` and so on. Each trial gets such
-//! a lane to itself, and the lanes that no trial gets are the control.
+//! `--conversation '*7'` selects about a tenth of `order-1`, `order-2` and so on. Such a share is
+//! called a lane. Each trial gets its own lane, and the unused lanes are the control group.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::baseline::Baseline;
 
-/// How far from the end of a name the character may stand.
+/// The furthest that the character may be from the end of a name.
 const MAX_PLACE: usize = 24;
 const LEAST_LANES: usize = 4;
 /// No lane may hold more than this share of a flow.
 const WIDEST_LANE: f64 = 0.4;
-/// The rest is always left alone, to show that the system itself is still well.
+/// Trials use at most this share of the lanes. The rest show whether the system is still healthy.
 const MAX_SHARE: f64 = 0.8;
 
 #[derive(Default)]
 pub struct Lanes {
-    /// Counted from the end of a name.
+    /// The character's index, counted from the end of a name.
     place: usize,
     /// For each flow, the characters that trials may use, and how many there are in all.
     by_flow: Vec<(Vec<char>, usize)>,
 }
 
-/// The characters at `place` in these names, if they spread the names well.
+/// The distinct characters at `place` in these names, if they divide the names evenly enough.
 fn alphabet<'a>(names: impl Iterator<Item = &'a str>, place: usize) -> Option<Vec<char>> {
     let (mut counts, names) = (BTreeMap::<char, usize>::new(), names.collect::<BTreeSet<_>>());
     for name in &names {
@@ -62,7 +62,7 @@ impl Lanes {
         lanes
     }
 
-    /// One conversation in how many of these flows comes to a lane.
+    /// The number of lanes in these flows: each lane gets about one conversation in this many.
     pub fn divisor(&self, flows: u64) -> usize {
         self.of_flows(flows).map(|(_, all)| *all).max().unwrap_or(1).max(1)
     }

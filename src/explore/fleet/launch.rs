@@ -7,7 +7,7 @@ use super::{Fleet, Order};
 use crate::explore::case::CaseId;
 use crate::model::{Fault, Timestamp};
 
-/// An outage that no lane can confine ends after this many hits.
+/// An outage that cannot be confined to a lane ends after this many hits.
 const HITS_OF_UNCONFINED_OUTAGE: u32 = 10;
 
 impl Fleet {
@@ -39,7 +39,8 @@ impl Fleet {
             let is_free = |lane: &char| beside().all(|it| !it.is_alone && it.lane != Some(*lane));
             let lane = self.lanes.shared_by(faults[0].site.flows).into_iter().find(is_free);
             if is_alone {
-                // Those behind it in the queue wait too, or its flows would never be free.
+                // Later cases on these flows must wait too, or this case would never get to run
+                // alone.
                 blocked |= flows;
             }
             if if is_alone { beside().next().is_none() } else { lane.is_some() } {
@@ -73,7 +74,8 @@ impl Fleet {
             not_before: now,
             probes: None,
         };
-        // On its own, a single hit can take the very next conversation.
+        // A trial that runs alone and hits only once needs no lane, so it can hit the very next
+        // conversation.
         let is_confined =
             trial.faults.iter().all(|it| it.site.is_traceable) && (!is_alone || trial.has_outage());
         trial.lane = lane.filter(|_| is_confined);

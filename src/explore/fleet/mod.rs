@@ -1,7 +1,7 @@
 //! Exploring a live fleet: many trials at once, each on conversations of its own.
 //!
-//! [`Fleet`] is told what the session sees and what time it is, and answers with orders to arm and
-//! to disarm.
+//! [`Fleet`] does no I/O. Its caller passes in what the session sees and the time, and gets back
+//! orders to arm and disarm faults.
 
 mod baseline;
 mod course;
@@ -80,9 +80,10 @@ pub struct Fleet {
     cooldown: Duration,
     /// The conversations that were taken for lost, each with its case and its last event's time.
     lost: HashMap<Text, (CaseId, Timestamp)>,
-    /// The baseline's conversations that have not gone on since, as none should.
+    /// The baseline's conversations that have stayed silent since. If many resume, the baseline was
+    /// wrong to treat them as finished.
     ended: HashSet<Text>,
-    /// For each flow.
+    /// For each flow, when it became unhealthy.
     ailing_since: Vec<Option<Timestamp>>,
     suspects: Vec<Suspect>,
     next_tidying: Timestamp,
@@ -141,7 +142,8 @@ impl Fleet {
         if conversation.owner.is_some() {
             (self.tokens, self.cost) = (self.tokens.saturating_add(spend.0), self.cost + spend.1);
         }
-        // A crash brings old messages back, which says nothing of how slow the system is.
+        // A trial that runs alone, such as a crash, may redeliver old messages. Those do not show
+        // that the system is slow.
         if self.running.iter().any(|trial| trial.is_alone) {
             return;
         }
@@ -173,8 +175,8 @@ impl Fleet {
         self.running.is_empty()
     }
 
-    /// `board` is the live session's, which has seen nothing that this has not been told.
-    /// The budget has `time_left`.
+    /// Advances the trials and starts new ones. `board` is the live session's, and everything in it
+    /// must already have been passed to [`Self::see`]. `time_left` is the rest of the time budget.
     pub fn step(&mut self, board: &Board, time_left: Duration) -> Vec<Order> {
         let (now, mut orders) = (board.now, Vec::new());
         for mut trial in std::mem::take(&mut self.running) {
@@ -191,7 +193,8 @@ impl Fleet {
         orders
     }
 
-    /// Returns why the exploration must end, if it must.
+    /// Evicts old traffic and checks the fleet's health. Returns why the exploration must end, if
+    /// it must.
     fn tidy(&mut self, now: Timestamp) -> Option<String> {
         let is_in_trial = |owner| self.running.iter().any(|trial| Some(trial.number) == owner);
         let earliest = self.running.iter().map(|trial| trial.armed).fold(now, Timestamp::min);
@@ -205,7 +208,8 @@ impl Fleet {
         self.check_health(now)
     }
 
-    /// The user's own checks and probes are about the whole fleet.
+    /// Whether the user added checks or probes. Those cover the whole fleet, so trials must run one
+    /// at a time.
     fn is_judged_whole(&self) -> bool {
         !self.judge.plan.probes.is_empty()
             || self.judge.plan.expectations.len() > self.judge.defaults.len()

@@ -1,4 +1,4 @@
-//! How long things take in a trial and in a weakness's file, all measured by the baseline.
+//! The waits and durations of a trial and of a weakness's file, all derived from the baseline.
 
 use std::time::Duration;
 
@@ -13,7 +13,8 @@ use crate::model::Nth;
 /// Even a crash through the Kafka sidecar, which waits for a commit and a rebalance, fits in this.
 const LEAST_WAIT_FOR_HIT: Duration = Duration::from_secs(15);
 const MOST_WAIT_FOR_HIT: Duration = Duration::from_secs(60);
-/// A file's passing fault hits this many conversations, or twice as many if not every trial broke.
+/// In a weakness's file, a one-off fault hits this many conversations, or twice as many if not
+/// every trial broke the system.
 const HITS_IN_FILE: u32 = 5;
 
 fn at_least(seconds: u64, duration: Duration) -> Duration {
@@ -64,7 +65,8 @@ impl Fleet {
         self.interval(faults, is_in_lane) / 2 + harm + self.cooldown
     }
 
-    /// A new case needs time for one more trial too, so that a break is not left unconfirmed.
+    /// Whether the case fits in `time_left`. A new case needs time for its repeats too, so that a
+    /// break is not left unconfirmed.
     pub(super) fn has_time_for(&self, case: CaseId, time_left: Duration) -> bool {
         let trials = if self.search.is_follow_up(case) { 1 } else { REPEATS as u32 };
         self.usual_length(case) * trials <= time_left

@@ -1,4 +1,4 @@
-//! The sites that some conversations pass through, and the faults that their interceptors can apply.
+//! Finds the sites in sample conversations, and the faults that interceptors can apply at each.
 
 use compact_str::format_compact;
 use foldhash::HashSet;
@@ -36,7 +36,8 @@ pub fn site_key(step: &str, point: Point, agent: Option<&Text>) -> Text {
     format_compact!("{step} {point} {}", agent.map_or("", Text::as_str))
 }
 
-/// Whether the interceptor stands in the agent's connections, where it can only rewind a partition.
+/// Whether the interceptor proxies the agent's connections, as the Kafka sidecar does. It can then
+/// redeliver a message only by rewinding the partition.
 fn rewinds(hello: &Hello) -> bool {
     let disconnect = Fault::from_flags("crash", [("mode", "disconnect")]).unwrap_or_default();
     hello.points_for(FaultKind::Crash, &disconnect).is_ok()
@@ -56,8 +57,8 @@ impl Reach {
         Self { agents: agents.to_owned(), hellos, playbook, senders: HashSet::default() }
     }
 
-    /// Each of `samples` comes with the bit of its flow, and with how many like it begin in a second.
-    /// Only the steps that are `wanted` give sites.
+    /// The faults to try on `samples`. Each sample comes with its flow's bit and the rate per
+    /// second of the conversations that it represents. Only steps that are `wanted` become sites.
     pub fn injections<'a>(
         &self,
         samples: impl Iterator<Item = (&'a Conversation, u64, f64)>,
@@ -96,7 +97,8 @@ impl Reach {
         injections
     }
 
-    /// Where an interceptor meets this event, and whose it is. Nobody's if no event names the writer.
+    /// The points at which an interceptor sees this event, each with its agent. The agent is `None`
+    /// for a publish if the writer is unknown.
     fn places<'a>(&'a self, event: &'a Event) -> Vec<(Point, Option<&'a Text>)> {
         if event.from_interceptor {
             return vec![(
@@ -129,7 +131,8 @@ impl Reach {
         let event = step.first;
         let is_there = |hello: &&Hello| match agent {
             Some(agent) => hello.agent == *agent || hello.agent == agent_name::process_of(agent),
-            // An agent that signs its events is not the one that writes under another name.
+            // An agent that sends events under its own name did not write this one, which has
+            // another name.
             None => sender(event).is_none() || !self.senders.contains(&hello.agent),
         };
         let hellos: Vec<_> = self.hellos.iter().filter(is_there).collect();

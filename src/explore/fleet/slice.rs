@@ -11,7 +11,7 @@ use super::traffic::{Conversation, Seen};
 use crate::model::{Command, Event, Phase, Plan, ProbeResult, Status, Step, Text, Timestamp};
 use crate::observe::{Board, Digested, Observer};
 
-/// Ticks let time pass for the observer. Each costs a judgement, so a long trial has few.
+/// Ticks advance the observer's clock. Each makes it judge again, so even a long trial gets few.
 const MOST_TICKS: u32 = 3;
 const MOMENT: Duration = Duration::from_millis(1);
 
@@ -24,7 +24,7 @@ enum Entry {
 pub struct Slice<'a> {
     pub plan: Plan,
     pub baseline: &'a Baseline,
-    /// Those of the baseline make the warm-up.
+    /// Those that come from the baseline form the warm-up.
     pub conversations: Vec<&'a Conversation>,
     pub notices: Vec<&'a (Timestamp, Seen)>,
     /// The ids of the plan's faults.
@@ -88,7 +88,7 @@ impl Slice<'_> {
         entries
     }
 
-    /// Whether a notice is about this trial, or about what could be seen at all.
+    /// Whether a notice concerns this trial, or a blind spot that affects every trial.
     fn concerns(&self, notice: &Seen, events: &[&(Timestamp, Arc<Event>)]) -> bool {
         match notice {
             Seen::Command(command) => match &**command {
@@ -102,7 +102,8 @@ impl Slice<'_> {
                 Status::Ack(status) | Status::Hits(status) => self.ids.contains(&status.fault),
                 _ => true,
             },
-            // One that made an event belongs to that event's conversation.
+            // An unreadable message that still gave an event matters only to that event's
+            // conversation.
             Seen::Unreadable(message) if message.is_salvaged => {
                 events.iter().any(|(_, it)| it.is_salvaged && it.message.place() == message.place)
             }

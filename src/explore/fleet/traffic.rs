@@ -20,7 +20,7 @@ const PARENTS_REMEMBERED: usize = 100_000;
 /// What a live session has seen.
 #[derive(Clone)]
 pub enum Seen {
-    /// As the observer has completed it, with its conversation.
+    /// An event after the observer has filled in its conversation and other fields.
     Event(Arc<Event>),
     Command(Box<Command>),
     Status(Box<Status>),
@@ -29,7 +29,7 @@ pub enum Seen {
     Unread(Vec<Unread>),
 }
 
-/// What tells one step of a conversation from the others. The outcome of a call is no step.
+/// A key that identifies the event's step in a conversation. A call's result is not a step.
 pub fn step_of(event: &Event) -> Option<Text> {
     let Event { agent, message, to, .. } = event;
     if !event.from_interceptor {
@@ -51,9 +51,10 @@ pub fn selected_by(event: &Event) -> Text {
 #[derive(Clone)]
 pub struct Conversation {
     pub name: Text,
-    /// What interceptors take for the conversation of its first event.
+    /// The conversation id that interceptors read from its first event.
     pub key: Text,
-    /// Each with the time at which it was seen. Of a very long conversation, only the first.
+    /// The events, each with the time when it was seen. A very long conversation keeps only the
+    /// first ones.
     pub events: Vec<(Timestamp, Arc<Event>)>,
     pub began: Timestamp,
     pub last: Timestamp,
@@ -90,11 +91,11 @@ impl Conversation {
 pub struct Traffic {
     /// In the order of their first events.
     pub conversations: IndexMap<Text, Conversation>,
-    /// All that is no event, oldest first.
+    /// Everything seen other than events, oldest first.
     pub notices: VecDeque<(Timestamp, Seen)>,
     /// When something last had to be left out for lack of room.
     pub overflowed: Option<Timestamp>,
-    /// Of the events that name no conversation, the start of each one's chain of parents.
+    /// Maps each event that names no conversation to the root of its chain of parents.
     roots: LruCache<Text, Text>,
     bytes: usize,
 }
@@ -151,7 +152,8 @@ impl Traffic {
         root
     }
 
-    /// Lets go of what came before `horizon`, but for the conversations that are `in_use`.
+    /// Evicts the conversations that were last active before `horizon`, except those that are
+    /// `in_use`.
     pub fn forget(&mut self, horizon: Timestamp, in_use: impl Fn(&Conversation) -> bool) {
         self.conversations.retain(|_, it| it.last >= horizon || in_use(it));
         self.bytes = self.conversations.values().map(|it| it.bytes).sum();
