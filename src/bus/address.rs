@@ -1,4 +1,4 @@
-//! Where a bus is, and how to get in.
+//! A bus's address, and the settings for connecting to it.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,7 +21,7 @@ pub enum Address {
 }
 
 impl Address {
-    /// For whoever must connect to it. Never show it.
+    /// The full URL, for connecting. Never print or log it.
     pub fn url_with_password(&self) -> String {
         match self {
             Self::Amqp(address) => address.url.clone(),
@@ -34,7 +34,7 @@ impl Address {
         !matches!(self, Self::Amqp(_))
     }
 
-    /// What a tap does to this kind of bus, which its operator should know.
+    /// The side effects that a tap has on this kind of bus, as warnings for the operator.
     pub fn cautions(&self) -> &'static [&'static str] {
         match self {
             Self::Kafka { .. } => &[],
@@ -119,9 +119,9 @@ impl Address {
 #[derive(Clone, Default)]
 pub struct ClientSettings {
     pub values: BTreeMap<String, String>,
-    /// How the tap's consumer group is named, where the client insists on one.
+    /// The prefix of the tap's consumer group, for clients that require a group id.
     pub group_prefix: Option<String>,
-    /// Names our own topics, which a bus may read in another way than the user's.
+    /// Identifies faultdeck's own topics, which a bus may read differently from the user's.
     #[cfg_attr(not(feature = "kinesis"), allow(dead_code, reason = "only Kinesis does"))]
     pub namespace: Namespace,
 }

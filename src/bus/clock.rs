@@ -1,11 +1,11 @@
-//! The broker's time, learnt from the stamps that it puts on our messages.
+//! The broker's clock, estimated from the timestamps that it puts on our messages.
 
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::SystemTime;
 
 use crate::model::Timestamp;
 
-/// Equals the local clock until corrected, and where the broker does not stamp messages.
+/// It equals the local clock until corrected, and always if the broker does not stamp messages.
 #[derive(Default)]
 pub struct BrokerClock {
     ahead_micros: AtomicI64,
@@ -19,7 +19,8 @@ impl BrokerClock {
         )
     }
 
-    /// A message that was `sent` at a local time has just been confirmed as `stamped`.
+    /// Call this when a message is confirmed. `sent` is the local time when it was sent, and
+    /// `stamped` is the broker's timestamp for it.
     pub fn correct(&self, sent: Timestamp, stamped: Option<Timestamp>) {
         if let Some(stamped) = stamped {
             self.ahead_micros
@@ -28,7 +29,7 @@ impl BrokerClock {
     }
 }
 
-/// The smallest offset that explains the stamp: none if it lies within the round trip.
+/// The smallest clock offset that explains the timestamp: zero if it lies within the round trip.
 fn offset(sent: Timestamp, stamped: Timestamp, confirmed: Timestamp) -> i64 {
     stamped.micros().saturating_sub(stamped.clamp(sent, confirmed.max(sent)).micros())
 }

@@ -24,7 +24,7 @@ impl EmbeddedBroker {
     pub fn start(topics: Vec<TopicSpec>) -> Result<Self> {
         let ((listening, brokers), (created, topics_exist)) = (mpsc::channel(), mpsc::channel());
         let (stop, stopped) = mpsc::channel();
-        // The cluster is not `Send`, so it lives out its life on one thread.
+        // The cluster is not `Send`, so one thread creates it, keeps it and drops it.
         let thread = thread::spawn(move || {
             let cluster = MockCluster::new(1);
             let address = cluster.as_ref().map(MockCluster::bootstrap_servers);
@@ -37,7 +37,8 @@ impl EmbeddedBroker {
         let brokers = brokers.recv()?.context("cannot start the embedded broker")?;
         let outcome = loop {
             match topics_exist.recv_timeout(WAKE_INTERVAL) {
-                // The mock often misses an order and sleeps for a second. A connection wakes it.
+                // The mock often misses a request to create a topic and sleeps for a second. A
+                // connection wakes it.
                 Err(mpsc::RecvTimeoutError::Timeout) => drop(TcpStream::connect(&brokers)),
                 outcome => break outcome?,
             }

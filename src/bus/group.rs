@@ -1,4 +1,4 @@
-//! Membership of a consumer group, which shares partitions out and keeps a commit for each.
+//! Membership of a consumer group, which assigns partitions and stores a committed offset for each.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -14,24 +14,25 @@ pub type Commits = BTreeMap<Partition, Commit>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Commit {
-    /// Of the next message.
+    /// The offset of the next message to read.
     pub offset: i64,
-    /// By default a broker takes at most 4,096 bytes of it.
+    /// The commit's metadata. By default a broker accepts at most 4,096 bytes.
     pub note: String,
 }
 
 pub enum Rebalance {
-    /// Topics with equally many partitions are shared out alike.
+    /// A member gets the same partition numbers in all topics that have equally many partitions.
     Assigned(BTreeSet<Partition>),
-    /// The other members wait for the next poll, so there is time for a last commit.
+    /// The rebalance waits for this member's next poll, so there is time for a last commit.
     Revoked,
 }
 
-/// It fetches nothing: a tap reads the partitions. Dropping it leaves the group.
+/// A member of a consumer group. It fetches nothing, since a tap reads the assigned partitions.
+/// Dropping it leaves the group.
 pub trait Membership: Send {
     fn group_id(&self) -> &str;
 
-    /// Call it often. It also follows the topics that come and go.
+    /// Returns the next rebalance event. Call it often. It also tracks created and deleted topics.
     fn poll(&mut self, timeout: Duration) -> Result<Option<Rebalance>>;
 
     /// The group's topics, and how many partitions each has.
@@ -73,7 +74,7 @@ impl Partitioner {
         }
     }
 
-    /// How to have every producer use it.
+    /// Advice on how to make every producer use this partitioner.
     pub fn remedy(self) -> String {
         let setting = match self {
             Self::Murmur2 => "murmur2_random",

@@ -27,7 +27,7 @@ pub use plan::{Matches, Start, TapPlan, TopicSpec};
 use crate::model::{Entry, Message, Position, Text, Timestamp, TopicLag, Unread};
 
 pub trait Bus: Send + Sync {
-    /// Starts to read without a trace: no group is joined, nothing is committed or created.
+    /// Starts a tap: a reader that joins no consumer group, commits nothing and creates no topic.
     fn tap(&self, plan: TapPlan) -> Result<Box<dyn Tap>>;
 
     /// Joins a consumer group that shares out the partitions of the plan's topics.
@@ -37,8 +37,9 @@ pub trait Bus: Send + Sync {
         )
     }
 
-    /// Reads `topic` as a consumer does. A new `name` gets what is sent from now on; a known one
-    /// also gets again what was never acknowledged under it. A name has one reader at a time.
+    /// Reads `topic` as a durable consumer. A new `name` gets the messages sent from now on. A
+    /// `name` that was used before also gets those that it never acknowledged. A name has one
+    /// reader at a time.
     fn subscribe(&self, topic: &str, name: &str) -> Result<Box<dyn Subscription>>;
 
     /// Removes what the broker keeps for a subscription that is no longer open.
@@ -47,17 +48,17 @@ pub trait Bus: Send + Sync {
     /// Never creates a topic by sending to it.
     fn producer(&self) -> Result<Arc<dyn Producer>>;
 
-    /// For commands, which go one at a time and may come twice. It does the work of
-    /// [`Self::ensure_topics`] too, and may be quicker to start.
+    /// A producer for control commands, which are sent one at a time and are safe to duplicate. It
+    /// also does the work of [`Self::ensure_topics`], and may be quicker to start.
     fn command_producer(&self, topics: &[TopicSpec]) -> Result<Arc<dyn Producer>> {
         self.ensure_topics(topics)?;
         self.producer()
     }
 
-    /// Creates those that are missing. The error says what to create by hand.
+    /// Creates the topics that are missing. On failure, the error says how to create them by hand.
     fn ensure_topics(&self, topics: &[TopicSpec]) -> Result<()>;
 
-    /// Like [`Self::ensure_topics`], but also where a topic costs money.
+    /// Like [`Self::ensure_topics`], but creates them even on a bus where a topic costs money.
     fn create_topics(&self, topics: &[TopicSpec]) -> Result<()> {
         self.ensure_topics(topics)
     }
@@ -75,17 +76,18 @@ pub trait Tap: Send {
     /// A message, something skipped or a gap. `None` if nothing came in time.
     fn poll(&mut self, timeout: Duration) -> Option<Entry>;
 
-    /// As of the entries returned so far.
+    /// The tap's health as of the entries that `poll` has returned so far.
     fn health(&mut self) -> Health;
 }
 
-/// Delivers at least once, and the messages of one key in order. Dropping it may block a moment.
+/// Delivers each message at least once, and the messages of one key in order. Dropping it may block
+/// briefly.
 pub trait Subscription: Send + Sync {
     /// `None` if nothing came in time. One thread receives, while others may acknowledge.
     fn receive(&self, timeout: Duration) -> Option<Message>;
 
-    /// In any order, any number of times, and without blocking. A broker that keeps only an
-    /// offset delivers again all that follows the oldest unacknowledged message.
+    /// Acknowledges a message without blocking. Any order and any repeats are allowed. A broker
+    /// that stores only an offset redelivers everything from the oldest unacknowledged message.
     fn acknowledge(&self, position: &Position);
 }
 
@@ -115,10 +117,11 @@ pub struct Health {
     pub lag: u64,
     /// It is disconnected, or has not yet read what was there a second ago.
     pub behind: bool,
-    /// The topics that are held up, sorted by name. They do not make the tap `behind`.
+    /// The topics that cannot be read at present, sorted by name. They do not make the tap
+    /// `behind`.
     pub unread: Vec<Unread>,
     pub topics: usize,
-    /// Absent on a bus that cannot tell.
+    /// What the user's topic patterns matched. Absent on a bus that does not report this.
     pub matches: Option<Matches>,
     /// Why it is disconnected, or what else it cannot do.
     pub problem: Option<String>,

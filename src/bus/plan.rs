@@ -17,7 +17,7 @@ pub enum Start {
 }
 
 impl Start {
-    /// Reaches back to every fault that can still be armed, with an hour for wrong clocks.
+    /// Far enough back to see every fault that could still be armed, plus an hour for clock skew.
     pub const LONGEST_FAULT: Self =
         Self::Ago(Fault::MAX_DURATION.saturating_add(Duration::from_secs(3600)));
 
@@ -70,7 +70,7 @@ pub struct TapPlan {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Matches {
-    /// How many topics the user's names and globs match, and those of them that match none.
+    /// How many topics the user's names and globs match. `unmatched` lists those that match none.
     pub topics: usize,
     pub unmatched: Vec<String>,
 }
@@ -99,7 +99,8 @@ impl TapPlan {
         self.with(topic, None, false)
     }
 
-    /// For a member of a group, on Kafka. These take the place of the rules' topics and starts.
+    /// Reads only these partitions, from these offsets, whatever the rules say. This is for a
+    /// member of a Kafka consumer group.
     pub fn only(self, partitions: Offsets) -> Self {
         Self { partitions: Some(partitions), ..self }
     }
@@ -108,7 +109,7 @@ impl TapPlan {
         self.partitions.is_some() || self.start_of(topic).is_some()
     }
 
-    /// For a partition of such a topic.
+    /// Whether to read this partition of a topic that passed [`Self::may_include`].
     pub(super) fn includes(&self, partition: &Partition) -> bool {
         self.partitions.as_ref().is_none_or(|partitions| partitions.contains_key(partition))
     }
@@ -118,7 +119,8 @@ impl TapPlan {
     }
 
     pub(super) fn start_of(&self, topic: &str) -> Option<Start> {
-        // By convention, brokers and their add-ons keep internal topics behind an underscore.
+        // By convention, internal topics start with `_`, so only a pattern that does too matches
+        // them.
         let reaches = |rule: &&Rule| !topic.starts_with('_') || rule.pattern.starts_with('_');
         let mut rules = self.rules.iter().filter(reaches);
         rules.find(|rule| WildMatch::new(&rule.pattern).matches(topic))?.start
@@ -129,7 +131,7 @@ impl TapPlan {
         rules.map(|rule| rule.pattern.as_str())
     }
 
-    /// How the `topics` that are read answer to what [`Self::require`] was given.
+    /// Compares the `topics` being read with the patterns that were given to [`Self::require`].
     pub fn matches<'a>(&self, topics: impl Iterator<Item = &'a str>) -> Matches {
         let mut globs: Vec<_> =
             self.asked_for().map(|it| (it, WildMatch::new(it), false)).collect();

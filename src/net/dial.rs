@@ -52,7 +52,8 @@ impl Dialler {
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(TCP_KEEPALIVE));
-        // It is shared out among a host's addresses, so that a dead one leaves time for the next.
+        // The timeout is divided among a host's addresses, so that a dead one leaves time for the
+        // next.
         tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
         // Few proxies tunnel to anything but HTTPS, and none can reach our loopback.
         let origin = origin.parse::<Uri>().ok();

@@ -18,7 +18,7 @@ pub fn connector(dialler: Dialler, tls: ClientConfig) -> Connector {
     Timed(builder.wrap_connector(dialler))
 }
 
-/// The `Authorization` for the part of a URL before its `@`.
+/// The `Authorization` header for a URL's percent-encoded `user:password`.
 pub fn basic_login(user: &str) -> Option<HeaderValue> {
     let mut parts = user.split('%');
     let mut login = parts.next()?.as_bytes().to_vec();

@@ -1,4 +1,4 @@
-//! The certificates that faultdeck trusts, and those that it shows.
+//! The certificates that faultdeck trusts, and those that it presents.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -52,7 +52,7 @@ pub fn trusting(
         .with_root_certificates(roots(of_system, ca_file)?))
 }
 
-/// Shows the server the certificates in one PEM file, whose private key is in another.
+/// Adds a client certificate, from a PEM file with its chain and another with its private key.
 pub fn identified(
     builder: ConfigBuilder<ClientConfig, WantsClientCert>,
     certificate: &Path,

@@ -1,4 +1,5 @@
-//! A piece of a plain file as a message: an event as it is, or what `kcat -J` or `rpk` printed.
+//! Turns one piece of a plain file into a message. A piece is either a bare event, or a Kafka
+//! record as `kcat -J` or `rpk` prints it.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -34,7 +35,8 @@ const FIELDS: [&str; 9] =
 
 pub fn consumed(text: &[u8]) -> Option<Message> {
     OFFSET.find(text)?;
-    // kcat writes a binary body's bytes as they are. As Latin-1 they survive the parser.
+    // kcat writes a binary body's bytes unescaped. Reading them as Latin-1 lets the JSON parser
+    // accept them, and they are converted back afterwards.
     let (text, is_binary) = match std::str::from_utf8(text) {
         Ok(text) => (Cow::Borrowed(text), false),
         Err(_) => (text.iter().copied().map(char::from).collect(), true),
@@ -42,13 +44,14 @@ pub fn consumed(text: &[u8]) -> Option<Message> {
     let bytes = |text: &str| -> Bytes {
         if is_binary { text.chars().map(|c| c as u8).collect() } else { text.to_owned().into() }
     };
-    // With a schema registry, or after `jq`, it is JSON in place of a string.
+    // With a schema registry, or after `jq`, a key or a payload is a JSON value and not a string.
     let content = |raw: &RawValue| match serde_json::from_str::<String>(raw.get()) {
         Ok(text) => bytes(&text),
         Err(_) => bytes(raw.get()),
     };
     let record: BTreeMap<&str, &RawValue> = serde_json::from_str(&text).ok()?;
-    // Without kcat's mark, any other field makes it an event that mentions its own position.
+    // Only kcat writes `tstype`. Without it, an unknown field means that this is not a printed
+    // record, but an event that happens to have an `offset`.
     if !record.contains_key("tstype") && !record.keys().all(|name| FIELDS.contains(name)) {
         return None;
     }
@@ -80,7 +83,8 @@ fn plain(value: &Value) -> Text {
     value.as_str().map_or_else(|| value.to_compact_string(), Text::from)
 }
 
-/// kcat lists names and values in turn, or once wrote an object; rpk lists objects.
+/// Reads headers in any of three forms: kcat's flat list of names and values, the object that older
+/// kcat wrote, and rpk's list of objects.
 fn header_pairs(headers: &Value) -> Vec<(Text, &Value)> {
     match headers {
         Value::Object(named) => named.iter().map(|(name, value)| (name.into(), value)).collect(),

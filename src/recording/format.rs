@@ -29,10 +29,11 @@ pub struct Preamble {
     pub since: Option<Timestamp>,
     /// The models and tools behind these events were simulated.
     pub simulated: bool,
-    /// It is an experiment's, so other settings would make for another verdict.
+    /// The recording is of an experiment, so it must be read with its own settings to get the same
+    /// verdict.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub experiment: bool,
-    /// The paths that were kept out of it.
+    /// The paths that were redacted.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub redacted: Vec<String>,
     /// The mapping and detector settings in force, as in the config file.
@@ -138,10 +139,11 @@ pub struct Line {
     bookmark: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     experiment: Option<Step>,
-    /// It stands alone, without `at`, so that a reader knows the line by how it begins.
+    /// A schema line has no `at`, so it starts with `{"schema"` and a reader can spot it without
+    /// parsing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema: Option<Box<SchemaNotice>>,
-    /// The last line of a recording that was closed in good order.
+    /// True on the last line of a recording that was closed cleanly.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub end: bool,
 }

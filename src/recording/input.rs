@@ -8,7 +8,7 @@ use crate::model::encoding;
 
 type Source = Box<dyn Read + Send>;
 
-/// Enough to tell any of the formats below.
+/// Enough bytes to recognise any of the formats below.
 const SNIFF_BYTES: u64 = 6;
 
 pub struct Input {
@@ -38,7 +38,7 @@ impl Input {
     }
 }
 
-/// A cut reads as the end, so that all before it is kept.
+/// A truncated stream reads as the end of the file, so that everything before the cut is kept.
 impl Read for Input {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
@@ -54,7 +54,7 @@ impl Read for Input {
     }
 }
 
-/// The first bytes of `source`, and all of it again.
+/// Returns the first bytes of `source`, and a reader that still yields all of it.
 fn sniff(mut source: Source) -> io::Result<(Vec<u8>, Source)> {
     struct Cut;
     impl Read for Cut {

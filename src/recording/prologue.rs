@@ -1,4 +1,5 @@
-//! What a recording that starts midway must be told of the time before it.
+//! The earlier state, such as armed faults and schemas, that opens a recording which starts in the
+//! middle of a session.
 
 use std::collections::VecDeque;
 
@@ -11,7 +12,7 @@ const MAX_COMMANDS: usize = 2000;
 #[derive(Clone)]
 pub struct Prologue {
     control_topic: String,
-    /// They show the faults that are already armed, and the topics that are held up.
+    /// Control messages and `Unread` entries, which show the armed faults and the blocked topics.
     commands: VecDeque<Entry>,
     schemas: IndexMap<SchemaKey, Entry>,
     is_behind: bool,
@@ -36,7 +37,8 @@ impl Prologue {
         }
     }
 
-    /// They begin as a live session does: with the control topic's past, read as a backlog.
+    /// The entries that open the recording. As in a live session, the control topic's history comes
+    /// first, as a backlog.
     pub fn entries(&self) -> impl Iterator<Item = Entry> {
         let tick = |behind| std::iter::once(Entry::Tick { behind });
         let earlier = self.schemas.values().chain(&self.commands).cloned();

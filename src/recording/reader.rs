@@ -16,20 +16,20 @@ use super::unwrapper::Unwrapper;
 use crate::decode::schema::Schemas;
 use crate::model::{Entry, MAX_MESSAGE_BYTES, Record, SchemaNotice};
 
-/// JSON can spell one byte with six.
+/// A JSON escape can take six bytes for one, so a line can be much larger than its message.
 const MAX_LINE_BYTES: usize = 7 * MAX_MESSAGE_BYTES;
-/// Small enough to stay in the cache while it is parsed.
+/// Small enough to stay in the CPU's cache while it is parsed.
 const CHUNK_BYTES: usize = 128 << 10;
 
 pub struct Reader {
     name: String,
     preamble: Option<Preamble>,
     pieces: Splitter,
-    /// It also holds what was read to tell what kind of file this is.
+    /// It also buffers the first pieces, which were read to detect the kind of file.
     unwrapper: Unwrapper,
-    /// A recording's latest line, which closes it if it is whole.
+    /// A recording's latest line. In a complete recording the last one is the `end` line.
     last: Option<Piece>,
-    /// Those in the chunks so far.
+    /// The schemas in the chunks read so far.
     schemas: Schemas,
     warnings: Vec<String>,
 }
@@ -105,7 +105,7 @@ impl Reader {
         cut.into_iter().chain(self.warnings.iter().cloned()).reduce(|a, b| format!("{a}; {b}"))
     }
 
-    /// Once it has been read to its end: whether that came in the middle of something.
+    /// Whether the file was truncated. Call this after reading it to its end.
     pub fn is_cut(&self) -> bool {
         if self.preamble.is_none() {
             return self.pieces.is_cut();
@@ -129,7 +129,7 @@ impl Reader {
             && let Some(piece) = self.next_piece()?
         {
             bytes += size_of::<Record>() + piece.text.as_ref().map_or(0, Bytes::len);
-            // A schema holds only for what follows it, so it ends the chunk.
+            // A schema applies only to the records after it, so it ends the chunk.
             if let Some(notice) = self.preamble.as_ref().and_then(|_| schema_in(&piece)) {
                 self.schemas.learn(&notice);
                 break;
@@ -149,11 +149,11 @@ impl Reader {
     }
 }
 
-/// Parsing is left to whichever thread takes it.
+/// A run of unparsed pieces, so that parsing can happen on whichever thread takes it.
 pub struct Chunk {
     pieces: Vec<Piece>,
     is_recording: bool,
-    /// What the recording has said of schemas before this stretch.
+    /// The schemas that the recording defined before this chunk.
     pub schemas: Schemas,
 }
 
@@ -194,7 +194,7 @@ fn read_preamble(piece: &Piece) -> Result<Option<Preamble>> {
     if piece.is_cut && (text.starts_with(MAGIC) || (text.len() > 2 && MAGIC.starts_with(text))) {
         return Ok(Some(Preamble::default()));
     }
-    // Without its brace, since `jq` may have moved it.
+    // Search without the opening brace, since `jq` may have reformatted the line.
     if memmem::find(text, &MAGIC[1..]).is_none() {
         return Ok(None);
     }

@@ -1,7 +1,7 @@
 //! Keeps chosen fields out of a recording.
 //!
-//! A value is replaced by a salted fingerprint whose salt is never stored. So equal values stay
-//! equal, which the detectors need, and yet none can be found by guessing.
+//! A value is replaced by a salted fingerprint, and the salt is never stored. Equal values stay
+//! equal, which the detectors need, but nobody can recover a value by hashing guesses.
 
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
@@ -43,7 +43,7 @@ impl Redactor {
         self.paths.unmatched()
     }
 
-    /// A path that never matched may be a slip of the pen.
+    /// A warning about the paths that never matched, which may be typos.
     pub fn warning(&self) -> Option<String> {
         let paths = self.unmatched().join(" and ");
         (!paths.is_empty()).then(|| {
@@ -51,7 +51,8 @@ impl Redactor {
         })
     }
 
-    /// A record with a schema comes back as JSON, because a stand-in would not fit most types.
+    /// Returns the redacted message. A record with a schema is converted to JSON, because the
+    /// placeholder string would not fit most of its types.
     pub fn apply(&mut self, original: &Message) -> Message {
         let decoded = schema::decode(original, &original.topic, &self.schemas).and_then(Result::ok);
         let original = decoded.as_ref().map_or(original, |decoded| &decoded.message);
@@ -79,7 +80,8 @@ impl Redactor {
         format!("[redacted {:012x}]", self.salt.hash_one(value) >> 16)
     }
 
-    /// A body that cannot be read may hold the field anywhere, so all of it goes.
+    /// Redacts a body. One that cannot be parsed may hold the field anywhere, so all of it is
+    /// replaced.
     fn body(&mut self, body: &Bytes) -> Bytes {
         let layout = Layout::of(body);
         let Some((layout, parts)) = layout.as_ref().and_then(|it| Some((it, it.parts()?))) else {
@@ -98,7 +100,8 @@ impl Redactor {
         if edits.is_empty() { body.clone() } else { layout.replace(edits) }
     }
 
-    /// What to put in place of a JSON string of base64, whose content goes by `name`.
+    /// The replacement for a base64 string, if its content needs redacting. `name` is that
+    /// content's path.
     fn base64(&mut self, value: &str, name: &str) -> Option<String> {
         let content = BASE64_STANDARD.decode(json::plain(value)).unwrap_or_default();
         let redacted = if let Some(layout) = Layout::of(&content) {
@@ -110,7 +113,7 @@ impl Redactor {
         Some(json::quoted(&BASE64_STANDARD.encode(redacted)))
     }
 
-    /// The edits for the value at `span` of `text`, which goes by `name`.
+    /// The edits for the value at `span` of `text`, whose path is `name`.
     fn edits(&mut self, text: &str, span: Range<usize>, name: &str) -> Vec<Edit> {
         let values = self.paths.values_in(&text[span], name);
         let stand_in = |value| json::quoted(&self.stand_in(json::plain(value).as_bytes()));
@@ -118,7 +121,7 @@ impl Redactor {
     }
 }
 
-/// A status can quote a message from before and after a fault changed it.
+/// Removes the samples of message bodies, from before and after a fault, that a status can hold.
 fn without_bodies(status: &[u8]) -> Option<Vec<u8>> {
     let mut status = wire::decode_status(status).ok()??;
     if let Status::Ack(fault) | Status::Hits(fault) = &mut status {

@@ -1,7 +1,7 @@
 //! Splits a stream into JSON values: one to a line, pretty-printed, run together, or in arrays.
 //!
-//! It matches brackets but checks nothing else, so a broken value is handed on whole and costs
-//! its neighbours nothing.
+//! It matches brackets but does not validate, so a broken value is returned whole and does not
+//! affect the values around it.
 
 use std::io::{self, Read};
 use std::sync::LazyLock;
@@ -15,23 +15,23 @@ use crate::model::encoding::MARK;
 use crate::model::{Header, Text};
 
 const READ_BYTES: usize = 128 << 10;
-/// Short pieces share an allocation of this size. Whoever keeps one piece keeps all of it.
+/// Short pieces share an allocation of this size, so keeping one piece keeps the whole block.
 const BLOCK_BYTES: usize = 4096;
 /// How far past a `[` to look for its first item.
 const LOOK_AHEAD_BYTES: usize = 4096;
-/// What joining two files leaves, if the first has no final newline.
+/// Two objects on one line, as when files are concatenated and the first has no final newline.
 static JOINT: LazyLock<memmem::Finder<'static>> = LazyLock::new(|| memmem::Finder::new("}{"));
 
 #[derive(Clone)]
 pub struct Piece {
     /// `None` if it was too long.
     pub text: Option<Bytes>,
-    /// The input ended before it did.
+    /// The input ended in the middle of this piece.
     pub is_cut: bool,
     pub line: u64,
     /// Its place among the pieces that start on that line, from 1.
     pub item: u64,
-    /// What the object that wrapped it said of it.
+    /// Fields of the object that wrapped this event, as headers.
     #[expect(clippy::box_collection, reason = "few pieces have any, and all are moved often")]
     pub headers: Option<Box<Vec<Header>>>,
 }
@@ -67,11 +67,11 @@ pub struct Splitter {
     start: usize,
     end: usize,
     is_exhausted: bool,
-    /// The start of the piece in hand was let go.
+    /// The current piece is too long, and its start has been discarded.
     is_oversized: bool,
     line: u64,
     items_on_line: u64,
-    /// Of the line in hand.
+    /// The indentation of the current line.
     indent: usize,
     open_arrays: usize,
     /// The last object had a line to itself, so the next one probably has too.
@@ -97,7 +97,7 @@ impl Splitter {
         }
     }
 
-    /// At the end: whether more should have come.
+    /// Whether the input was truncated. Call this at its end.
     pub fn is_cut(&self) -> bool {
         self.input.is_cut || self.open_arrays > 0
     }
@@ -125,13 +125,13 @@ impl Splitter {
         Ok(Some(Piece { text, is_cut, line, item, headers: None }))
     }
 
-    /// Passes over what may stand between values, and returns the first byte of the next.
+    /// Skips whatever may come between values, and returns the first byte of the next value.
     fn skip_to_piece(&mut self) -> io::Result<Option<u8>> {
         while let Some(byte) = self.peek(0)? {
             match byte {
                 b'\n' => (self.line, self.items_on_line, self.indent) = (self.line + 1, 0, 0),
                 b' ' | b'\t' => self.indent += usize::from(self.items_on_line == 0),
-                // DOS ends a file with the third, and `jq --seq` begins a value with the fourth.
+                // DOS ends a file with 0x1a, and `jq --seq` begins each value with 0x1e.
                 b'\r' | b',' | 0x1a | 0x1e => {}
                 // A byte order mark: joined files have one each.
                 _ if byte == MARK[0]
@@ -157,7 +157,8 @@ impl Splitter {
         Ok(None)
     }
 
-    /// Passes over a field that holds no event, or the name of one that does.
+    /// Skips a server-sent event's line that holds no JSON, or only the `data:` before one that
+    /// does.
     fn skip_sse_field(&mut self) -> io::Result<bool> {
         let length = self.rest_of_line(false)?;
         let line = &self.buffer[self.start..][..length];
@@ -170,7 +171,7 @@ impl Splitter {
         Ok(true)
     }
 
-    /// As opposed to a line such as `[INFO] started`.
+    /// Whether the `[` here opens a JSON array, as opposed to a line such as `[INFO] started`.
     fn opens_array(&mut self) -> io::Result<bool> {
         for at in 1..LOOK_AHEAD_BYTES {
             match self.peek(at)? {
@@ -182,7 +183,7 @@ impl Splitter {
         Ok(false)
     }
 
-    /// The quick way through JSON Lines, which looks only for the newline.
+    /// The fast path for JSON Lines, which looks only for the newline.
     fn object_line(&mut self) -> io::Result<Option<usize>> {
         if !self.expects_lines || self.open_arrays > 0 {
             return Ok(None);
@@ -193,7 +194,8 @@ impl Splitter {
         Ok((is_whole && line.ends_with(b"}") && JOINT.find(line).is_none()).then_some(length))
     }
 
-    /// The length up to the newline. Past the limit it stops, unless it `discards`.
+    /// The length up to the next newline. Past `max_bytes` it gives up, or with `discards` it drops
+    /// what it has read and carries on.
     fn rest_of_line(&mut self, discards: bool) -> io::Result<usize> {
         let mut at = 0;
         while (discards || at <= self.max_bytes) && self.peek(at)?.is_some() {
@@ -212,7 +214,8 @@ impl Splitter {
     /// The length of an object, or of any item of an array, and whether the input ended first.
     fn bracketed(&mut self) -> io::Result<(usize, bool)> {
         let (own_indent, mut at, mut depth, mut is_quoted) = (self.indent, 0, 0_usize, false);
-        // Printed without indentation, so that a `{` at the margin says nothing.
+        // True if the value is pretty-printed without indentation. A `{` at the margin is then no
+        // sign that a new value has begun.
         let mut is_flush = false;
         while let Some(byte) = self.peek(at)? {
             match byte {
@@ -224,7 +227,7 @@ impl Splitter {
                     if starts_anew && indent <= own_indent && !(is_flush && at > 2) {
                         return Ok((at, false));
                     }
-                    // No string goes on past its line.
+                    // A JSON string cannot span lines, so an unclosed one ends here.
                     is_quoted = false;
                     (self.line, self.items_on_line, self.indent) = (self.line + 1, 0, indent);
                 }

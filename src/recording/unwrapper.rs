@@ -1,4 +1,5 @@
-//! Turns the objects of a file that wrap events into a piece for each event.
+//! Splits objects that wrap a list of events, such as a saved session, into one piece for each
+//! event.
 
 use std::collections::VecDeque;
 
@@ -10,13 +11,14 @@ use super::splitter::{Piece, Splitter};
 use crate::decode::export::{self, Whereabouts};
 use crate::model::encoding::repair;
 
-/// What `--events` takes for "each object is an event".
+/// The value of `--events` that means "each object is an event".
 const ITSELF: &str = ".";
 
 #[derive(Default)]
 pub struct Unwrapper {
     ready: VecDeque<Piece>,
-    /// The first object wrapped events, so the others may too. In other files they are not tried.
+    /// The file's first object wrapped events, so the others may too. If false, they are not
+    /// checked.
     is_export: bool,
     path: Option<String>,
     /// The place of the latest piece.
@@ -73,7 +75,7 @@ impl Unwrapper {
         }
     }
 
-    /// Numbers the pieces of a line anew, since one may have become many.
+    /// Queues a piece, and renumbers it within its line, since one piece may have become many.
     fn push(&mut self, piece: Piece) {
         self.item = if piece.line == self.line { self.item + 1 } else { 1 };
         self.line = piece.line;

@@ -53,7 +53,8 @@ impl Sink {
 }
 
 impl Writer {
-    /// Says early, before a slow connection, what [`Self::create`] would refuse.
+    /// Fails if the file exists, as [`Self::create`] would. Call it before a slow connection is
+    /// made.
     pub fn check_free(path: &Path) -> Result<()> {
         if path.symlink_metadata().is_ok() {
             bail!("{} already exists; remove it or record to another name", path.display());
@@ -95,7 +96,8 @@ impl Writer {
         self.explain(flushed)
     }
 
-    /// Returns a warning if a path to redact never matched, which may be a slip of the pen.
+    /// Closes the recording. Returns a warning if a path to redact never matched, which may be a
+    /// typo.
     pub fn finish(mut self) -> Result<Option<String>> {
         self.write_line(&Line::end())?;
         self.flush()?;

@@ -22,7 +22,8 @@ impl FromStr for AmqpAddress {
              password percent-encoded"
                 .to_owned()
         };
-        // After a bare `/`, the rest of a password would be taken for the vhost, and shown.
+        // With an unescaped `/` in the password, the rest of it would be parsed as the vhost, and
+        // shown.
         let after_host = url.split_once("://").and_then(|(_, rest)| rest.split_once(['/', '?']));
         if after_host.is_some_and(|(_, rest)| rest.contains('@')) {
             return Err(malformed());

@@ -1,4 +1,4 @@
-//! Opens connections, and puts the broker's refusals into words.
+//! Opens connections, and turns the broker's errors into advice.
 
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ use crate::bus::ClientSettings;
 use crate::bus::plumbing::{Settings, within};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
-/// Seconds. The broker's own 60 would leave a dead connection unnoticed for two minutes.
+/// In seconds. With the broker's default of 60, a dead connection would go unnoticed for two
+/// minutes.
 const HEARTBEAT: u16 = 15;
 const CA: &str = "ssl.ca.location";
 const CERTIFICATE: &str = "ssl.certificate.location";
@@ -27,7 +28,7 @@ pub struct Connector {
     address: AmqpAddress,
     authority: Option<String>,
     identity: Option<(Vec<u8>, Vec<u8>)>,
-    /// Begins the names of a tap's private queues.
+    /// The prefix of a tap's private queues.
     pub prefix: String,
     /// How much may wait on the broker for a slow tap.
     pub max_messages: u32,
@@ -113,7 +114,7 @@ fn explain_connect(error: &lapin::Error) -> anyhow::Error {
     anyhow!("{}; {remedy}", explain(error))
 }
 
-/// The broker's own words, where it gave any.
+/// Converts an error, using the broker's message if it sent one.
 pub fn explain(error: &lapin::Error) -> anyhow::Error {
     match error.kind() {
         ErrorKind::ProtocolError(refusal) => anyhow!("{}", refusal.get_message()),

@@ -1,4 +1,4 @@
-//! Between AMQP's deliveries and properties, and our messages and headers.
+//! Converts between AMQP's deliveries and properties, and our messages and headers.
 
 use std::time::SystemTime;
 
@@ -10,12 +10,13 @@ use lapin::types::{AMQPValue, FieldTable, ShortString};
 
 use crate::model::{Header, Message, Text, Timestamp};
 
-/// AMQP has no key. A routing key is part of the topic.
+/// AMQP has no message key, so this header carries it. The routing key is part of the topic
+/// instead.
 const KEY: &str = "faultdeck-key";
-/// The name under which RabbitMQ itself can stamp messages.
+/// The timestamp header. RabbitMQ uses the same name when it stamps messages itself.
 const TIME: &str = "timestamp_in_ms";
 pub const STREAM_OFFSET: &str = "x-stream-offset";
-/// Holds a consumed message's properties with their types, for whoever sends it on.
+/// A header that holds a consumed message's original, typed properties, for republishing it.
 const ORIGINAL: &str = "faultdeck-amqp-properties";
 const PERSISTENT: u8 = 2;
 
@@ -26,7 +27,7 @@ fn topic(exchange: &str, routing_key: &str) -> Text {
     }
 }
 
-/// The position is left for the caller.
+/// Converts a delivery. The caller fills in the position.
 pub fn message(delivery: Delivery) -> Message {
     let properties = &delivery.properties;
     let named = [
@@ -49,8 +50,8 @@ pub fn message(delivery: Delivery) -> Message {
     Message { body: Some(delivery.data.into()), ..message }
 }
 
-/// A firehose delivery has the original's body, and everything else in its headers. Gives the
-/// exchange too.
+/// Rebuilds a message from a firehose delivery, which has the original's body and keeps everything
+/// else in its headers. Also returns the original's exchange.
 pub fn traced(delivery: Delivery) -> Option<(Text, Message)> {
     let trace = delivery.properties.headers().as_ref()?.inner();
     let exchange = string(trace.get("exchange_name")?)?;
@@ -103,7 +104,8 @@ pub fn integer(value: &AMQPValue) -> Option<i64> {
     })
 }
 
-/// Tables and arrays have no value: they could hide a credential from the masking of headers.
+/// A header's value as bytes. Tables and arrays give `None`, because a credential nested in one
+/// would escape the redaction of headers.
 fn bytes(value: &AMQPValue) -> Option<Bytes> {
     let shown = match value {
         AMQPValue::LongString(text) => return Some(Bytes::copy_from_slice(text.as_bytes())),
@@ -121,7 +123,7 @@ fn string(value: &AMQPValue) -> Option<Text> {
     bytes(value).map(|bytes| String::from_utf8_lossy(&bytes).to_compact_string())
 }
 
-/// Like [`message`], and [`properties`] of the result gives back what the delivery had.
+/// Like [`message`], but also keeps the original properties, which [`properties`] restores.
 pub fn forwardable(delivery: Delivery) -> Message {
     let original = postcard::to_stdvec(&delivery.properties).unwrap_or_default();
     message(delivery).with_header(ORIGINAL, original)
@@ -160,7 +162,8 @@ pub fn properties(message: &Message, stamped: bool) -> BasicProperties {
     properties.with_headers(table)
 }
 
-/// The broker refuses another login's `user_id`, and would obey `CC` a second time.
+/// Removes `user_id`, which the broker rejects from another login, and the `CC` header, which would
+/// route the message again.
 fn without_routing(original: &BasicProperties) -> BasicProperties {
     macro_rules! keep {
         ($($get:ident => $set:ident),*) => {{

@@ -1,4 +1,4 @@
-//! Where a tap stands in the stream behind one of our topics.
+//! A tap's position in the RabbitMQ stream that keeps the history of one of our topics.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -18,7 +18,7 @@ pub struct History {
     pub topic: Text,
     /// `None` for the beginning.
     since: Option<Timestamp>,
-    /// Until the first connection is made, "now" needs no clock.
+    /// True until the first connection, which can start at the stream's end without using a clock.
     from_now: bool,
     next: Option<i64>,
     resumed: Timestamp,
@@ -39,7 +39,7 @@ impl History {
         }
     }
 
-    /// The arguments for a consumer that goes on from here.
+    /// The arguments for a consumer that resumes from this position.
     pub fn resume(&mut self) -> FieldTable {
         let from_now = std::mem::take(&mut self.from_now);
         self.resumed = SystemTime::now().into();
@@ -66,15 +66,15 @@ impl History {
         (self.next, self.heard) = (Some(offset + 1), Instant::now());
         let position = Position { partition: "0".into(), offset: offset.to_compact_string() };
         let message = Message { topic: self.topic.clone(), position, ..convert::message(delivery) };
-        // A busy stream never pauses, but it reaches the time at which the tap came. The upper
-        // bound keeps a writer whose clock is ahead from ending the past too early.
+        // A busy stream never pauses, so the tap has also caught up once it reads a message sent
+        // since it connected. The upper bound stops a writer whose clock is ahead from triggering
+        // that early.
         let meanwhile = self.resumed..=SystemTime::now().into();
         self.caught_up |= message.time.is_some_and(|time| meanwhile.contains(&time));
         (gap, message)
     }
 
-    /// To be called once the broker has answered a question, and nothing was delivered before
-    /// the answer.
+    /// Call this after a round trip to the broker during which nothing was delivered.
     pub fn handle_silence(&mut self) {
         self.caught_up |= self.heard.elapsed() >= QUIET;
     }

@@ -18,30 +18,33 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Mirror {
     pub channel: Channel,
-    /// Of the queue, and of an exchange that only we use.
+    /// The name of the queue, and of a private exchange.
     pub name: String,
-    /// What the queue had to drop goes here, since the broker tells no one otherwise.
+    /// The queue that receives what the mirror drops on overflow. The broker reports drops no other
+    /// way.
     overflow: String,
     firehose: Option<Firehose>,
 }
 
-/// Nothing says whether tracing is on, so we publish to our own exchange and listen for it.
+/// AMQP cannot ask whether tracing is on, so we publish a probe to our own exchange and see whether
+/// it comes back through the firehose.
 struct Firehose {
     probed: Option<Instant>,
     heard: bool,
-    /// As of the last probe that had time to come back.
+    /// Whether tracing is on, as of the last probe that had time to come back.
     on: Option<bool>,
 }
 
 impl Mirror {
-    /// All of it goes when the connection does.
+    /// Declares the queues and the exchange. The broker deletes them when the connection closes.
     pub async fn declare(connection: &Connection, connector: &Connector) -> Result<Self> {
         let name = format!("{}tap-{:016x}", connector.prefix, fastrand::u64(..));
         let overflow = format!("{name}.{DROPPED}");
         let channel = connection.create_channel().await.explained()?;
         let declare = async {
             let private = QueueDeclareOptions::exclusive().auto_delete();
-            // The default of dropping the oldest must stay: to reject would fail their publisher.
+            // On overflow, drop the oldest message. Rejecting new ones would fail the user's
+            // publisher.
             let limits = table([
                 ("x-max-length", AMQPValue::LongLongInt(connector.max_messages.into())),
                 ("x-max-length-bytes", AMQPValue::LongLongInt(connector.max_bytes.into())),
@@ -72,14 +75,14 @@ impl Mirror {
         exchange: &str,
         key: Option<&str>,
     ) -> Result<()> {
-        // A refusal closes the channel, which must not be the consumer's.
+        // A refusal closes the channel, so do not use the consumer's.
         let channel = connection.create_channel().await.explained()?;
         let bound = bind_all(&channel, &self.name, exchange, key).await.explained();
         bound.with_context(|| format!("cannot tap {exchange}, which needs the right to read it"))
     }
 
-    /// Binds to the exchange that the topic stands for, and names it, if there is one that the user
-    /// may read. Unlike a passive declaration, this needs no other right on any version.
+    /// Tries to bind to the topic's exchange, and returns its name if it exists and the user may
+    /// read it. Unlike a passive declaration, this needs no other right on any version of RabbitMQ.
     pub async fn try_copy(&self, connection: &Connection, topic: &str) -> Result<Option<String>> {
         for (exchange, key) in exchanges_for(topic) {
             let channel = connection.create_channel().await.explained()?;
@@ -105,7 +108,7 @@ impl Mirror {
         }
     }
 
-    /// `None` if it is not used, or not known yet.
+    /// `None` if the firehose is not used, or if its state is not known yet.
     pub fn firehose_is_on(&self) -> Option<bool> {
         self.firehose.as_ref()?.on
     }

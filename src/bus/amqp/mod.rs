@@ -1,8 +1,8 @@
 //! RabbitMQ, through lapin.
 //!
 //! A topic is an exchange (`orders`), an exchange and a routing key (`orders/eu.paid`), or a queue
-//! of the default exchange. Those that we create are fanout exchanges with a stream behind them,
-//! which gives them a past.
+//! of the default exchange. The topics that we create are fanout exchanges bound to a stream, which
+//! keeps their history.
 
 mod address;
 mod connector;

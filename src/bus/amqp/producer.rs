@@ -95,7 +95,7 @@ impl Publisher {
             Place::Exchange { name, key } => (name.as_str(), key.as_deref().unwrap_or_default()),
             Place::Queue => ("", topic.as_str()),
         };
-        // Otherwise a message that reaches no queue is confirmed all the same.
+        // Without `mandatory`, the broker confirms even a message that reaches no queue.
         let options = BasicPublishOptions { mandatory: true, immediate: false };
         let properties = convert::properties(message, *place == Place::Kept);
         let body = message.body();

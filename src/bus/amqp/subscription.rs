@@ -87,10 +87,11 @@ pub async fn start(
     })
 }
 
-/// Ends well only when the reader has gone.
+/// Delivers and acknowledges messages. Returns `Ok` only when the subscription has been dropped.
 async fn serve(line: &mut Line, topic: &str, turn: u64, supply: &Supply) -> Result<()> {
     let Line { channel, consumer, .. } = line;
-    // To acknowledge a tag twice would close the channel.
+    // Each tag is removed when acknowledged, because acknowledging it twice would close the
+    // channel.
     let unacknowledged = std::sync::Mutex::new(HashMap::<Position, u64>::new());
     let tags = || unacknowledged.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
     let deliver = async {

@@ -27,17 +27,18 @@ const PREFETCH: u16 = 256;
 const ACK_EVERY: u64 = 64;
 const CATCH_UP_CHECK: Duration = Duration::from_millis(50);
 const CHECK: Duration = Duration::from_millis(500);
-/// The broker logs each look for a topic that is not there.
+/// How often to look for missing topics. It is slow because the broker logs each failed lookup.
 const SEARCH: Duration = Duration::from_secs(2);
 const RECONNECT: Duration = Duration::from_secs(1);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const FIREHOSE_OFF: &str = "the firehose is off, so only exchanges named with --topic are seen; \
                             name them, or have an administrator run `rabbitmqctl trace_on`";
 
-/// From the stream with that index, or else from the mirror. `None` when the consumer has ended.
+/// A delivery and its source: the index of a stream, or `None` for the mirror. The delivery is
+/// `None` when the consumer has ended.
 type Arrival = (Option<usize>, Option<lapin::Result<Delivery>>);
 
-/// What lasts across connections.
+/// The tap's state that survives a reconnect.
 struct Pump {
     connector: Arc<Connector>,
     plan: TapPlan,
@@ -46,23 +47,23 @@ struct Pump {
     mirrored: u64,
     seen: BTreeSet<Text>,
     started: bool,
-    /// It has read all that the mirror had at this time.
+    /// When the mirror's queue was last found empty.
     level_at: Instant,
 }
 
-/// What ends with a connection.
+/// The tap's state for one connection.
 struct Line {
     connection: Connection,
     arrivals: SelectAll<BoxStream<'static, Arrival>>,
     streams: Vec<(usize, Channel)>,
     mirror: Option<Mirror>,
-    /// The exchanges and keys that the mirror is bound to, and that the firehose must not repeat.
+    /// The exchanges that the mirror is bound to. Their messages are skipped in the firehose.
     bound: Vec<String>,
     missing: Vec<String>,
     problem: Option<String>,
 }
 
-/// Returns once everything that is sent from then on will be seen.
+/// Starts the tap. It will see every message that is sent after this returns.
 pub async fn start(connector: Arc<Connector>, plan: TapPlan, inflow: Inflow) -> Result<()> {
     let mut pump = Pump {
         connector,
@@ -131,7 +132,7 @@ impl Pump {
             } else {
                 topology::locate(&line.connection, &pattern).await?
             };
-            // Our own topics are read if and when they exist, and have no patterns in their names.
+            // Tell the user's topics from ours, which are optional and are never globs.
             let is_the_users =
                 is_glob(&pattern) || self.plan.required().any(|name| name == pattern);
             match place {
@@ -184,8 +185,9 @@ impl Pump {
         Ok(mirror)
     }
 
-    /// For a name that the broker does not confirm. If it is no exchange that the user may read,
-    /// it may be a queue, which is watched through the firehose with no right on the queue itself.
+    /// Taps a topic whose existence the broker will not confirm. It first tries to bind to it as an
+    /// exchange. Failing that it may be a queue, so it uses the firehose, which needs no right on
+    /// the queue.
     async fn copy_unconfirmed(&self, line: &mut Line, topic: &str) -> Result<()> {
         let mirror = self.take_mirror(line).await?;
         let mirror = line.mirror.insert(mirror);
@@ -216,7 +218,7 @@ impl Pump {
         Ok(())
     }
 
-    /// Ends well only when the tap has been dropped.
+    /// Reads from one connection until it fails. Returns `Ok` only when the tap has been dropped.
     async fn serve(&mut self, line: &mut Line) -> Result<()> {
         let connector = Arc::clone(&self.connector);
         let mut created = Box::pin(connector.created.notified());
@@ -276,7 +278,7 @@ impl Pump {
         Ok(())
     }
 
-    /// Whether a message from the firehose is asked for, and comes no other way.
+    /// Whether a message from the firehose matches the plan, and does not also arrive another way.
     fn wants(&self, line: &Line, exchange: &str, topic: &str) -> bool {
         let probe = exchange.starts_with(&format!("{}tap-", self.connector.prefix));
         let otherwise = line.bound.iter().chain(&line.missing).any(|name| name == exchange)
@@ -294,7 +296,8 @@ impl Pump {
         let ask = async {
             for (index, channel) in &line.streams {
                 if self.histories[*index].is_behind() {
-                    // Any question with an answer will do, and this one needs no rights.
+                    // This is only a round trip to the broker. `basic_qos` is used because it needs
+                    // no rights.
                     channel.basic_qos(PREFETCH, BasicQosOptions::default()).await.explained()?;
                 }
             }

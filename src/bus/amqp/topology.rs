@@ -1,4 +1,4 @@
-//! What a topic's name stands for on the broker, and how ours are created.
+//! Finds out whether a topic is an exchange or a queue on the broker, and creates our own topics.
 
 use anyhow::{Result, anyhow, bail, ensure};
 use lapin::options::{
@@ -12,13 +12,13 @@ use super::connector::{Explained, explain, is_not_found, is_refused};
 use crate::bus::TopicSpec;
 
 pub const MAX_NAME_BYTES: usize = 255;
-/// A stream forgets whole segments only, so the usual 500 MB would defeat its retention.
+/// A stream deletes only whole segments, so the default of 500 MB would defeat its retention.
 const SEGMENT_BYTES: i64 = 8 << 20;
 const HISTORY_BYTES: i64 = 1 << 30;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Place {
-    /// An exchange of ours, with a stream that keeps its past.
+    /// One of our exchanges, with a stream that keeps its history.
     Kept,
     Exchange {
         name: String,
@@ -27,7 +27,8 @@ pub enum Place {
     Queue,
 }
 
-/// No queue of a user's has such a name, so to read it takes nothing from anyone.
+/// The name of the stream behind one of our topics. The prefix keeps it apart from users' queues,
+/// so reading it takes no message from anyone.
 pub fn history_of(topic: &str) -> String {
     format!("faultdeck-history.{topic}")
 }
@@ -49,8 +50,8 @@ pub fn text(value: &str) -> AMQPValue {
 pub enum Lookup<T = ()> {
     Found(T),
     Missing,
-    /// It does not say. A passive declaration needs the right to configure the name on RabbitMQ
-    /// 4.2.6 and 4.3.0, and any right on the name on later versions.
+    /// The broker refuses to say. A passive declaration needs the right to configure the name on
+    /// RabbitMQ 4.2.6 and 4.3.0, and any right on the name on later versions.
     Refused,
 }
 
@@ -70,7 +71,7 @@ impl Lookup {
 }
 
 impl<T> Lookup<T> {
-    /// For a caller that cannot go on without an answer.
+    /// Turns `Refused` into an error, for a caller that cannot continue without an answer.
     pub fn answered(self, topic: &str) -> Result<Option<T>> {
         match self {
             Self::Found(found) => Ok(Some(found)),
@@ -83,13 +84,13 @@ impl<T> Lookup<T> {
     }
 }
 
-/// The exchanges that a topic may stand for, each with its routing key. The first that exists wins.
+/// The exchanges that a topic's name may refer to, each with its routing key, in order of priority.
 pub fn exchanges_for(topic: &str) -> impl Iterator<Item = (&str, Option<&str>)> {
     let with_key = topic.split_once('/').map(|(name, key)| (name, Some(key)));
     [(topic, None)].into_iter().chain(with_key).filter(|(name, _)| !name.is_empty())
 }
 
-/// Creates nothing, and takes no message from anyone.
+/// Finds out what `topic` is on the broker. It creates nothing, and takes no message from anyone.
 pub async fn locate(connection: &Connection, topic: &str) -> Result<Lookup<Place>> {
     ensure!(topic.len() <= MAX_NAME_BYTES, "a name on RabbitMQ has at most {MAX_NAME_BYTES} bytes");
     let mut refused = false;
@@ -111,7 +112,7 @@ pub async fn locate(connection: &Connection, topic: &str) -> Result<Lookup<Place
     })
 }
 
-/// Each question has a channel of its own, because "no" closes it.
+/// Each lookup uses a new channel, because the broker closes the channel if the name is missing.
 async fn find_exchange(connection: &Connection, name: &str) -> Result<Lookup> {
     let channel = connection.create_channel().await.explained()?;
     let passive = ExchangeDeclareOptions { passive: true, ..ExchangeDeclareOptions::default() };
@@ -126,7 +127,8 @@ async fn find_queue(connection: &Connection, name: &str) -> Result<Lookup> {
     Lookup::from_answer(depth(&connection.create_channel().await.explained()?, name).await)
 }
 
-/// Where the broker does not say, this tries to read the stream, which needs only that right.
+/// Whether the topic has a history stream. If the broker refuses the lookup, this tries to consume
+/// the stream, which needs only the right to read.
 async fn has_history(connection: &Connection, topic: &str) -> Result<bool> {
     let stream = history_of(topic);
     let declared = find_queue(connection, &stream).await?;
@@ -151,8 +153,8 @@ pub async fn bind(channel: &Channel, queue: &str, exchange: &str, key: &str) -> 
     channel.queue_bind(queue.into(), exchange.into(), key.into(), options, arguments).await
 }
 
-/// With no key, the queue gets all from a topic, fanout or headers exchange. AMQP cannot ask
-/// which of them it is.
+/// Binds `queue` to `exchange`. With no key it binds both `#` and the empty key, which together get
+/// every message from a topic, fanout or headers exchange. AMQP cannot ask for an exchange's type.
 pub async fn bind_all(
     channel: &Channel,
     queue: &str,

@@ -1,4 +1,4 @@
-//! Makes librdkafka clients from the user's settings, and hears what goes wrong with them.
+//! Makes librdkafka clients from the user's settings, and collects their connection errors.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -17,9 +17,9 @@ use super::ffi::{self, Isolation};
 use super::token::TokenCommand;
 use crate::bus::ClientSettings;
 
-/// Ours, not librdkafka's.
+/// A setting that faultdeck handles itself, and does not pass to librdkafka.
 const TOKEN_COMMAND: &str = "sasl.oauthbearer.token.command";
-/// These would make a tap leave traces.
+/// With these on, a tap would commit offsets or create topics.
 const ALWAYS_OFF: [&str; 3] =
     ["enable.auto.commit", "auto.commit.enable", "allow.auto.create.topics"];
 
@@ -75,7 +75,8 @@ impl Clients {
             .set("enable.metrics.push", "false")
             .set("socket.nagle.disable", "true")
             .set("socket.keepalive.enable", "true")
-            // A new client leaves its bootstrap broker, and waits half of this to dial the next.
+            // A new client drops its bootstrap connection, and waits half this long before it opens
+            // the next.
             .set("reconnect.backoff.ms", "20")
             .set("reconnect.backoff.max.ms", "2000");
         // The OpenSSL that is built in does not know where this system keeps its certificates.
@@ -134,7 +135,8 @@ impl Clients {
         if !self.settings.contains_key("message.max.bytes") {
             tuning.extend([("message.max.bytes", &*whole), ("fetch.max.bytes", &whole)]);
         }
-        // The tap cannot tell what it has read without these two, so the user's do not apply.
+        // The tap's tracking of offsets depends on these two settings, so the user's values are
+        // ignored.
         let mut clients = self.clone();
         clients.settings.remove("enable.partition.eof");
         clients.settings.retain(|key, _| !key.ends_with("auto.offset.reset"));
@@ -157,7 +159,7 @@ impl Clients {
         self.consumer_with(group, &[("queued.max.messages.kbytes", "16384")])
     }
 
-    /// The client by which a member of `group` joins it and commits.
+    /// The client that joins `group` and commits its offsets.
     pub fn member<State: Send + Sync>(
         &self,
         group: &str,
@@ -178,7 +180,7 @@ impl Clients {
             ("enable.auto.commit", "false"),
             ("session.timeout.ms", "10000"),
             ("heartbeat.interval.ms", "1000"),
-            // This is how soon partitions that are added to a topic are shared out.
+            // This decides how soon a topic's new partitions are assigned.
             ("topic.metadata.refresh.interval.ms", "10000"),
         ];
         clients.create(&defaults, state, BaseConsumer::client)
@@ -205,7 +207,7 @@ impl Clients {
     }
 }
 
-/// Leaves out the setting's value, which rdkafka's own message holds.
+/// Converts the error without the setting's value, which rdkafka would print and may be a password.
 fn setup_error(error: KafkaError) -> anyhow::Error {
     match error {
         KafkaError::ClientConfig(_, cause, key, _) => {
@@ -251,7 +253,8 @@ pub struct Context<State = ()> {
 }
 
 impl<State> Context<State> {
-    /// The most telling of the connection's latest failures.
+    /// The latest connection failure. A final one, such as a bad password, is not replaced by a
+    /// transient one.
     pub fn trouble(&self) -> Option<Trouble> {
         self.trouble.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }

@@ -1,4 +1,4 @@
-//! How far the consumer groups of a topic are behind, found out without being one of them.
+//! Measures the lag of a topic's consumer groups, without joining any of them.
 
 use std::collections::BTreeMap;
 
@@ -39,7 +39,8 @@ impl Extent {
         Ok(Self { starts: look_up(Offset::Beginning)?, ends: look_up(Offset::End)? })
     }
 
-    /// A partition with no commit, or with one before its start, counts from its start.
+    /// The lag of a group with these commits. A partition with no commit, or with one before its
+    /// first offset, counts from its first offset.
     fn beyond(&self, commits: &Offsets) -> u64 {
         let unread = |(partition, end): (&i32, &i64)| {
             let from = commits.get(partition).max(self.starts.get(partition))?;

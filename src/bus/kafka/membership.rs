@@ -22,7 +22,7 @@ const LISTING_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Rebalances {
     events: mpsc::Sender<Rebalance>,
-    /// Nobody will look at the events any more.
+    /// The member is being dropped, so the callback must handle a revocation itself.
     is_leaving: AtomicBool,
 }
 
@@ -54,13 +54,14 @@ pub struct KafkaMembership {
     plan: TapPlan,
     topics: BTreeMap<Text, i32>,
     listed: Instant,
-    /// The client has revoked the partitions, and waits to hear that they were given up.
+    /// The partitions were revoked, and the client is waiting for us to call `unassign`.
     owes_answer: bool,
 }
 
 impl KafkaMembership {
     pub fn join(clients: &Clients, name: &str, plan: TapPlan) -> Result<Self> {
-        // The prefix keeps a slip of the pen from taking partitions away from a real consumer.
+        // The prefix keeps a mistyped name from joining a real consumer's group and taking its
+        // partitions.
         let group_id = if name.starts_with(&clients.group("")) {
             name.to_owned()
         } else {
@@ -76,7 +77,7 @@ impl KafkaMembership {
         if let Some(name) = member.plan.required().find(|name| !member.topics.contains_key(*name)) {
             return Err(explain_missing(clients.probe()?.client(), name));
         }
-        // A missing right shows here and now.
+        // Read the commits now, so that missing rights are reported at start-up.
         member.committed_within(COORDINATOR_TIMEOUT)?;
         Ok(member)
     }
@@ -214,7 +215,8 @@ impl Membership for KafkaMembership {
         partitions: &BTreeSet<Partition>,
         time: Option<Timestamp>,
     ) -> Result<Offsets> {
-        // The ends come first, so that a message which arrives between the two is not passed over.
+        // Look up the ends first, so that a message which arrives between the two lookups is not
+        // skipped.
         let mut offsets = self.look_up(partitions, Offset::End)?;
         if offsets.len() < partitions.len() {
             bail!("the end of a partition cannot be looked up");

@@ -35,7 +35,8 @@ pub fn check(brokers: &str, settings: &ClientSettings) -> Result<()> {
     Clients::new(brokers, settings).map(drop)
 }
 
-/// Asks again while a partition is getting its leader, as a new one or a moving one is.
+/// Retries `request` while a partition has no leader yet, as when it is new or its leader is
+/// moving.
 fn with_leader<T>(mut request: impl FnMut() -> KafkaResult<T>) -> KafkaResult<T> {
     use RDKafkaErrorCode as Code;
     let started = Instant::now();
@@ -104,11 +105,12 @@ impl Bus for Kafka {
     }
 
     fn producer(&self) -> Result<Arc<dyn Producer>> {
-        // Nothing sent to the embedded broker is ever sent again, so it need not wait for an id.
+        // Sends to the embedded broker are never retried, so skip idempotence and its wait for a
+        // producer id.
         Ok(Arc::new(producer::KafkaProducer::new(&self.clients, !self.clients.embedded)?))
     }
 
-    /// An idempotent producer waits half a second for its id.
+    /// Not idempotent, because an idempotent producer waits half a second for its producer id.
     fn command_producer(&self, topics: &[TopicSpec]) -> Result<Arc<dyn Producer>> {
         let open = || producer::KafkaProducer::new(&self.clients, false);
         let producer = open()?;
@@ -116,7 +118,7 @@ impl Bus for Kafka {
             return Ok(Arc::new(producer));
         }
         self.ensure_topics(topics)?;
-        // The first would remember for a while that they were missing.
+        // Open a new producer, because the first has cached that the topics are missing.
         Ok(Arc::new(open()?))
     }
 

@@ -54,7 +54,8 @@ pub struct KafkaProducer {
 }
 
 impl KafkaProducer {
-    /// Unless it `is_idempotent`, a retry of ours could pass for a duplicate of the user's.
+    /// Without `is_idempotent`, a retry by this producer could look like a duplicate in the user's
+    /// system.
     pub fn new(clients: &Clients, is_idempotent: bool) -> Result<Self> {
         let idempotence = ("enable.idempotence", if is_idempotent { "true" } else { "false" });
         let defaults = [&DEFAULTS[..], &[idempotence]].concat();

@@ -1,6 +1,7 @@
 //! A durable subscription: committed offsets under a group id.
 //!
-//! Its one reader takes every partition, so it assigns them and saves the seconds of a group join.
+//! A subscription has only one reader, so it assigns itself every partition. That avoids joining
+//! the group, which takes seconds.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -19,7 +20,7 @@ use super::{REQUEST_TIMEOUT, ffi, with_leader};
 use crate::bus::Subscription;
 use crate::model::{Message, Position, Timestamp};
 
-/// A new cluster makes its offsets topic when the first group asks for it.
+/// This is long because a new cluster creates its offsets topic when the first group needs it.
 pub const COORDINATOR_TIMEOUT: Duration = Duration::from_secs(20);
 const PARTITION_CHECK: Duration = Duration::from_secs(10);
 const METADATA_TIMEOUT: Duration = Duration::from_secs(1);
@@ -37,7 +38,7 @@ impl Outstanding {
         self.next = offset + 1;
     }
 
-    /// The offset to commit, if this moves it.
+    /// Marks `offset` as acknowledged. Returns the new offset to commit, if that has advanced.
     fn settle(&mut self, offset: i64) -> Option<i64> {
         let was_oldest = self.offsets.first() == Some(&offset);
         self.offsets.remove(&offset);
@@ -84,12 +85,14 @@ impl KafkaSubscription {
             } else {
                 let (low, high) =
                     with_leader(|| consumer.fetch_watermarks(topic, partition, REQUEST_TIMEOUT))?;
-                // To a known subscription, all of a partition that was added since is new.
+                // A new subscription starts at the end. For an existing one, a partition with no
+                // commit was added later, so it is read from its start.
                 if is_known { low } else { high }
             };
             starts.add_partition_offset(topic, partition, Offset::Offset(start))?;
         }
-        // Otherwise a reader that dies before its first acknowledgement would start anew.
+        // Commit the start now. Otherwise a reader that dies before its first acknowledgement would
+        // restart at the end, and skip messages.
         consumer.commit(&starts, CommitMode::Sync).with_context(denied)?;
         consumer.assign(&starts)?;
         let assigned = Mutex::new((starts.count(), Instant::now()));
@@ -122,7 +125,7 @@ impl KafkaSubscription {
 
     fn commit(&self, position: &Position) -> Result<()> {
         let (partition, offset) = (position.partition.parse()?, position.offset.parse()?);
-        // Held until the commit is queued, so that commits leave in order.
+        // The lock is held until the commit is queued, so that commits are sent in order.
         let mut outstanding = self.outstanding();
         if let Some(next) = outstanding.get_mut(&partition).and_then(|it| it.settle(offset)) {
             let mut list = TopicPartitionList::new();

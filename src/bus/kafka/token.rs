@@ -16,7 +16,8 @@ use crate::model::encoding::unmarked_text;
 
 const TIMEOUT: Duration = Duration::from_secs(8);
 const MAX_OUTPUT_BYTES: u64 = 1 << 20;
-/// For a token that does not say when it expires. Those of MSK last three times as long.
+/// The lifetime of a token that does not say when it expires. MSK's tokens last three times as
+/// long.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
@@ -83,7 +84,7 @@ impl TokenCommand {
     }
 }
 
-/// The token alone, or an OAuth token response.
+/// Parses the command's output, which is either the bare token or an OAuth token response.
 fn read_token(output: &str, now: Timestamp) -> Result<Token> {
     let output = unmarked_text(output).trim();
     let response = serde_json::from_str::<Value>(output).ok().filter(Value::is_object);

@@ -25,7 +25,7 @@ struct Part {
     data: Bytes,
 }
 
-/// What only begins like an aggregate is an ordinary record.
+/// Returns `None` for an ordinary record, including one with the magic bytes but a wrong checksum.
 fn unpack(data: &[u8]) -> Option<Aggregate> {
     let (packed, digest) = data.strip_prefix(&MAGIC)?.split_last_chunk::<16>()?;
     (Md5::digest(packed)[..] == digest[..]).then(|| Aggregate::decode(packed).ok())?

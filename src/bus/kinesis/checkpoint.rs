@@ -1,4 +1,4 @@
-//! How far a subscription has come. Kinesis keeps no such thing, so it is a local file.
+//! A subscription's position. Kinesis does not store positions, so this is kept in a local file.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{ErrorKind, Write};
@@ -16,7 +16,7 @@ const VERSION: u32 = 1;
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
     version: u32,
-    /// For the shards from which nothing has been received.
+    /// Where to start in the shards from which nothing has been received.
     pub since: Timestamp,
     pub shards: BTreeMap<String, Cursor>,
 }
@@ -39,7 +39,7 @@ impl Checkpoint {
             .with_context(|| format!("cannot use {}; delete it to start from now", path.display()))
     }
 
-    /// Whole or not at all.
+    /// Writes the file atomically.
     pub fn save(&self, path: &Path) -> Result<()> {
         let write = || -> Result<()> {
             let folder = path.parent().unwrap_or(Path::new("."));

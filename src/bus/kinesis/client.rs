@@ -56,8 +56,9 @@ impl Options {
         })
     }
 
-    /// The name under which to read a stream by fan-out. Our own streams are always polled: every
-    /// process reads them, and a second subscription under one name takes the shard from the first.
+    /// The consumer name under which to read a stream by enhanced fan-out. Our own streams are
+    /// always polled, because every process reads them, and a second subscription under one name
+    /// takes the shard from the first.
     pub fn consumer_of(&self, stream: &str) -> Option<&str> {
         self.consumer.as_deref().filter(|_| !self.is_own(stream))
     }
@@ -70,9 +71,10 @@ impl Options {
 pub struct Client {
     pub region: String,
     pub options: Options,
-    /// For questions about streams. It retries by itself.
+    /// The client for requests about streams. It retries by itself.
     pub admin: aws_sdk_kinesis::Client,
-    /// For records. A blind retry could store one twice, or spend the quota of a throttled shard.
+    /// The client for records, with retries off. A blind retry could store a record twice, or use
+    /// up the quota of a throttled shard.
     pub data: aws_sdk_kinesis::Client,
 }
 
@@ -102,7 +104,8 @@ impl Client {
         let data = aws_sdk_kinesis::Client::from_conf(once.build());
         let probe = async {
             match admin.list_streams().limit(1).send().await {
-                // Either proves the address and the credentials, and listing may not be needed.
+                // A denied or throttled call still proves the address and the credentials, and the
+                // right to list streams may not be needed.
                 Err(error) if !is_denied(&error) && !is_throttled(&error) => Err(explain(&error)),
                 _ => Ok(()),
             }
@@ -171,7 +174,7 @@ where
     }
 }
 
-/// A wait that doubles with each failure in a row, spread so that readers do not fall into step.
+/// Exponential backoff with jitter, so that readers do not retry in step.
 pub fn backoff(first: Duration, failures: u32) -> Duration {
     let longest = Duration::from_secs(10).max(first);
     (first * (1 << failures.min(8))).min(longest).mul_f64(0.75 + fastrand::f64() / 2.0)

@@ -18,7 +18,8 @@ const REGISTRATION_STEP: Duration = Duration::from_millis(250);
 /// The service sends an event every five seconds, even with no records.
 const SILENCE: Duration = Duration::from_secs(20);
 
-/// The ARN of the consumer, which is registered if need be, and stays so.
+/// Returns the consumer's ARN, and registers the consumer first if need be. It is never
+/// deregistered.
 pub async fn consumer(client: &Client, stream: &str, name: &str) -> Result<String> {
     let register = async {
         let arn = streams::describe(client, stream).await?.context("it is gone")?.stream_arn;
@@ -67,7 +68,7 @@ where
 pub struct Feed {
     events: mpsc::Receiver<Result<SubscribeToShardEvent>>,
     reader: JoinHandle<()>,
-    /// As of the last event; `None` before the first.
+    /// How far behind the stream the last event was. `None` before the first event.
     behind: Option<Duration>,
 }
 
@@ -107,7 +108,7 @@ impl Feed {
         Ok(Self { events, reader, behind: None })
     }
 
-    /// What has come since the last call. `None` when the subscription has run its time.
+    /// The next page of records, which may be empty. `None` when the subscription has expired.
     pub async fn take(&mut self) -> Result<Option<Page>> {
         let event = match (self.events.try_recv(), self.behind) {
             (Ok(event), _) => event,

@@ -1,11 +1,11 @@
 //! How many records to ask a shard for. `GetRecords` has no limit in bytes, and a reply of 10 MiB
 //! throttles every reader of the shard for five seconds.
 
-/// Half of what a shard gives all its readers in a second.
+/// The target size of a reply: half of what a shard gives all its readers in a second.
 const PAGE_BYTES: usize = 1 << 20;
-/// Twice what a shard can be sent in a second.
+/// Twice the number of records that a shard accepts in a second.
 const MOST_RECORDS: usize = 2000;
-/// Until some have been read, each record may have the usual maximum of 1 MiB.
+/// The first limit is low, because each record may be as large as the usual maximum of 1 MiB.
 const FIRST_RECORDS: usize = 2;
 /// A few small records say little about the next thousand, so the limit rises in steps.
 const GROWTH: usize = 8;

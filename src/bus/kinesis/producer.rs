@@ -15,7 +15,7 @@ use crate::bus::plumbing::Parcel;
 use crate::model::{Message, Text};
 
 const MAX_RECORDS: usize = 500;
-/// A larger record goes alone, so that its refusal fails no other.
+/// The most bytes in a batch. A larger record is sent alone, so that its refusal fails no other.
 const MAX_BYTES: usize = 1 << 20;
 const MAX_KEY_CHARS: usize = 256;
 const RETRY: Duration = Duration::from_millis(50);
@@ -48,7 +48,7 @@ async fn write(client: Arc<Client>, parcels: flume::Receiver<Parcel>) {
         let batch = take_batch(&mut waiting);
         let refusals = match put(&client, &batch).await {
             Ok(refusals) => refusals,
-            // It may have been stored all the same, so only the sender can decide on a retry.
+            // The batch may have been stored despite the error, so leave any retry to the sender.
             Err(cause) => {
                 for parcel in batch {
                     parcel.settle(Err(anyhow!("{cause:#}")));
@@ -75,7 +75,8 @@ async fn write(client: Arc<Client>, parcels: flume::Receiver<Parcel>) {
     }
 }
 
-/// At most one message of each key, since that is the only way to keep a key's order.
+/// Takes a batch with at most one message for each key, which is the only way to keep a key's
+/// order.
 fn take_batch(waiting: &mut VecDeque<Parcel>) -> Vec<Parcel> {
     let (mut batch, mut later, mut keys, mut bytes) = (Vec::new(), Vec::new(), HashSet::new(), 0);
     while batch.len() + later.len() < MAX_RECORDS
@@ -101,7 +102,7 @@ fn partition_key(message: &Message) -> String {
     }
 }
 
-/// For each record, why it was surely not stored, if it was not.
+/// Sends a batch. For each record, returns `None` if it was stored, or why it certainly was not.
 async fn put(client: &Client, batch: &[Parcel]) -> Result<Vec<Option<String>>> {
     let Some(first) = batch.first() else { return Ok(Vec::new()) };
     let mut request = client.data.put_records().stream_name(first.message.topic());

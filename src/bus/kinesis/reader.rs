@@ -1,4 +1,5 @@
-//! Reads whole streams in rounds: every shard that is due, and no child before its parents.
+//! Reads streams in rounds. Each round reads the shards that are due, and a child shard waits until
+//! its parents have been read to their end.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -27,7 +28,7 @@ pub enum Origin {
 
 struct Stream {
     shards: Vec<Shard>,
-    /// Still listed, but read to their end.
+    /// The shards that are still listed, but have been read to their end.
     ended: BTreeSet<String>,
     consumer: Option<String>,
     list_at: Instant,
@@ -51,7 +52,7 @@ impl Reader {
         self.streams.contains_key(stream)
     }
 
-    /// Whether the stream exists.
+    /// Starts reading a stream. Returns false if it does not exist.
     pub async fn add(&mut self, name: &str, origin: Origin) -> Result<bool> {
         let now = Timestamp::from(SystemTime::now());
         let Some(listed) = streams::shards(&self.client, name).await? else { return Ok(false) };
@@ -159,7 +160,8 @@ impl Stream {
         }
     }
 
-    /// A key's later records are in the child, so it waits for its parents to end.
+    /// The shards whose parents have been read to their end. After a reshard, a key's later records
+    /// are in the child, so reading it earlier would break their order.
     fn readable(&mut self) -> impl Iterator<Item = &mut Shard> {
         let unread: BTreeSet<_> = self.shards.iter().map(|shard| shard.id.clone()).collect();
         self.shards
@@ -167,7 +169,7 @@ impl Stream {
             .filter(move |shard| !shard.parents.iter().any(|it| unread.contains(it)))
     }
 
-    /// Whether any shard had ended.
+    /// Moves the finished shards to `ended`, and returns whether there were any.
     fn retire(&mut self) -> bool {
         let before = self.ended.len();
         self.ended.extend(self.shards.extract_if(.., |shard| shard.ended).map(|shard| shard.id));
@@ -175,8 +177,8 @@ impl Stream {
     }
 }
 
-/// By arrival time, so that a cause comes before its effect in another stream. Within a shard
-/// that time can run backwards, and the shard's order wins.
+/// Merges pages by arrival time, so that a cause comes before its effect in another stream. Within
+/// a shard that time can run backwards, and then the shard's own order is kept.
 fn merge(pages: Vec<Vec<Entry>>) -> impl Iterator<Item = Entry> {
     let mut timed = Vec::new();
     for page in pages {

@@ -17,12 +17,12 @@ use crate::model::{Entry, Gap, Text, Timestamp};
 
 /// Half of what a shard gives all its readers.
 const BYTES_PER_SECOND: f64 = (1 << 20) as f64;
-/// With fan-out a read only collects what has been pushed.
+/// How often to read with fan-out, where a read only collects records that were already pushed.
 const COLLECT: Duration = Duration::from_millis(20);
 const SHORTEST_RETENTION: Duration = Duration::from_secs(24 * 3600);
 const GRACE: Duration = Duration::from_secs(2);
 
-/// Where reading goes on. It outlasts any iterator.
+/// A position from which to resume reading. Unlike a shard iterator, it does not expire.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cursor {
@@ -51,9 +51,9 @@ impl Cursor {
 pub struct Page {
     pub records: Vec<Record>,
     pub behind: Duration,
-    /// The shard is closed, and this was the last of it.
+    /// The shard is closed, and this is its last page.
     pub is_last: bool,
-    /// Where to go on, if the service says.
+    /// The sequence number to resume after, if the service gives one.
     pub continuation: Option<String>,
 }
 
@@ -61,7 +61,7 @@ pub struct Shard {
     stream: Text,
     pub id: String,
     pub parents: Vec<String>,
-    /// Its stream lists it as taking no more records.
+    /// The shard is listed as closed, so it gets no more records.
     pub closed: bool,
     pub ended: bool,
     pub due: Instant,
@@ -97,7 +97,8 @@ impl Shard {
         }
     }
 
-    /// Marks the present, which needs no clock. The cursor serves if the mark expires unused.
+    /// Starts at the shard's end with a `LATEST` iterator, which does not depend on the local
+    /// clock. If that expires unused, reading falls back to the cursor.
     pub async fn skip_the_past(&mut self, client: &Client) -> Result<()> {
         if self.consumer.is_none() {
             self.open(client, (ShardIteratorType::Latest, None, None)).await?;
@@ -141,13 +142,13 @@ impl Shard {
             Err(cause) => {
                 self.due = Instant::now() + backoff(interval.max(FASTEST_POLL), self.failures);
                 self.failures += 1;
-                // Once is nothing to report.
+                // A single failure is not reported.
                 self.problem = (self.failures > 1).then(|| format!("{cause:#}"));
                 return Vec::new();
             }
         };
         (self.failures, self.problem) = (0, None);
-        // The service counts lag in milliseconds, so it can give none while records still wait.
+        // The service measures lag in milliseconds, so it can report zero while records still wait.
         let cut_short = self.consumer.is_none() && self.page_size.cut_short(page.records.len());
         self.due =
             round + if self.consumer.is_some() { interval } else { self.pause(&page, interval) };
@@ -171,11 +172,11 @@ impl Shard {
         gap.map(Entry::Gap).into_iter().chain(messages.map(Entry::Message)).collect()
     }
 
-    /// Sizes the next poll by this page, and says how long it must wait.
+    /// Adjusts the next poll's record limit from this page, and returns how long to wait before it.
     fn pause(&mut self, page: &Page, interval: Duration) -> Duration {
         let records = page.records.len();
         let bytes = page.records.iter().map(|record| record.data.as_ref().len()).sum();
-        // An old stretch of a quiet shard comes as many empty pages.
+        // Catching up on a quiet shard returns many empty pages, so an empty page is not the end.
         let has_more =
             self.page_size.cut_short(records) || (records == 0 && !page.behind.is_zero());
         self.page_size.learn(records, bytes);
@@ -230,7 +231,8 @@ impl Shard {
             explain(&error).context(format!("cannot read {}", self.stream))
         })?;
         let behind = Duration::from_millis(answer.millis_behind_latest.unwrap_or(0).max(0) as u64);
-        // Emulators never withdraw the iterator of a closed shard.
+        // Emulators keep returning an iterator for a closed shard, so detect its end by an empty
+        // page.
         let drained = self.closed && answer.records.is_empty() && behind.is_zero();
         self.iterator = answer.next_shard_iterator;
         let is_last = drained || self.iterator.is_none();

@@ -77,7 +77,7 @@ pub async fn provide(client: &Client, topics: &[TopicSpec], may_create: bool) ->
     Ok(())
 }
 
-/// One shard, the cheapest, whatever number of partitions was asked for.
+/// Creates the stream with one shard, which is cheapest, however many partitions were asked for.
 async fn create(client: &Client, name: &str) -> Result<()> {
     for failures in 0.. {
         match client.admin.create_stream().stream_name(name).shard_count(1).send().await {

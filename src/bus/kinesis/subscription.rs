@@ -16,7 +16,7 @@ use super::streams;
 use crate::bus::plumbing::{self, Supply};
 use crate::model::Entry;
 
-/// It is the stream's real consumer, so it may use most of the quota.
+/// A subscription is the stream's real consumer, so it may use most of the shard's read quota.
 const POLL: Duration = Duration::from_millis(300);
 const SAVE: Duration = Duration::from_millis(200);
 
@@ -24,7 +24,7 @@ async fn file(client: &Client, stream: &str, name: &str) -> Result<PathBuf> {
     let described = streams::describe(client, stream).await?;
     let it = described
         .with_context(|| format!("there is no stream named {stream} in {}", client.region))?;
-    // A stream that is made anew under the same name has other sequence numbers.
+    // The creation time is included because a recreated stream has different sequence numbers.
     let identity = format!("{} {} {name}", it.stream_arn, it.stream_creation_timestamp.secs());
     let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
     let state = variable("XDG_STATE_HOME").or(variable("HOME").map(|it| it.join(".local/state")));
@@ -62,7 +62,8 @@ async fn serve(mut reader: Reader, mut saved: Checkpoint, path: &Path, supply: S
             let entries = reader.round(POLL).await;
             let message = |entry| if let Entry::Message(it) = entry { Some(it) } else { None };
             let messages: Vec<_> = entries.into_iter().filter_map(message).collect();
-            // All of them first, or the checkpoint could pass the rest of an aggregate.
+            // Register them all before delivering any, or the checkpoint could move past the
+            // undelivered parts of an aggregate.
             for message in &messages {
                 progress().receive(&message.position);
             }

@@ -14,7 +14,7 @@ use crate::bus::plumbing::{self, Inflow};
 use crate::bus::{Health, Start, TapPlan};
 use crate::model::Entry;
 
-/// Returns once everything that is sent from then on will be seen.
+/// Starts the tap. It will see every message that is sent after this returns.
 pub async fn start(client: Arc<Client>, plan: TapPlan, inflow: Inflow) -> Result<()> {
     let mut reader = Reader::new(Arc::clone(&client), None);
     let mut unreadable = discover(&client, &plan, &mut reader, None).await?;
@@ -45,7 +45,8 @@ pub async fn start(client: Arc<Client>, plan: TapPlan, inflow: Inflow) -> Result
     })
 }
 
-/// A stream that only a glob asked for may be unreadable; the result then says so.
+/// Adds the plan's new streams to `reader`. An unreadable stream is an error only if the plan
+/// requires it by name. Otherwise the reason is returned as a warning.
 async fn discover(
     client: &Client,
     plan: &TapPlan,

@@ -8,13 +8,13 @@ use crate::model::{Entry, MAX_MESSAGE_BYTES, Message};
 const CAPACITY: usize = 256;
 const STALE: Duration = Duration::from_secs(1);
 
-/// Health travels with the entries, so that it is never newer than what has been read.
+/// Health goes through the same channel as the entries, so it never describes entries not yet read.
 enum Item {
     Entry(Entry, Instant),
     Health(Health),
 }
 
-/// The task's end. Sending waits while the reader is behind.
+/// The background task's end of the channel. Sending waits while the channel is full.
 pub struct Inflow(flume::Sender<Item>);
 
 pub fn tap_channel() -> (Inflow, Box<dyn Tap>) {

@@ -1,4 +1,4 @@
-//! What it takes to put an async client library behind the blocking traits of a bus.
+//! Adapters that put an async client library behind the blocking traits of a bus.
 
 mod inflow;
 mod outflow;
@@ -15,7 +15,7 @@ pub use settings::Settings;
 pub use supply::{Supply, subscription_channel};
 use tokio::runtime::{Builder, Runtime};
 
-/// Apart from the caller's, so that a busy agent cannot starve its own connection.
+/// A separate runtime from the caller's, so that a busy agent cannot starve its own connection.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_multi_thread().worker_threads(2).thread_name("faultdeck-bus").enable_all().build()
 });
@@ -34,7 +34,7 @@ pub fn wait<T: Send + 'static>(
     outcome.recv().context("the bus's client stopped")?
 }
 
-/// A broker that accepts a connection and then says nothing must not hold anyone up.
+/// Adds a timeout to `task`, in case a broker accepts the connection and then never answers.
 pub async fn within<T>(limit: Duration, task: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(limit, task)
         .await

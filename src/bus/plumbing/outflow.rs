@@ -31,7 +31,7 @@ impl Account {
     }
 }
 
-/// A message on its way. Unless it is settled as stored, it counts as failed.
+/// A message waiting to be sent. If it is dropped without being settled, it counts as failed.
 pub struct Parcel {
     pub message: Message,
     /// When to stop trying.
@@ -95,7 +95,7 @@ impl Producer for ChannelProducer {
             waiter: Some(waiter),
             account: Arc::clone(&self.account),
         });
-        // These brokers do not tell their time when they confirm.
+        // These brokers' confirmations carry no timestamp.
         Ok(Box::pin(async { outcome.await.context("the producer has stopped")?.map(|()| None) }))
     }
 

@@ -9,7 +9,8 @@ use crate::model::{Message, Position};
 const CAPACITY: usize = 64;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The task's end. The reader has gone once `acknowledged` is closed and empty.
+/// The background task's end of the channels. The subscription has been dropped once `acknowledged`
+/// is closed and empty.
 pub struct Supply {
     pub messages: flume::Sender<Message>,
     pub acknowledged: flume::Receiver<Position>,
@@ -41,7 +42,7 @@ impl Subscription for ChannelSubscription {
 }
 
 impl Drop for ChannelSubscription {
-    /// The next reader must find the last acknowledgements in place.
+    /// Waits for the task to store the last acknowledgements, so that the next reader sees them.
     fn drop(&mut self) {
         self.acknowledge = None;
         let _ = self.served.recv_timeout(CLOSE_TIMEOUT);

@@ -13,7 +13,7 @@ use crate::recording::writer::create_private;
 const ENDING: &str = ".jsonl.zst";
 const LOCK: &str = ".faultdeck.lock";
 
-/// Takes the folder for this process, for as long as the returned file is open.
+/// Locks the folder for this process, for as long as the returned file is open.
 pub fn lock(folder: &Path) -> Result<File> {
     let name = folder.to_string_lossy().to_lowercase();
     let is_a_file =
@@ -37,12 +37,12 @@ pub struct Series {
     limit: u64,
     /// Oldest first, with their sizes.
     files: VecDeque<(PathBuf, u64)>,
-    /// The last of them, while it is written.
+    /// The last of `files`, while it is being written.
     open: Option<File>,
 }
 
 impl Series {
-    /// The files of earlier runs count too.
+    /// Files left by earlier runs count towards the limit too.
     pub fn open(folder: &Path, prefix: &'static str, limit: u64) -> Result<Self> {
         let mut files = Vec::new();
         for entry in fs::read_dir(folder)? {
@@ -57,7 +57,7 @@ impl Series {
         Ok(Self { folder: folder.to_owned(), prefix, limit, files: files.into(), open: None })
     }
 
-    /// Makes a new file the one that is written.
+    /// Starts a new file, to which later writes go.
     pub fn begin(&mut self, at: Timestamp) -> Result<()> {
         let named = |millis| self.folder.join(format!("{}{}{ENDING}", self.prefix, stamp(millis)));
         let mut names = (at.millis()..at.millis() + 1000).map(named);
@@ -99,7 +99,7 @@ impl Series {
         write(file).with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// `last` is what ends a recording.
+    /// Appends `last`, the frame that ends a recording, and closes the file.
     pub fn finish(&mut self, last: &[u8]) -> Result<()> {
         self.append(last)?;
         self.open = None;

@@ -1,8 +1,8 @@
 //! A recording that never ends: *segments*, of which the oldest are deleted, and *clips* of the
 //! minutes around findings. Each file is a recording of its own.
 //!
-//! Records are compressed in independent zstd frames, which can be joined in any number. So a clip
-//! is a new header and a plain copy of the segments' bytes, and costs no second compression.
+//! Records are compressed in independent zstd frames, which can be concatenated. So a clip is a new
+//! header followed by bytes copied from the segments, with no second compression.
 
 mod folder;
 #[cfg(test)]
@@ -26,11 +26,11 @@ use crate::model::{Entry, Record, Timestamp};
 const FRAME_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_FRAME_BYTES: u64 = 512 << 10;
 const MAX_SEGMENT_BYTES: u64 = 64 << 20;
-/// A clip can begin at this many places within the time before a finding.
+/// How many possible starting points a clip has within the `before` window.
 const STARTS_PER_CLIP: u32 = 10;
-/// A finding is raised after its timeout, so its trouble may have begun this long before.
+/// A finding may be raised only after a timeout, so keep this much more to cover its beginning.
 const LONGEST_ONSET: Duration = Duration::from_secs(600);
-/// After a failure, such as a full disk.
+/// How long recording pauses after a failure, such as a full disk.
 const RETRY_PAUSE: Duration = Duration::from_secs(60);
 /// The first findings of a clip get a bookmark each.
 const BOOKMARKS_PER_CLIP: u32 = 100;
@@ -48,7 +48,8 @@ pub struct RollingOptions {
 /// A run of frames in one segment, at whose beginning a clip can start.
 struct Stretch {
     began: Timestamp,
-    /// The frame that makes a recording of what follows it.
+    /// The frame with the preamble and the prologue, which opens a file that starts at this
+    /// stretch.
     header: Vec<u8>,
     segment: PathBuf,
     offset: u64,
@@ -117,7 +118,8 @@ impl Rolling {
     pub fn open(mut options: RollingOptions) -> Result<Self> {
         let failure = format!("cannot record in {}", options.folder.display());
         let lock = folder::lock(&options.folder).context(failure.clone())?;
-        // An alert names a clip, and is read far from this process's working directory.
+        // Alerts name a clip's path, and their readers do not know this process's working
+        // directory.
         options.folder = std::path::absolute(&options.folder)?;
         let series = |prefix| Series::open(&options.folder, prefix, options.limit / 2);
         Ok(Self {
@@ -136,7 +138,7 @@ impl Rolling {
         })
     }
 
-    /// What follows is of a new session. Call [`Self::finish`] at the end of each.
+    /// Starts recording a new session. Call [`Self::finish`] at the end of each.
     pub fn start(&mut self, preamble: &Preamble) {
         self.source = Some(Source {
             prologue: Prologue::new(&preamble.namespace),
@@ -160,7 +162,8 @@ impl Rolling {
         self.pause_on_failure(written, at)
     }
 
-    /// Keeps the time around a finding that `began` then, and returns the file that does. The past is in it at once.
+    /// Saves a clip of the time around a finding that started at `began`, and returns the clip's
+    /// path. The part before the finding is written at once.
     pub fn keep_around(
         &mut self,
         note: String,
@@ -196,7 +199,7 @@ impl Rolling {
         outcome
     }
 
-    /// A clip's past takes at most half of this.
+    /// The size at which a clip ends. The part before its finding takes at most half of this.
     fn clip_limit(&self) -> u64 {
         self.options.limit / 8
     }

@@ -36,7 +36,7 @@ fn files(folder: &Path, prefix: &str) -> Vec<PathBuf> {
     paths
 }
 
-/// Its messages, and whether it was closed in good order.
+/// Its messages, and whether it was closed cleanly.
 fn read(path: &Path) -> (Vec<Message>, bool) {
     let (mut reader, mut messages) = (Reader::open(path, None).unwrap(), Vec::new());
     while let Some(chunk) = reader.next_chunk().unwrap() {

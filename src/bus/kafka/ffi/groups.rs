@@ -15,8 +15,8 @@ use crate::model::Text;
 
 pub struct Group {
     pub name: Text,
-    /// It has no members. A consumer that assigns itself partitions is never one, so its group is
-    /// not called empty.
+    /// The group has no members. A group whose consumers assign themselves partitions never has
+    /// any, so it is not reported as empty.
     pub is_empty: bool,
 }
 
@@ -40,7 +40,7 @@ pub fn list(client: &Client<impl ClientContext>, timeout: Duration) -> Result<Ve
     }
 }
 
-/// An `OffsetFetch` request on its way. Several can be under way at once.
+/// An `OffsetFetch` request in flight. Several can be in flight at once.
 pub struct CommitRequest<'client> {
     queue: Queue<'client>,
     timeout: Duration,
@@ -65,7 +65,8 @@ impl<'client> CommitRequest<'client> {
         Ok(Self { queue, timeout })
     }
 
-    /// The topic, partition and offset of each of the group's commits. None if it was refused.
+    /// The topic, partition and offset of each of the group's commits. Empty if the request was
+    /// refused.
     pub fn answers(self) -> Vec<(Text, i32, i64)> {
         let Ok(reply) = Reply::wait(&self.queue, self.timeout) else { return Vec::new() };
         let mut count = 0;

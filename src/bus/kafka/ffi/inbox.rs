@@ -35,7 +35,7 @@ impl Inbox {
         &self.consumer
     }
 
-    /// Directs a partition here. Call it before the partition is assigned.
+    /// Forwards a partition's records to this inbox. Call it before the partition is assigned.
     pub fn attach(&self, topic: &str, partition: i32) -> Result<()> {
         let (client, name) = (self.consumer.client().native_ptr(), CString::new(topic)?);
         // SAFETY: the client and the name outlive the call.
@@ -49,7 +49,7 @@ impl Inbox {
         Ok(())
     }
 
-    /// At most this many items are waiting.
+    /// An upper bound on the number of items that are waiting.
     pub fn waiting(&self) -> usize {
         // SAFETY: the queue is alive.
         unsafe { sys::rd_kafka_queue_length(self.queue.0) }

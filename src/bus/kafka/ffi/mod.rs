@@ -96,8 +96,8 @@ unsafe fn headers_of(message: *const sys::rd_kafka_message_t) -> Vec<Header> {
     (0..).map_while(header).collect()
 }
 
-/// A partition's first offset and its end as of the last fetch, at no cost in requests.
-/// Negative where not yet known.
+/// A partition's low and high watermarks as of the last fetch, without making a request. Each is
+/// negative until it is known.
 pub fn cached_watermarks(
     client: &Client<impl ClientContext>,
     topic: &str,

@@ -1,5 +1,5 @@
-//! Two read-only requests of the admin API. Unlike the consumer's own look-ups, they answer for
-//! each partition or topic apart, so one that fails does not hide the others.
+//! Two read-only requests of the admin API. Unlike the consumer's own lookups, they give a separate
+//! result for each partition or topic, so one failure does not hide the others.
 
 use std::ffi::{CStr, CString, c_char};
 use std::marker::PhantomData;
@@ -74,7 +74,7 @@ impl Drop for Reply<'_> {
     }
 }
 
-/// A `ListOffsets` request on its way. Several can be under way at once.
+/// A `ListOffsets` request in flight. Several can be in flight at once.
 pub struct OffsetRequest<'client> {
     queue: Queue<'client>,
     timeout: Duration,
@@ -117,7 +117,7 @@ impl<'client> OffsetRequest<'client> {
                 .map(|index| {
                     &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(*entries.add(index))
                 })
-                // A leader that did not answer leaves a lower offset here, and no error.
+                // If a leader did not answer, the offset is below -1 and there is no error.
                 .filter(|found| found.err == OK && found.offset >= -1)
                 .map(|found| (text(found.topic), found.partition, found.offset))
                 .collect()

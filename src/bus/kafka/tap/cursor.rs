@@ -1,4 +1,5 @@
-//! How far one partition has been fetched, how far it should have been, and what stands in the way.
+//! The tap's position in one partition: how far it has fetched, how far it should have, and what
+//! blocks it. A "survey" is one periodic poll of the brokers for topic ids and end offsets.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -11,46 +12,50 @@ pub const TOLERATED_LAG: Duration = Duration::from_secs(1);
 /// Bounds `unconfirmed` while no survey comes.
 const MAX_UNCONFIRMED: usize = 1 << 16;
 
-/// A record's offset and time, which tell it from the record at that offset in another topic.
+/// A record's offset and timestamp. Together they distinguish it from the record at the same offset
+/// in a recreated topic.
 type Mark = (i64, Option<Timestamp>);
 
 #[derive(Default)]
 pub struct Cursor {
-    /// All before this offset has been fetched.
+    /// The next offset to fetch.
     next: i64,
     not_before: Option<Timestamp>,
-    /// The highest end that has been seen, and when.
+    /// The highest end offset seen so far. `end_seen` is when it was seen.
     end: i64,
     end_seen: Option<Instant>,
     /// When `end` grew, and to what, during the last `TOLERATED_LAG`.
     growth: VecDeque<(Instant, i64)>,
-    /// All before this offset has been there for longer than `TOLERATED_LAG`.
+    /// Records before this offset are overdue: they have existed for longer than `TOLERATED_LAG`.
     due: i64,
-    /// From the latest survey that had an answer.
+    /// The end offsets from the latest survey that got an answer.
     ends: Option<Ends>,
     /// The transaction at `ends.readable` was already open in the survey before.
     transaction_lingers: bool,
-    /// What the latest survey found instead of an answer.
+    /// Why the latest survey got no answer for this partition.
     unanswered: Option<Obstacle>,
     /// What stopped the fetching. Any progress clears it.
     stopped: Option<Obstacle>,
-    /// Offsets that were passed over, and have yet to be compared with the partition's first.
+    /// Offsets that the client skipped. They have yet to be compared with the partition's first
+    /// offset, to see whether retention deleted them.
     skipped: Option<Range<i64>>,
-    /// When the client went back, and to which offset. The next survey tells why.
+    /// When the client jumped back, and to which offset. The next survey shows whether the
+    /// partition was truncated or the topic recreated.
     rewound: Option<(Instant, i64)>,
-    /// The records fetched since a survey last confirmed the topic's id. librdkafka follows a
-    /// topic that is made anew by itself, so these may belong to the new one.
+    /// The records fetched since a survey last confirmed the topic's id. librdkafka silently
+    /// switches to a recreated topic, so these may belong to the new one.
     unconfirmed: VecDeque<Mark>,
     /// The `unconfirmed` of the cursor that this one has replaced.
     inherited: VecDeque<Mark>,
-    /// The old topic's end, if that cursor seemed to have reached it.
+    /// The old topic's end offset, if the replaced cursor seemed to have reached it.
     old_end: Option<i64>,
 }
 
 pub enum Taken {
     Wanted,
     Unwanted,
-    /// It was delivered already, in the place of this many records of the old topic.
+    /// The record was already delivered as if it were the old topic's. So this many records of the
+    /// old topic were never read.
     Displaced(u64),
 }
 
@@ -59,7 +64,8 @@ impl Cursor {
         Self { next: offset, not_before, end: offset, due: offset, ..Self::default() }
     }
 
-    /// Passes over any record of this partition that `old` has fetched under the old topic's name.
+    /// Takes over from `old`, this partition's cursor before the topic was recreated. Records of
+    /// the new topic that `old` already fetched will be skipped.
     pub fn succeed(&mut self, old: &mut Self) {
         self.inherited = std::mem::take(&mut old.unconfirmed);
         self.old_end = old.ends.map(|ends| ends.written).filter(|_| old.remaining() == 0);
@@ -108,8 +114,8 @@ impl Cursor {
         self.skipped.is_some()
     }
 
-    /// How many of the skipped offsets lie before the partition's `first`, and so were deleted.
-    /// Transactions and compaction skip offsets too, so a skip alone is no loss.
+    /// How many of the skipped offsets are before the partition's `first` offset, and so were
+    /// deleted. Transactions and compaction skip offsets too, so a skip alone is not a loss.
     pub fn count_deleted(&mut self, first: i64) -> Option<u64> {
         let skipped = self.skipped.take()?;
         u64::try_from(first.min(skipped.end) - skipped.start).ok().filter(|count| *count > 0)
@@ -127,9 +133,9 @@ impl Cursor {
         self.rewound.is_some()
     }
 
-    /// A survey that was `asked` then has found the same topic. If the client had gone back before
-    /// that, or unread records are gone from its end, the partition was truncated: this starts
-    /// afresh and returns true.
+    /// Call this when a survey, started at `asked`, finds the topic's id unchanged. The partition
+    /// was truncated if the client jumped back before `asked`, or if unread records are gone from
+    /// its end. In that case this resets the cursor and returns true.
     pub fn accept_truncation(&mut self, ends: Option<Ends>, asked: Instant) -> bool {
         let has_shrunk = ends.is_some_and(|ends| (self.next..self.end).contains(&ends.written))
             && self.end_seen.is_some_and(|at| at + TOLERATED_LAG <= asked);
@@ -142,7 +148,7 @@ impl Cursor {
         true
     }
 
-    /// The partition ended at `end` when it was looked at.
+    /// Records that the partition's end offset was `end` at time `at`.
     pub fn see_end(&mut self, end: i64, at: Instant) {
         if end > self.end && self.rewound.is_none() {
             (self.end, self.end_seen) = (end, Some(at));
@@ -156,7 +162,7 @@ impl Cursor {
         }
     }
 
-    /// `was_blind` says that the tap could not look for a while before this survey.
+    /// `was_blind` means that the tap could not watch the partition for a while before this survey.
     pub fn handle_survey(
         &mut self,
         ends: &Result<Ends, Obstacle>,
@@ -169,7 +175,7 @@ impl Cursor {
         self.transaction_lingers = before.is_some_and(|before| ends.readable < before.written);
         self.see_end(ends.written, asked);
         if was_blind || was_unanswered || before.is_none() {
-            // Nobody saw these records come, so they may be of any age.
+            // The tap did not see these records arrive, so treat them as overdue.
             self.due = self.due.max(self.end);
         }
         while self.unconfirmed.pop_front_if(|(offset, _)| *offset < ends.written).is_some() {}
@@ -202,7 +208,7 @@ impl Cursor {
         (self.end - self.next).max(0) as u64
     }
 
-    /// Whether a new record would have been fetched at once, and none is known to be missing.
+    /// Whether the tap is waiting at the partition's end, with no obstacle and no unexplained skip.
     pub fn is_at_end(&self) -> bool {
         self.remaining() == 0
             && self.ends.is_some()

@@ -39,7 +39,7 @@ pub struct Discovery {
     started: Timestamp,
     /// The id of each topic in the last survey, and whether each of its partitions answered.
     known: BTreeMap<Text, (u128, BTreeMap<i32, bool>)>,
-    /// The partitions that existed as the tap started, and whose origin is still unknown.
+    /// The partitions that existed when the tap started, and whose start offset is still unknown.
     /// `None` before the first survey.
     unplaced: Option<BTreeSet<Key>>,
     /// How many partitions the last listing held, wanted or not.
@@ -79,7 +79,8 @@ impl Discovery {
         let began = Instant::now();
         let (asked, mut topics) = loop {
             let (asked, topics) = (Instant::now(), self.look(client)?);
-            // The ends of a topic that was just made anew may still be those of the old one.
+            // If a topic was just recreated, its end offsets may still be the old topic's, so look
+            // again.
             let mut is_replaced = false;
             for (name, topic) in &topics {
                 if let Some((id, _)) = self.known.get_mut(name) {
@@ -98,7 +99,7 @@ impl Discovery {
             (topic.id, answers.collect())
         };
         self.known = topics.iter().map(|(name, topic)| (name.clone(), summary(topic))).collect();
-        // The next may take as long as this one did, and then wait in vain for a leader.
+        // Allow for the next survey to take as long as this one, plus a timeout on a leader.
         let allowance = self.rest() + began.elapsed() + SETTLING_TIME + self.leader_timeout();
         Ok(Survey { asked, expires: Instant::now() + allowance, topics })
     }
@@ -117,7 +118,8 @@ impl Discovery {
         LEADER_TIMEOUT.max(self.rest())
     }
 
-    /// Asks for the ids last, so that ends which come with an unchanged id belong to that topic.
+    /// Fetches the end offsets and then the topic ids. In that order, an unchanged id proves that
+    /// the offsets belong to the same topic.
     fn look(&mut self, client: &Client<Context>) -> Result<BTreeMap<Text, TopicState>> {
         let (leaders, broker) = self.list(client)?;
         let ends = self.ends(client, &leaders);
@@ -132,8 +134,8 @@ impl Discovery {
         let mut topics = BTreeMap::new();
         for (name, id) in ids.context("the broker does not answer")? {
             let known = self.known.get(&name);
-            // A listing also leaves out a topic that may no longer be described. Only this
-            // answer says that it is gone.
+            // A topic is also missing from the listing if we lost the right to describe it. Only
+            // `UnknownTopicOrPartition` means that it was deleted.
             let (id, if_unlisted) = match (id, known) {
                 (Ok(id), _) => (id, Obstacle::NoLeader),
                 (Err(RDKafkaErrorCode::UnknownTopicOrPartition), _) | (Err(_), None) => continue,
@@ -157,7 +159,7 @@ impl Discovery {
             }
             topics.insert(name, TopicState { id, partitions });
         }
-        // What is known of a topic's partitions does not hold for another of the same name.
+        // Forget the partitions of a topic that was recreated.
         for (name, (id, partitions)) in &mut self.known {
             if topics.get(name).is_some_and(|topic| topic.id != *id) {
                 partitions.clear();
@@ -215,7 +217,7 @@ impl Discovery {
         let send = |questions: &[(Key, Offset)]| {
             let mut list = TopicPartitionList::with_capacity(questions.len());
             for ((topic, number), offset) in questions {
-                // It only refuses a negative time, and that partition then has no answer.
+                // This fails only for a negative time, and that partition then gets no answer.
                 let _ = list.add_partition(topic, *number).set_offset(*offset);
             }
             OffsetRequest::send(client, &list, isolation, self.leader_timeout())
@@ -223,8 +225,9 @@ impl Discovery {
         questions.chunks(PARTITIONS_PER_REQUEST).map(send).collect()
     }
 
-    /// Finds the origins of the partitions that existed as the tap started. Any other is read from
-    /// offset zero, so that what is deleted from it before the tap comes shows as a gap.
+    /// Finds the start offsets of the partitions that existed when the tap started. A newer
+    /// partition is read from offset zero, so that anything deleted before the tap reads it shows
+    /// as a gap.
     fn place(&mut self, client: &Client<Context>, topics: &mut BTreeMap<Text, TopicState>) {
         let unplaced = self.unplaced.take();
         let (mut questions, mut still_unplaced) = (Vec::new(), BTreeSet::new());
@@ -256,7 +259,7 @@ impl Discovery {
         }
         for (key, offset) in collect(self.ask(client, &questions, self.isolation)) {
             if let Some((partition, ends, not_before)) = waiting.remove(&key) {
-                // It starts at the end if nothing is that recent.
+                // A negative offset means that no record is that recent, so start at the end.
                 let offset = if offset < 0 { ends.readable } else { offset };
                 partition.origin = Some(Origin { offset, not_before });
                 still_unplaced.remove(&key);

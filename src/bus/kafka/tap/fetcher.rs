@@ -1,5 +1,5 @@
-//! The consumer that fetches the partitions. It carries out the ledger's orders, and tells the
-//! ledger what has come.
+//! The consumer that fetches the partitions. It carries out the ledger's orders, and passes what it
+//! fetches to the ledger.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -19,21 +19,24 @@ use crate::bus::kafka::client::{Clients, Context};
 use crate::bus::kafka::ffi::{self, Fetched, Inbox};
 use crate::model::{Entry, MAX_MESSAGE_BYTES, Message, Position, Text};
 
-/// A poll that does not wait serves one event, and cannot say whether more are waiting.
+/// How many times to poll in a row. A poll with no timeout serves only one event, and cannot say
+/// whether more are waiting.
 const EVENTS_SERVED_AT_ONCE: usize = 16;
 /// librdkafka decompresses a whole response at once, so this bounds its memory for each broker.
 pub const FETCH_BYTES: usize = 512 << 10;
 const SMALLEST_FETCH_BYTES: usize = 32 << 10;
-/// With more than this in the client's queue, the responses expand too much for their size.
+/// With more than this in the client's queue, responses are decompressing to too much, and the
+/// fetch size is lowered.
 const FLOOD_BYTES: usize = 16 << 20;
 
 pub struct Fetcher {
     inbox: Inbox,
     fetch_bytes: usize,
-    /// The broker answers its fetches at once, even with nothing. In a backlog, a partition that
-    /// is resumed would otherwise wait behind each fetch for those that have reached their end.
+    /// The broker answers fetches at once, even when it has no records. This is for a backlog,
+    /// where a resumed partition would otherwise wait behind long polls for the partitions that are
+    /// at their end.
     pub is_hurried: bool,
-    /// How many records it has handed over, and their size.
+    /// How many records it has passed to the ledger, and their total size.
     records: usize,
     bytes: usize,
     assigned: HashSet<(Text, i32)>,
@@ -48,8 +51,8 @@ impl Fetcher {
         Ok(Self { inbox, fetch_bytes, is_hurried, records: 0, bytes: 0, assigned, problem: None })
     }
 
-    /// A smaller size for responses, if these ones expand to far more than the merge can hold.
-    /// Each pause would then discard most of what has just been decompressed.
+    /// A smaller fetch size, if responses decompress to far more than the merge can hold. Each
+    /// pause of a partition would otherwise discard most of what has just been decompressed.
     pub fn better_fetch_bytes(&self) -> Option<usize> {
         let queued = self.waiting() * self.bytes.checked_div(self.records)?;
         Some(self.fetch_bytes / 4).filter(|it| queued > FLOOD_BYTES && *it >= SMALLEST_FETCH_BYTES)
@@ -111,12 +114,12 @@ impl Fetcher {
         Ok(())
     }
 
-    /// At most this many items have been fetched and not yet handed over.
+    /// An upper bound on the items that have been fetched but not yet passed to the ledger.
     pub fn waiting(&self) -> usize {
         self.inbox.waiting()
     }
 
-    /// Hands the next record, end or error to the ledger. Returns false if none came in time.
+    /// Passes the next record, end of partition or error to the ledger. Returns false on a timeout.
     pub fn hand_over(&mut self, ledger: &mut Ledger, timeout: Duration) -> bool {
         let Some(fetched) = self.inbox.take(timeout) else { return false };
         let (topic, partition) = (fetched.topic().unwrap_or_default(), fetched.partition());

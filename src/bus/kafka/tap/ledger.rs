@@ -1,4 +1,5 @@
-//! The tap's accounts: what to fetch, what to deliver next, and what has been missed or is held up.
+//! The tap's state machine. It decides what to fetch and what to deliver next, and tracks what was
+//! missed or is blocked.
 //!
 //! It has no client and reads no clock. Surveys, records and the time come in as arguments, and
 //! entries and orders for the client go out.
@@ -14,11 +15,12 @@ use super::survey::{Ends, Obstacle, PartitionState, Survey, TopicState};
 use crate::bus::Health;
 use crate::model::{Entry, Gap, Text, Timestamp, Unread};
 
-/// When the merge has waited this long for a partition, it goes on and names the topic as unread.
+/// After waiting this long for a partition, the merge continues and reports the topic as unread.
 pub const MERGE_PATIENCE: Duration = Duration::from_secs(10);
 /// A tap that has not emptied the client's queue for this long may have missed new records.
 const ATTENTION_SPAN: Duration = Duration::from_millis(500);
-/// The rank of a gap that no record follows. It then cancels the timeouts of the whole backlog.
+/// The sort time of a gap that no record follows. The gap is delivered after the whole backlog, so
+/// that it cancels the timeouts of all of it.
 const AFTER_ALL: Option<Timestamp> = Some(Timestamp::from_micros(i64::MAX));
 const DELETED_UNREAD: &str = "the topic was deleted before it had been read to its end";
 
@@ -41,7 +43,7 @@ struct Partition {
 struct Topic {
     id: u128,
     lanes: BTreeMap<i32, usize>,
-    /// The first partition in which the tap does not know yet where to begin, and why.
+    /// The first partition whose start offset is not known yet, and why.
     unopened: Option<(i32, Obstacle)>,
     deleted: bool,
 }
@@ -57,9 +59,9 @@ pub struct Ledger {
     /// When the tap last ran, and when it last found the client's queue empty.
     ran: Instant,
     idled: Instant,
-    /// The last moment at which the tap was disconnected, or came back from not running.
+    /// The last time that the tap was disconnected, or resumed after not being polled.
     blind_at: Option<Instant>,
-    /// The last moment at which it was blind, or too busy to fetch new records at once.
+    /// The last time that the tap was blind in that way, or too busy to fetch new records at once.
     distracted_at: Option<Instant>,
     waiting_since: Option<Instant>,
     /// The merge has had to pause a partition, and overdue records remain.
@@ -101,12 +103,13 @@ impl Ledger {
         self.ran = now;
     }
 
-    /// The tap cannot tell how the partitions stand, and is behind until a later survey does.
+    /// Records that the tap lost track of the partitions. It counts as behind until the next
+    /// survey.
     pub fn handle_blindness(&mut self, now: Instant) {
         (self.blind_at, self.distracted_at, self.waiting_since) = (Some(now), Some(now), None);
     }
 
-    /// The client had nothing to give.
+    /// Call this when the client's queue is empty.
     pub fn handle_idleness(&mut self, now: Instant) {
         self.handle_time(now);
         self.idled = now;
@@ -120,8 +123,8 @@ impl Ledger {
         }
     }
 
-    /// A record, or with `None` the end of what can be read, is at `offset`. `first` gives the
-    /// partition's first offset, if the client knows it.
+    /// The client fetched a record at `offset`, or reached the partition's end there if `record` is
+    /// `None`. `first` gives the partition's first offset, if the client knows it.
     pub fn handle_fetched(
         &mut self,
         lane: usize,
@@ -150,7 +153,8 @@ impl Ledger {
         self.steer(lane);
     }
 
-    /// The client cannot fetch from this partition. That is one gap for each topic and cause.
+    /// The client cannot fetch from this partition. Only one gap is reported for each topic and
+    /// cause.
     pub fn handle_refusal(&mut self, lane: usize, obstacle: &Obstacle) {
         let Partition { topic, number, .. } = &self.partitions[lane];
         let reason = obstacle.describe(*number);
@@ -203,8 +207,8 @@ impl Ledger {
         topics.map(|(name, _)| name)
     }
 
-    /// Whether the survey shows a topic under a name whose earlier bearer was deleted. The client
-    /// remembers that topic's leaders and offsets, so it must be replaced.
+    /// Whether the survey shows a topic that was deleted and recreated. The client has cached the
+    /// old topic's leaders and offsets, so it must be replaced.
     pub fn needs_new_client(&self, survey: &Survey) -> bool {
         survey.topics.iter().any(|(name, state)| {
             self.topics.get(name).is_some_and(|topic| topic.deleted || topic.id != state.id)
@@ -249,11 +253,13 @@ impl Ledger {
         }
     }
 
-    /// Gives a lane to each partition that can have one, and returns those with their ends.
+    /// Gives a lane to each partition whose start offset is known. Returns the topic's lanes with
+    /// their end offsets.
     fn open(&mut self, name: &Text, state: TopicState) -> Vec<(usize, Result<Ends, Obstacle>)> {
         let topic = self.topics.entry(name.clone()).or_default();
-        // A broker with old metadata may deny a topic for a moment. With the same id, the topic
-        // goes on where it was. A broker that gives no ids leaves them all zero.
+        // A broker with stale metadata may briefly report a topic as missing. If it comes back with
+        // the same id, reading resumes where it stopped. On a broker without topic ids, every id is
+        // zero.
         let is_same = topic.id == state.id && (state.id != 0 || !topic.deleted);
         let old_lanes = if is_same { BTreeMap::new() } else { std::mem::take(&mut topic.lanes) };
         (topic.id, topic.deleted, topic.unopened) = (state.id, false, None);
@@ -300,7 +306,7 @@ impl Ledger {
             } else {
                 "the topic was deleted while the tap could not follow it"
             };
-            // The gap has a lane of its own, because the topic may never have had one.
+            // The gap gets its own lane, because the topic may never have had one.
             let (topic, cursor) = (name.clone(), Cursor::default());
             self.partitions.push(Partition {
                 topic,
@@ -335,7 +341,7 @@ impl Ledger {
         self.merge.push(lane, Held { offset: -1, time, entry: Entry::Gap(gap) });
     }
 
-    /// Tells the merge and the client what follows from the present state of a partition.
+    /// Updates whether the merge waits for a partition, and orders the client to fetch or pause it.
     fn steer(&mut self, lane: usize) {
         let Partition { topic, number, cursor, fetching, deleted } = &mut self.partitions[lane];
         self.merge.set_awaited(lane, !*deleted && cursor.is_awaited());
@@ -366,7 +372,7 @@ impl Ledger {
         self.blind_at >= Some(self.surveyed)
     }
 
-    /// It knows nothing of the connection, so `connected` and `problem` are left to the caller.
+    /// The ledger knows nothing of the connection, so the caller sets `connected` and `problem`.
     pub fn health(&self) -> Health {
         let mut health = Health { behind: self.is_blind(), ..Health::default() };
         for (lane, Partition { cursor, deleted, .. }) in self.partitions.iter().enumerate() {

@@ -8,12 +8,12 @@ use std::collections::{BTreeSet, VecDeque};
 
 use crate::model::{Entry, Timestamp};
 
-/// The lanes that are in use share this equally, on average over time.
+/// The memory for buffered records. On average the lanes that are in use share it equally.
 pub const BUDGET_BYTES: usize = 32 << 20;
 
 pub struct Held {
     pub offset: i64,
-    /// What has no time leaves as soon as it is at the head of its lane.
+    /// An entry with no time leaves as soon as it is at the head of its lane.
     pub time: Option<Timestamp>,
     pub entry: Entry,
 }
@@ -29,15 +29,15 @@ struct Lane {
     held: VecDeque<Held>,
     bytes: usize,
     awaited: bool,
-    /// It went well past its share, and stays full until it is nearly empty. Each pause costs a
-    /// round trip, so there should be few.
+    /// Set when the lane exceeds 1.5 times its share, and cleared at a quarter of its share. The
+    /// wide margin keeps pauses rare, since each costs a round trip.
     full: bool,
 }
 
 #[derive(Default)]
 pub struct Merge {
     lanes: Vec<Lane>,
-    /// The rank and the index of each lane that is not empty.
+    /// The sort time and the index of each lane that is not empty.
     heads: BTreeSet<(Option<Timestamp>, usize)>,
     /// The lanes that are awaited and empty.
     starved: BTreeSet<usize>,
@@ -104,10 +104,10 @@ impl Merge {
         BUDGET_BYTES / (self.heads.len() + self.starved.len()).max(1)
     }
 
-    /// Keeps `heads` and `starved` true across a change to one lane.
+    /// Applies a change to one lane, and updates `heads` and `starved` to match.
     fn change<T>(&mut self, index: usize, change: impl FnOnce(&mut Lane) -> T) -> T {
-        // A producer sets a record's time. Looking at two records keeps a single time from the
-        // far future from holding its whole partition back.
+        // A lane sorts by the earlier of its first two records. Producers set the timestamps, and
+        // one from the far future would otherwise hold back its whole partition.
         let head = |lane: &Lane| lane.held.iter().take(2).map(|held| (held.time, index)).min();
         let lane = &mut self.lanes[index];
         let before = head(lane);

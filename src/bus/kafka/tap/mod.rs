@@ -1,4 +1,4 @@
-//! Reads partitions by direct assignment, without a trace.
+//! Reads partitions by direct assignment. It joins no consumer group and commits no offsets.
 //!
 //! The fetcher gets the records. Discovery asks the brokers, on a thread and a client of its own,
 //! how far each partition goes. The ledger compares the two, and makes every decision.
@@ -94,7 +94,8 @@ impl KafkaTap {
 
     fn take_survey(&mut self, survey: Survey, now: Instant) -> Result<()> {
         if self.ledger.shows_deletion(&survey) {
-            // What has been fetched from the topic must not be counted as lost.
+            // Drain the client's queue first, so that records already fetched are not counted as
+            // lost.
             for _ in 0..self.fetcher.as_ref().map_or(0, Fetcher::waiting) {
                 self.pull(Duration::ZERO);
             }
@@ -154,7 +155,7 @@ impl KafkaTap {
             thread::sleep(timeout);
             return false;
         };
-        // Looking without waiting first shows the ledger each time that the queue runs empty.
+        // Try without waiting first, so that the ledger learns each time that the queue is empty.
         if fetcher.hand_over(&mut self.ledger, Duration::ZERO) {
             return true;
         }
@@ -169,11 +170,12 @@ fn keep_surveying(
     found: &mpsc::SyncSender<Result<Survey>>,
     dropped: &mpsc::Receiver<()>,
 ) {
-    // On the fetcher's connections, each question would wait behind a fetch.
+    // Surveys use their own client. On the fetcher's connections, each request would wait behind a
+    // fetch.
     let mut client = None;
     while dropped.recv_timeout(discovery.rest()) == Err(mpsc::RecvTimeoutError::Timeout) {
         let survey = client.take().map_or_else(|| clients.probe(), Ok).and_then(|probe| {
-            // Its token is refreshed, and its log is emptied, only while it is polled.
+            // The client refreshes its token and emits its logs only while it is polled.
             while probe.poll(PROBE_POLL).is_some() {}
             discovery.survey(client.insert(probe).client())
         });
@@ -194,7 +196,8 @@ impl Tap for KafkaTap {
                 return Some(entry);
             }
             let waited = now - started;
-            // Records that only fill the merge may come for long, and the caller needs its turn.
+            // Records can keep filling the merge while none can be delivered, so return to the
+            // caller anyway.
             if waited >= if is_idle { timeout } else { timeout + UPKEEP_INTERVAL } {
                 return None;
             }

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use crate::model::{Text, Timestamp};
 
-/// One survey is asked for at least a second after the one before it.
+/// The result of one poll of the brokers. Surveys are at least a second apart.
 pub struct Survey {
-    /// All that it says was true at or after this moment.
+    /// When the survey began. Everything in it was true at or after this moment.
     pub asked: Instant,
     /// If no other survey has come by then, the brokers have stopped answering.
     pub expires: Instant,
@@ -16,7 +16,7 @@ pub struct Survey {
 }
 
 pub struct TopicState {
-    /// It changes when the topic is deleted and made anew.
+    /// The id changes when the topic is deleted and recreated.
     pub id: u128,
     pub partitions: BTreeMap<i32, PartitionState>,
 }
@@ -39,7 +39,7 @@ pub struct Ends {
 #[derive(Clone, Copy, Default)]
 pub struct Origin {
     pub offset: i64,
-    /// Where the broker cannot seek by time, the tap passes over what is older than this.
+    /// If the broker cannot seek by time, the tap skips the records that are older than this.
     pub not_before: Option<Timestamp>,
 }
 
@@ -52,7 +52,7 @@ pub enum Obstacle {
     Denied,
     /// With the client's name for the error.
     BadBatch(String),
-    /// It holds records, none come, and nothing says why.
+    /// The partition has records, but the broker sends none and gives no error.
     NothingComes,
 }
 

@@ -103,7 +103,7 @@ impl Simulation {
     }
 }
 
-/// `level`, or `behind` and each unread topic with its cause but without the remedy.
+/// The health as text: `level` or `behind`, then each unread topic and its cause, without advice.
 fn state(health: &Health) -> String {
     let unread = health.unread.iter();
     let unread = unread.map(|it| format!("{}: {}", it.topic, it.reason.split(';').next().unwrap()));

@@ -18,7 +18,7 @@ use crate::model::{Entry, Gap};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Someone else's clients, and a prefix for the topics of one test.
+/// Kafka clients other than the tap's, and a prefix for the topics of one test.
 struct Stage {
     brokers: String,
     prefix: String,
