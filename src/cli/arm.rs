@@ -204,7 +204,8 @@ pub async fn run(args: &Args, connection: &ConnectionArgs, config: &Config) -> R
         return Ok(Exit::Inconclusive);
     };
     if !record.was_active() {
-        // Otherwise an interceptor that starts later could take up what the operator saw refused.
+        // Disarm it, or an interceptor that starts later could apply a fault that was reported as
+        // refused.
         control.operator.disarm(Some(id)).await?;
         bail!("refused by {}", record.refusal().unwrap_or_else(|| "every interceptor".to_owned()));
     }

@@ -1,4 +1,4 @@
-//! What the binary carries with it: example experiments, shell completions and the man page.
+//! Prints what is built into the binary: example experiments, shell completions and the man page.
 
 use std::fmt::Write;
 use std::path::Path;

@@ -34,7 +34,7 @@ pub fn spoiled(cassette: Option<&Cassette>) -> Option<String> {
     ))
 }
 
-/// Finishes the file, and tells what it did.
+/// Finishes writing the cassette, and prints how many answers it replayed and recorded.
 pub async fn close(cassette: Option<&Cassette>) {
     let Some(cassette) = cassette else { return };
     cassette.finish().await;

@@ -1,4 +1,4 @@
-//! A user's command, which ends when we do.
+//! Runs a user's command as a child process that ends when faultdeck does.
 #![allow(unsafe_code)]
 
 use std::ffi::OsString;
@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use tokio::process::{ChildStdin, ChildStdout, Command};
 
-/// Between asking it to end and killing it.
+/// The time between `SIGTERM` and `SIGKILL`.
 const GRACE: Duration = Duration::from_secs(3);
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 const ONLY_LOOK: libc::c_int = 0;
@@ -22,13 +22,18 @@ pub fn command(words: &[OsString]) -> Command {
 
 pub struct Child {
     process: tokio::process::Child,
-    /// Its id, or the negative for its process group. Gone once the id may be another's.
+    /// The target for `kill`: the process id, negated for a process group. It is cleared once the
+    /// process has been reaped, since the id may then be reused.
     target: Option<libc::pid_t>,
 }
 
 impl Child {
-    /// All that it starts ends with it, unless it `reads_terminal`: only our own process group may
-    /// do that. Call this on the main thread, because Linux ties the child to the calling one.
+    /// Starts the command in its own process group, so that its children end with it. A command
+    /// that `reads_terminal` stays in our group, since only the foreground group may read the
+    /// terminal.
+    ///
+    /// Call this on the main thread: on Linux the child gets `SIGTERM` when the calling thread
+    /// ends.
     pub fn spawn(mut command: Command, reads_terminal: bool) -> Result<Self> {
         if !reads_terminal {
             command.process_group(0);
@@ -78,7 +83,7 @@ impl Drop for Child {
     }
 }
 
-/// Whether there was a process to send it to.
+/// Sends a signal, and returns whether the target exists. Signal 0 only checks that.
 fn signal(target: libc::pid_t, signal: libc::c_int) -> bool {
     // SAFETY: it takes no pointers.
     unsafe { libc::kill(target, signal) == 0 }

@@ -18,7 +18,7 @@ use crate::observe::{Contract, Prices, Settings};
 use crate::session::{Analysis, Threads};
 
 const VERSION: u32 = 1;
-/// Keys that people look for here, and where each really is.
+/// Keys that users put at the top level by mistake, each with advice on where it belongs.
 const MISPLACED: [(&str, &str); 3] = [
     ("read_only", "put it in a [contexts.NAME] table"),
     ("context", "write [contexts.NAME] for a context, and `default_context` to choose one"),
@@ -46,10 +46,10 @@ pub struct Config {
     pub control_client: toml::Table,
     pub contexts: Contexts,
     pub default_context: Option<String>,
-    /// The context whose settings have taken the place of those above.
+    /// The selected context, whose settings have replaced those above.
     #[serde(skip)]
     pub chosen: Option<Chosen>,
-    // Used through `analysis`.
+    // These four are parsed into `analysis`. They are listed so that they are not unknown keys.
     #[serde(rename = "mapping")]
     _mapping: IgnoredAny,
     #[serde(rename = "detect")]
@@ -65,13 +65,14 @@ pub struct Config {
     pub mapped: Analysis,
     #[serde(skip)]
     pub threads: Threads,
-    /// Where the file is, which its relative paths start from.
+    /// The config file's folder, against which its relative paths are resolved.
     #[serde(skip)]
     pub folder: PathBuf,
 }
 
 impl Config {
-    /// The working directory is not searched: a config file can name a command to run.
+    /// Loads the `given` file, or else the user's default one. The working directory is not
+    /// searched, because a config file can name a command to run.
     pub fn load(given: Option<&Path>) -> Result<Self> {
         let usual =
             user_folder("XDG_CONFIG_HOME", ".config").map(|folder| folder.join("config.toml"));
@@ -113,7 +114,7 @@ impl Config {
     fn settings(&self, table: &toml::Table) -> BTreeMap<String, String> {
         let mut settings = flatten(table);
         for (key, value) in &mut settings {
-            // librdkafka takes `probe` to mean the system's own places.
+            // `probe` is not a path: it tells librdkafka to search the system's usual locations.
             let is_path = key.ends_with(".location") || key == "checkpoint.dir";
             if is_path && !["", "probe"].contains(&value.as_str()) {
                 *value = self.folder.join(&value).display().to_string();
@@ -163,7 +164,7 @@ pub fn analysis_in(text: &str, folder: &Path) -> Result<Analysis> {
     Ok(analysis)
 }
 
-/// Puts each schema's text in place of its file's name, so that it travels in a recording.
+/// Replaces each schema's file name with the file's text, so that a recording includes the schema.
 fn inline_schemas(rule: &mut serde_json::Value, folder: &Path) -> Result<()> {
     let schemas = rule.get_mut("schemas").and_then(serde_json::Value::as_object_mut);
     for schema in schemas.into_iter().flat_map(|schemas| schemas.values_mut()) {
@@ -180,7 +181,7 @@ fn inline_schemas(rule: &mut serde_json::Value, folder: &Path) -> Result<()> {
     exceptions.try_for_each(|rule| inline_schemas(rule, folder))
 }
 
-/// A small text file, in UTF-8 or as Windows saves it.
+/// Reads a text file of at most 1 MiB, in UTF-8 or in UTF-16 with a byte order mark.
 pub fn read_text(path: &Path) -> Result<String> {
     read_text_up_to(path, 1)
 }
@@ -197,7 +198,7 @@ pub fn read_text_up_to(path: &Path, mebibytes: u64) -> Result<String> {
     Ok(text.into_owned())
 }
 
-/// The error names the line but does not quote it, as it may hold a password.
+/// Parses TOML. An error gives the line's number but does not quote it, as it may hold a password.
 pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
     toml::from_str(text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
@@ -211,7 +212,7 @@ pub fn from_toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T> {
     })
 }
 
-/// TOML reads an unquoted `sasl.username` as a table within a table.
+/// Flattens nested tables into dotted keys, since TOML reads `sasl.username` as a nested table.
 pub fn flatten(table: &toml::Table) -> BTreeMap<String, String> {
     let mut settings = BTreeMap::new();
     for (key, value) in table {

@@ -11,7 +11,7 @@ use crate::control::Secret;
 use crate::model::Namespace;
 use crate::session::{Endpoint, LinkOptions};
 
-/// Values stay strings here, because clap repeats one that it rejects, password and all.
+/// Values stay strings here, because clap's error would print a rejected value with its password.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct ConnectionArgs {
@@ -80,7 +80,8 @@ impl ConnectionArgs {
         config.choose_context(self.context.as_deref(), self.bus.as_deref())
     }
 
-    /// Only a flag sends a demo to a real bus.
+    /// Whether `--bus` or `--context` was given. A demo uses a real bus only then, and never
+    /// because of the environment or the config file.
     pub fn has_bus_flag(&self) -> bool {
         self.bus.is_some() || self.context.is_some()
     }
@@ -101,7 +102,8 @@ impl ConnectionArgs {
         )
     }
 
-    /// For commands that have no business with the watched bus, and so need not be told of one.
+    /// For commands that use only the control topics. If a control bus is given, they need no
+    /// `--bus`.
     pub fn control_only(&self, config: &Config) -> Result<LinkOptions> {
         match self.control_endpoint(config)? {
             Some(watched) => self.link(watched, None, config),
@@ -152,7 +154,7 @@ impl ConnectionArgs {
         is_given.then(|| self.control_only(config)).transpose()
     }
 
-    /// The same, with the bus to use if none is given.
+    /// Like [`Self::resolve_control`], but falls back to the bus at `url` if none is given.
     pub fn resolve_control_or(&self, url: &str, config: &Config) -> Result<LinkOptions> {
         if let Some(link) = self.resolve_control(config)? {
             return Ok(link);
@@ -160,7 +162,7 @@ impl ConnectionArgs {
         self.link(self.endpoint(url, config.client(), &self.client, config)?, None, config)
     }
 
-    /// The settings and the control bus of the user's own broker do not apply to ours.
+    /// Options for the embedded broker. They ignore the user's client settings and control bus.
     pub fn embedded(&self, address: &Address, config: &Config) -> Result<LinkOptions> {
         Ok(LinkOptions {
             watched: Endpoint { address: address.clone(), settings: ClientSettings::default() },

@@ -1,4 +1,4 @@
-//! How the console looks, from flags, the config file and the environment; and opening it.
+//! Chooses the console's look from flags, the config file and the environment, and opens it.
 
 use std::path::Path;
 
@@ -21,7 +21,7 @@ pub struct ConsoleArgs {
 }
 
 impl ConsoleArgs {
-    /// `remedy` says what to do where there is no terminal.
+    /// `remedy` is the advice to print if there is no terminal.
     pub fn options(&self, config: &Config, remedy: &str) -> Result<Options> {
         let variable = |name| std::env::var(name).unwrap_or_default();
         let theme = match (&self.theme, &config.theme) {
@@ -53,7 +53,7 @@ fn load_theme(name: &str, folder: &Path) -> Result<Theme> {
     theme.with_context(|| path.display().to_string())
 }
 
-/// Runs the console, ends the session, and says what is left behind.
+/// Runs the console, stops the session, and prints what was disarmed and recorded.
 pub async fn show(
     session: Session,
     operator: Option<Operator>,

@@ -15,8 +15,8 @@ use crate::model::text::suggest;
 #[derive(Default, Deserialize)]
 pub struct Contexts(BTreeMap<String, Context>);
 
-/// It inherits none of these from the rest of the file, so that one environment's credentials
-/// never go to another.
+/// A context inherits none of these settings from the rest of the file, so that one environment's
+/// credentials are never sent to another.
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a table such as [contexts.staging]")]
 struct Context {
@@ -35,7 +35,7 @@ struct Context {
 pub struct Chosen {
     name: String,
     is_read_only: bool,
-    /// A flag named it, so it wins over variables.
+    /// It was named by `--context`, so it overrides environment variables.
     is_pinned: bool,
 }
 
@@ -85,8 +85,9 @@ impl Contexts {
 }
 
 impl Config {
-    /// Puts the settings of a context in place of the file's own: that of the `flag`, else of the
-    /// variable, else the file's default. The last two give way when another bus is named.
+    /// Replaces the file's connection settings with those of a context. The context is named by
+    /// `flag`, else by `FAULTDECK_CONTEXT`, else by `default_context`. The last two are ignored if
+    /// the user names a different bus.
     pub fn choose_context(&mut self, flag: Option<&str>, bus_flag: Option<&str>) -> Result<()> {
         let name = flag.map(str::to_owned).or_else(|| variable("FAULTDECK_CONTEXT"));
         let Some(name) = name.or(self.default_context.clone()) else { return Ok(()) };
@@ -121,13 +122,14 @@ impl Config {
         self.chosen.as_ref().is_some_and(|chosen| chosen.is_pinned)
     }
 
-    /// A variable that would redirect a command, unless `--context` says where it goes.
+    /// Reads an environment variable that selects a bus or namespace, unless `--context` overrides
+    /// it.
     pub fn variable(&self, name: &str) -> Option<String> {
         variable(name).filter(|_| !self.is_pinned())
     }
 
-    /// The context in which commands to this bus and namespace are sent, and whether it is
-    /// read-only. A read-only context is recognised even where its bus was named in another way.
+    /// The context that this bus and namespace belong to, and whether it is read-only. A read-only
+    /// context is recognised even if its bus was given directly, for example with `--bus`.
     pub fn context_of(&self, address: &Address, namespace: &Namespace) -> (Option<String>, bool) {
         let mut guarded = self.contexts.0.iter().filter(|(_, context)| context.read_only);
         match &self.chosen {

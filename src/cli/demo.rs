@@ -1,4 +1,5 @@
-//! `faultdeck demo`, and the start of the fleet that `run --demo` shares with it.
+//! `faultdeck demo`, and the code that starts a demo fleet for `run --demo` and `explore --demo`
+//! too.
 
 use std::path::PathBuf;
 
@@ -26,7 +27,7 @@ pub struct Args {
 /// The flags of every command that runs a demo fleet.
 #[derive(clap::Args)]
 pub struct FleetArgs {
-    // A string, because clap repeats a value that it rejects, password and all.
+    // A string, because clap's error would print a rejected value with its password.
     /// Keep the hardened fleet's idempotency keys in Redis rather than SQLite
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
@@ -35,7 +36,7 @@ pub struct FleetArgs {
     ledger: Option<PathBuf>,
 }
 
-/// A running fleet, and the broker under it if that is the embedded one.
+/// A running demo fleet, and the embedded broker if it uses one.
 pub struct Demo {
     pub link: Link,
     fleet: Fleet,
@@ -48,8 +49,8 @@ impl Demo {
     }
 }
 
-/// Starts the embedded broker unless `--bus` names another, then the topics, a session that
-/// watches them, and the fleet. Its topics take the place of those in `watching`.
+/// Starts the embedded broker (unless `--bus` names another), then the topics, a session that
+/// watches them, and the fleet. The fleet's topics replace those in `watching`.
 pub async fn start(
     kind: FleetKind,
     seed: u64,
@@ -79,7 +80,8 @@ pub async fn start(
         link.watched.create_topics(&fleet_topics)?;
     }
 
-    // On a broker of its own the ids follow from the seed, and with them the hits of each fault.
+    // On the embedded broker the ids come from the seed, so each fault hits the same messages every
+    // run.
     let run = Fleet::run_id(if broker.is_some() { seed } else { fastrand::u64(..) });
     let watching = LiveOptions {
         topics: fleet_topics.into_iter().map(|topic| topic.name).collect(),

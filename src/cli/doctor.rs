@@ -76,7 +76,8 @@ pub async fn run(args: &Args, connection: &ConnectionArgs, config: &Config) -> R
     Ok(Exit::Success)
 }
 
-/// Watching works without the control topics, so trouble with them is a result, not an error.
+/// Describes the state of the control topic. Watching works without it, so a problem here is part
+/// of the result and not an error.
 async fn control(link: &Link, connection: &ConnectionArgs, config: &Config) -> String {
     let topic = link.options.namespace.control();
     let board = match ControlSession::open(connection, config, Start::Now, false).await {

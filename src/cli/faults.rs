@@ -29,7 +29,8 @@ impl ControlSession {
     /// How long a command waits for interceptors to answer.
     pub const PATIENCE: Duration = Duration::from_secs(5);
 
-    /// Returns once the topics' past has been read. Unless it `writes`, it needs only read rights.
+    /// Returns once the control topics' history has been read. If `writes` is false, it needs only
+    /// read rights.
     pub async fn open(
         connection: &ConnectionArgs,
         config: &Config,
@@ -41,7 +42,8 @@ impl ControlSession {
         Ok(control)
     }
 
-    /// Like [`Self::open`], but it returns as soon as no answer to a command could be missed.
+    /// Like [`Self::open`], but returns before the history is read, as soon as the tap is sure to
+    /// see the answers to a new command.
     pub async fn connect(
         connection: &ConnectionArgs,
         config: &Config,
@@ -70,7 +72,7 @@ impl ControlSession {
         Board::clone(&self.live.snapshots.borrow().board)
     }
 
-    /// Whether `condition` came to hold in time.
+    /// Waits up to `patience` for `condition`, and returns whether it became true.
     pub async fn wait(&mut self, patience: Duration, condition: impl Fn(&Board) -> bool) -> bool {
         let holds = self.live.snapshots.wait_for(|snapshot| condition(&snapshot.board));
         matches!(tokio::time::timeout(patience, holds).await, Ok(Ok(_)))

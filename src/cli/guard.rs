@@ -14,13 +14,14 @@ pub struct GuardArgs {
     /// Disarm every fault each time that this many more tokens have been spent
     #[arg(long, value_name = "N", value_parser = |text: &str| amount(Measure::Tokens, text))]
     abort_tokens: Option<f64>,
-    /// The same for a sum in dollars
+    /// Disarm every fault each time that this many more dollars have been spent
     #[arg(long, value_name = "DOLLARS", value_parser = |text: &str| amount(Measure::Cost, text))]
     abort_cost: Option<f64>,
 }
 
 impl GuardArgs {
-    /// It stands guard until the session ends. In a console it speaks there, else on standard error.
+    /// Starts a task that enforces the limits until the session ends. Its alerts go to the console,
+    /// or to standard error if there is none.
     pub async fn start(
         &self,
         session: &Session,
@@ -35,7 +36,7 @@ impl GuardArgs {
         }
         let operator =
             operator.context("a spend limit must be able to disarm; drop --read-only, or use a context that is not read-only")?.twin();
-        // Now, so that a missing right shows at once and a disarm takes no time.
+        // Connect now, so that missing rights show at once and a later disarm is quick.
         operator.prepare().await?;
         let (mut snapshots, send) = (session.snapshots.clone(), session.sender());
         let alert = move |text: String| {
@@ -48,7 +49,8 @@ impl GuardArgs {
             let (mut start, mut warned) = (None, None);
             while snapshots.changed().await.is_ok() {
                 let snapshot = Arc::clone(&snapshots.borrow_and_update());
-                // What `--from` reads of the past was not spent on this watch.
+                // Start counting only after the backlog that `--from` reads, which was spent before
+                // this watch.
                 if start.is_none() && snapshot.health.behind {
                     continue;
                 }

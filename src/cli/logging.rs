@@ -1,4 +1,4 @@
-//! Logs go to a file, because the terminal is the console's.
+//! Logs go to a file, because the console uses the terminal.
 
 use std::path::PathBuf;
 

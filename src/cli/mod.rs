@@ -1,4 +1,4 @@
-//! Arguments in, exit code out.
+//! The command line: parses the arguments, runs a command, and returns its exit code.
 
 mod arm;
 mod broker;
@@ -176,7 +176,7 @@ fn dispatch(
         config.analysis.limit_memory(size);
         config.mapped.limit_memory(size);
     }
-    // A file that has gone missing must not keep anyone from stopping a fault.
+    // `disarm` skips these files, so that a missing one cannot prevent stopping a fault.
     if !matches!(command, Command::Disarm(_)) {
         schemas.apply(&mut config)?;
         prices::apply(prices.as_deref(), &mut config)?;
@@ -206,7 +206,7 @@ fn dispatch(
             Command::Man { out } => builtin::man(out.as_deref()),
         }
     });
-    // A task may be waiting on a broker that will never answer.
+    // Do not wait for the tasks: one may be blocked on a broker that will never answer.
     runtime.shutdown_background();
     exit
 }

@@ -13,14 +13,15 @@ use crate::session::{
 
 const NOTABLE_BACKLOG: u64 = 1000;
 const MAX_WARNINGS_REMEMBERED: usize = 2000;
-/// A storm gets this many lines of each kind in each period, and then one line for the rest.
+/// At most this many lines are printed for each kind of finding in each period. One more line
+/// counts the rest.
 const LINES_PER_PERIOD: u64 = 10;
 const PERIOD: Duration = Duration::from_secs(10);
 const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Narrator {
     connected: bool,
-    /// The most messages that have waited since the tap was last up to date.
+    /// The largest lag since the tap was last up to date.
     backlog: u64,
     said: HashSet<String>,
 }
@@ -62,7 +63,7 @@ impl Narrator {
     }
 }
 
-/// For a session that `is_headless`.
+/// A witness that prints findings to standard error, if the session is headless.
 pub fn finding_lines(is_headless: bool) -> Option<Box<dyn Witness>> {
     is_headless.then(|| {
         Box::new(FindingLines {
@@ -77,7 +78,8 @@ pub fn finding_lines(is_headless: bool) -> Option<Box<dyn Witness>> {
 struct FindingLines {
     log: FindingLog,
     lines: LineWriter,
-    /// How much news each kind has had in this period. A kind is here once it has had any.
+    /// How many updates each kind has had in this period. A kind keeps its entry across periods,
+    /// which shows that its first finding was already printed.
     in_period: BTreeMap<FindingKind, u64>,
     period_end: Timestamp,
 }
@@ -117,7 +119,7 @@ impl Witness for FindingLines {
             self.end_period();
             self.period_end = now + PERIOD;
         }
-        // Endings are not told here, but the log tidies up as it finds them.
+        // Endings are not printed, but the review is what evicts ended findings from the log.
         self.log.review(now, false, |_| Admission::Tell);
         for news in self.log.follow(changes, now, |_| Admission::Tell) {
             self.tell(&news);

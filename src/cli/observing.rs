@@ -40,7 +40,8 @@ pub struct ObservingArgs {
 }
 
 impl ObservingArgs {
-    /// Refuses what it can before anything connects. Returns the console's options, if there is one.
+    /// Validates the flags before anything connects. Returns the console's options, unless
+    /// headless.
     pub fn check(&self, config: &Config) -> Result<Option<Options>> {
         self.record.as_deref().map_or(Ok(()), Writer::check_free)?;
         self.report.output.check(&[self.record.as_ref()])?;
@@ -88,7 +89,8 @@ impl ObservingArgs {
         }
     }
 
-    /// Says on standard error what the console's header would, until it is time to stop.
+    /// Prints the connection's health to standard error, until `--duration` is over or a signal
+    /// comes.
     pub async fn narrate(&self, live: &Session, mut signals: StopSignals) {
         output::note(&format!("Watching {}", live.preamble.bus));
         let mut snapshots = live.snapshots.clone();

@@ -14,11 +14,12 @@ use crate::session::{Inlet, Link, Session};
 
 const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
 const TRACES_ENDPOINT: &str = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT";
-/// For a command that sets none of its own.
+/// OpenTelemetry variables for the command, used unless the user has set them.
 const DEFAULTS: [(&str, &str); 2] = [
-    // In place of five seconds, so that the console keeps up.
+    // Export every 500 ms and not every five seconds, so that the console keeps up.
     ("OTEL_BSP_SCHEDULE_DELAY", "500"),
-    // In place of 128, past which a long prompt pushes the token counts out of its span.
+    // With the usual limit of 128 attributes, a long prompt pushes the token counts out of its
+    // span.
     ("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "4000"),
 ];
 
@@ -29,7 +30,7 @@ pub struct OtlpArgs {
     otlp: Option<SocketAddr>,
 }
 
-/// An exporter's endpoint is a URL, and may well be pasted here.
+/// Parses a listen address. It also accepts a URL, since users may paste an exporter's endpoint.
 fn address(text: &str) -> Result<SocketAddr, String> {
     let bare = text.strip_prefix("http://").and_then(|rest| rest.split('/').next());
     listen_address(bare.unwrap_or(text))
@@ -39,7 +40,7 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 pub struct Otlp(Option<Listener>);
 
 impl OtlpArgs {
-    /// Takes the port, so that one in use is refused before anything else starts.
+    /// Binds the port now, so that a port in use is reported before anything else starts.
     pub async fn bind(&self) -> Result<Otlp> {
         let Some(address) = self.otlp else { return Ok(Otlp(None)) };
         Ok(Otlp(Some(Listener::bind(address).await?)))
@@ -47,7 +48,7 @@ impl OtlpArgs {
 }
 
 impl Otlp {
-    /// Where a process on this machine reaches it.
+    /// The receiver's URL, for a process on this machine.
     pub fn url(&self) -> Option<String> {
         let mut address = self.0.as_ref()?.address;
         if address.ip().is_unspecified() {
@@ -57,7 +58,7 @@ impl Otlp {
         Some(format!("http://{address}"))
     }
 
-    /// Connects to the user's bus. Traces need none, so an embedded broker may stand in for it.
+    /// Connects to the user's bus. With `--otlp` and no bus, it starts an embedded broker instead.
     pub fn link(
         &self,
         connection: &ConnectionArgs,
@@ -83,7 +84,7 @@ impl Otlp {
         endpoints.into_iter().chain(defaults).map(|(name, value)| (name.into(), value)).collect()
     }
 
-    /// Hands what arrives to `session`, until the receiver is dropped.
+    /// Passes the spans that arrive to `session`, until the receiver is dropped.
     pub fn serve(self, session: &Session) -> Option<Receiver> {
         self.serve_into(session.inlet.clone()?)
     }

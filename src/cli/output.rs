@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use crate::model::text::printable;
 
-/// A reader that has seen enough, such as `head`, is no error.
+/// Writes to standard output. A broken pipe, as from `head`, is not an error.
 pub fn result(text: &str) -> Result<()> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
@@ -15,7 +15,7 @@ pub fn result(text: &str) -> Result<()> {
     }
 }
 
-/// One line, whatever `text` holds.
+/// Writes `text` to standard error as one line, with control characters replaced.
 pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", printable(text));
 }

@@ -12,7 +12,7 @@ use crate::observe::PriceList;
 
 const MAX_MEBIBYTES: u64 = 32;
 
-/// Loads the list that `--prices` names, or else the config file.
+/// Loads the price list named by `--prices`, or else by the config file's `price_list`.
 pub fn apply(flag: Option<&Path>, config: &mut Config) -> Result<()> {
     let Some(path) = flag.or(config.price_list.as_deref()) else { return Ok(()) };
     let list = read(path)?;
@@ -33,7 +33,7 @@ fn read(path: &Path) -> Result<PriceList> {
 }
 
 fn parse(text: &str) -> Result<PriceList> {
-    /// Lines that were copied from a config file come with their heading.
+    /// Prices that were copied from a config file come under a `[prices]` heading.
     #[derive(Deserialize)]
     struct Headed {
         prices: PriceList,

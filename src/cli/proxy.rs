@@ -134,7 +134,8 @@ async fn http(args: &HttpArgs, connection: &ConnectionArgs, config: &Config) -> 
     Ok(Exit::Success)
 }
 
-/// Standard output is the protocol's, so nothing else goes there.
+/// Runs `proxy mcp`. Standard output carries the MCP protocol, so nothing else may be written
+/// there.
 async fn stdio(args: &McpArgs, connection: &ConnectionArgs, config: &Config) -> Result<Exit> {
     let mut signals = StopSignals::listen()?;
     let sidecar = args.sidecar.start(&[Point::Tool], connection, config)?;

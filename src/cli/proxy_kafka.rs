@@ -57,8 +57,9 @@ const PROTOCOL: &str = "security.protocol";
 const CA: &str = "ssl.ca.location";
 
 impl Args {
-    /// `bus` holds the settings of the sidecar's own client, if that goes to the upstream too.
-    /// Its certificate is never lent to the agents.
+    /// The TLS settings for the upstream. `bus` holds the settings of the sidecar's own Kafka
+    /// client, if that connects to the same cluster. Its CA is reused, but never its client
+    /// certificate.
     fn tls(&self, bus: Option<&ClientSettings>) -> Option<Tls> {
         let setting = |key| bus.and_then(|bus| bus.values.get(key));
         let bus_has_tls =
@@ -73,7 +74,8 @@ impl Args {
     }
 }
 
-/// So that the way in need be given only once.
+/// Copies the upstream's TLS settings to the sidecar's own client, so the user gives them only
+/// once.
 fn share_with_bus(tls: &Tls, bus: &mut ClientSettings) {
     let has_sasl = bus.values.keys().any(|key| key.starts_with("sasl."));
     let protocol = if has_sasl { "SASL_SSL" } else { "SSL" };

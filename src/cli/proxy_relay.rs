@@ -56,7 +56,7 @@ pub async fn run(args: &Args, connection: &ConnectionArgs, config: &Config) -> R
     let end = async {
         signals.next().await;
         stopping.send_replace(true);
-        // This ends the faults, which lets go of what they were delaying.
+        // This ends the faults, which releases the messages that they were delaying.
         stop(&sidecar).await;
     };
     let mut relaying = std::pin::pin!(relay.run(&sidecar, stopped));

@@ -16,7 +16,7 @@ pub struct Args {
     /// Where the file's objects hold their events, such as session.steps; . if each is an event
     #[arg(long, value_name = "PATH")]
     events: Option<String>,
-    /// From 0.1, or max
+    /// The playback speed: a factor from 0.1, or max
     #[arg(long, default_value = "1", value_parser = parse_speed)]
     speed: f64,
     #[command(flatten)]

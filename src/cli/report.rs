@@ -64,7 +64,8 @@ impl OutputArgs {
         !self.output.is_empty()
     }
 
-    /// Refuses now what could not be written after a long run, or would replace one of `taken`.
+    /// Checks before a long run that each report can be written, and would not overwrite a file in
+    /// `taken`.
     pub fn check(&self, taken: &[Option<&PathBuf>]) -> Result<()> {
         let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
         let check = |path: &PathBuf| {
@@ -88,13 +89,13 @@ impl OutputArgs {
         let mut report = Report::of(board).with_gate(gate);
         report.shows_bodies = shows_bodies;
         let written = self.write(|format| report.render(format));
-        // A long report has scrolled its verdict away.
+        // Repeat the verdict at the end, since a long report scrolls it off the screen.
         report.gate_reasons().for_each(|reason| output::warn(reason));
         report.headlines().for_each(|headline| output::note(&headline));
         written
     }
 
-    /// One report that cannot be written does not keep the others back.
+    /// Writes the reports. If one cannot be written, the others still are.
     pub fn write(&self, render: impl Fn(Format) -> String) -> Result<()> {
         let write = |path: &PathBuf| {
             std::fs::write(path, render(format_of(path)?)).with_context(|| cannot_write(path))
@@ -109,7 +110,7 @@ fn cannot_write(path: &Path) -> String {
     format!("cannot write the report {}", path.display())
 }
 
-/// A failure of any of the `verdicts` outweighs the rest.
+/// The exit code for the worst of `verdicts`.
 pub fn exit_of(verdicts: &[Option<Verdict>]) -> Exit {
     if verdicts.contains(&Some(Verdict::Fail)) {
         Exit::Failed
@@ -121,7 +122,8 @@ pub fn exit_of(verdicts: &[Option<Verdict>]) -> Exit {
 }
 
 impl ReportArgs {
-    /// A recorded command is reported, but only the run that started it `judges_command`.
+    /// Prints the report and returns the exit code. A command's exit is always reported, but
+    /// affects the code only with `judges_command`, which is for the run that started the command.
     pub fn print(&self, board: &Board, judges_command: bool, shows_bodies: bool) -> Result<Exit> {
         let gate = Gate::of(board, &self.fail_on, judges_command);
         let verdicts =

@@ -22,7 +22,8 @@ const KEYS: [&str; 9] = [
     "key_file",
 ];
 
-/// The URL stays a string here, because clap repeats a value that it rejects, password and all.
+/// The URL stays a string here, because clap's error would print a rejected value with its
+/// password.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Events")]
 pub struct SchemaArgs {
@@ -49,7 +50,7 @@ impl<'de> Deserialize<'de> for SchemaFiles {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut files: Vec<_> =
             flatten(&toml::Table::deserialize(deserializer)?).into_iter().collect();
-        // A table has no order, so a name wins over a glob, and a longer glob over a shorter.
+        // A TOML table has no order, so sort it: exact names before globs, and longer globs first.
         files.sort_by_key(|(records, _)| {
             (records.contains(['*', '?']), std::cmp::Reverse(records.len()))
         });
@@ -58,8 +59,9 @@ impl<'de> Deserialize<'de> for SchemaFiles {
 }
 
 impl SchemaArgs {
-    /// Gives `config` its catalogs. Only flags count for an experiment's recording, whose verdict
-    /// must not depend on who reads it.
+    /// Sets the schema catalogs in `config`. `config.mapped`, which is used to judge an
+    /// experiment's recording, gets one only if a flag asks for it: a verdict must not depend on
+    /// the reader's config.
     pub fn apply(&self, config: &mut Config) -> Result<()> {
         let of_flag = |flag: &String| {
             let parts = flag.split_once('=').filter(|(records, _)| !records.trim().is_empty());
@@ -106,7 +108,7 @@ impl SchemaArgs {
     }
 }
 
-/// It is read by hand, because serde's errors would quote a password of the wrong type.
+/// Parses `[schema_registry]` without serde, whose errors would quote a password of the wrong type.
 fn access_in(setting: &toml::Value, folder: &Path) -> Result<Access> {
     let table = match setting {
         toml::Value::String(url) => return Ok(Access { url: url.clone(), ..Access::default() }),

@@ -41,13 +41,13 @@ pub struct Args {
     /// How much a member rereads when it takes a partition over
     #[arg(long, value_name = "DURATION", value_parser = at_least_a_second, default_value = "10m", requires = "group")]
     group_window: Duration,
-    /// A finding has ended when it has not shown itself for this long
+    /// A finding has ended when it has not recurred for this long
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1m")]
     end_after: Duration,
     /// Stop after this long rather than at a signal
     #[arg(long, value_parser = parse_duration)]
     duration: Option<Duration>,
-    // It stays a string here, because clap repeats a value that it rejects.
+    // It stays a string here, because clap's error would print a rejected URL, which is a secret.
     #[arg(
         long,
         value_name = "URL",
@@ -74,7 +74,7 @@ struct RecordingArgs {
     /// How much a clip holds of the time before its finding
     #[arg(long, value_name = "DURATION", value_parser = at_least_a_second, default_value = "5m", requires = "record")]
     record_before: Duration,
-    /// And of the time after it
+    /// How much a clip holds of the time after its finding
     #[arg(long, value_name = "DURATION", value_parser = at_least_a_second, default_value = "1m", requires = "record")]
     record_after: Duration,
     /// Keep a field, such as payload.*.email, out of recordings, and all payloads out of /report
@@ -160,7 +160,7 @@ pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Re
 }
 
 async fn shut_down(service: &Arc<Service>, member: Option<JoinHandle<Result<()>>>) -> Result<()> {
-    // Here and not only in the member, which may be waiting for a broker that is down.
+    // The group member stops the observer too, but it may be blocked on a broker that is down.
     let mut outcome = service.stop_observing();
     if let Some(member) = member {
         match tokio::time::timeout(LEAVING_PATIENCE, member).await {
@@ -174,7 +174,7 @@ async fn shut_down(service: &Arc<Service>, member: Option<JoinHandle<Result<()>>
     outcome
 }
 
-/// Keeps the service's log on standard error, until it `has_failed`.
+/// Writes the service's log to standard error, until `has_failed` returns true.
 async fn narrate(
     service: &Service,
     notices: &flume::Receiver<Notice>,

@@ -9,9 +9,11 @@ use crate::model::FaultKind;
 use crate::model::text::counted;
 use crate::session::{Endpoint, LinkOptions};
 
-/// A script that calls as soon as it has the URL should meet the faults that are armed.
+/// How long to wait for the bus before printing the sidecar's address, so that a script which calls
+/// at once is already subject to the armed faults.
 pub const FIRST_CONTACT: Duration = Duration::from_secs(1);
-/// Long enough for a try to fail with its cause.
+/// How long to wait before warning that the bus is down. A connection attempt fails within this
+/// time, so the warning can give the cause.
 const SECOND_CONTACT: Duration = Duration::from_secs(7);
 
 #[derive(clap::Args)]
@@ -43,15 +45,16 @@ pub fn listen_address(text: &str) -> Result<SocketAddr, String> {
     found.ok_or_else(|| "write it as HOST:PORT or PORT".to_owned())
 }
 
-/// Not for a process that runs a user's command, which would inherit both changes.
+/// Raises the limit on open files and disables huge pages. Do not call it in a process that runs a
+/// user's command, which would inherit both changes.
 pub fn prepare_for_many_connections() {
-    // Each takes two sockets, and the usual limit is 1,024.
+    // Each connection takes two sockets, and the usual limit is 1,024 open files.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     #[cfg(target_os = "linux")]
     refuse_huge_pages();
 }
 
-/// They would make all of the connections' mostly empty buffers resident.
+/// With transparent huge pages, the connections' mostly empty buffers would all become resident.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code, reason = "the standard library has no prctl")]
 fn refuse_huge_pages() {
@@ -75,7 +78,7 @@ pub async fn tell_of_bus(sidecar: Sidecar) {
     output::note("Connected to the bus; ready for faults.");
 }
 
-/// Returns how many events were lost.
+/// Stops the sidecar, and returns how many events it could not publish.
 pub async fn stop(sidecar: &Sidecar) -> u64 {
     let lost = sidecar.shutdown().await;
     if lost > 0 {

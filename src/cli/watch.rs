@@ -30,7 +30,7 @@ pub struct TopicArgs {
 pub struct Args {
     #[command(flatten)]
     watched: TopicArgs,
-    /// Leave arming out of the console
+    /// Do not allow arming faults from the console
     #[arg(long)]
     read_only: bool,
     #[command(flatten)]

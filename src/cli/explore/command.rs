@@ -26,10 +26,11 @@ use crate::model::{Check, Verdict, Wrapped};
 use crate::observe::Board;
 use crate::session::{LiveOptions, Session};
 
-/// Beyond the time of five healthy runs. It covers the usual retries with backoff.
+/// The default timeout is this plus the time of five healthy runs. It allows for retries with
+/// backoff.
 const PATIENCE: Duration = Duration::from_secs(15);
 const HEALTHY_RUNS_OF_PATIENCE: u32 = 5;
-/// A command that a fault has hit this often is going round in circles, and is stopped.
+/// A command that one fault has hit this many times is taken to be looping, and is stopped.
 const MAX_HITS: u64 = 40;
 const OUTPUT_LINES_SHOWN: usize = 10;
 
@@ -74,7 +75,7 @@ pub async fn explore(
     outcome
 }
 
-/// Why a run with no faults is no standard to judge by, if it is not.
+/// Why a run with no faults cannot serve as the baseline, if there is a reason.
 fn flaw(board: &Board) -> Option<String> {
     let standing = board.experiment.as_ref()?;
     let is_unsound = |check: &&Check| {
@@ -117,8 +118,8 @@ impl<Stop: Future<Output = ()>> Driver<'_, Stop> {
         files::conclude(self.progress, ending, place, schedule).and(outcome)
     }
 
-    /// Runs the command twice with no faults, and completes the oracle. The second run shows that it
-    /// can be repeated, and how long it takes from a cassette.
+    /// Runs the command twice with no faults, and sets the oracle's limits from those runs. The
+    /// second run shows that the command can be repeated, and how long it takes from a cassette.
     async fn watch(&mut self) -> Result<Option<(Run, Duration)>> {
         for check in ["duplicate_effect", "loop"] {
             self.brief.oracle.expect(check, 0);
@@ -181,7 +182,7 @@ impl<Stop: Future<Output = ()>> Driver<'_, Stop> {
         let has_own_limits =
             args.timeout.or(given.timeout).is_some() || !given.guard.limits.is_empty();
         let defaults = oracle.defaults();
-        // By their faults, the runs that later ones are compared with.
+        // The runs that later trials are compared with, keyed by their faults.
         let mut runs = HashMap::from([(String::new(), healthy)]);
         let key = |faults: &[Injection]| faults.iter().map(Injection::id).collect::<String>();
         loop {
@@ -210,7 +211,8 @@ impl<Stop: Future<Output = ()>> Driver<'_, Stop> {
                 if breach.harms.iter().any(|harm| self.brief.given.plan.probes.contains(&harm.check)));
             search.record(case, observation);
             self.progress.update(search, self.tokens, self.cost);
-            // It may hold anything, so it is for the operator and stays out of the reports.
+            // The command's output may hold secrets, so it is shown to the operator but not put in
+            // reports.
             let has_failed = board.command.as_ref().is_some_and(|end| end.exit_code != Some(0));
             if let Some(line) =
                 self.output.last().filter(|_| has_failed && search.is_new_suspect(case))
@@ -225,7 +227,8 @@ impl<Stop: Future<Output = ()>> Driver<'_, Stop> {
         }
     }
 
-    /// A trial can leave state behind, and an upstream can go down. Either would break every later one.
+    /// Runs the command again with no faults. A trial can leave state behind, and an upstream can
+    /// go down, and either would break every later trial.
     async fn check_health(
         &mut self,
         search: &mut Search,
@@ -265,9 +268,9 @@ impl<Stop: Future<Output = ()>> Driver<'_, Stop> {
         let (harness, session) = Harness::start(setup, watching, connection, config).await?;
         let ran = self.conduct(&experiment, &harness, &session).await;
         let board = Arc::clone(&session.snapshots.borrow().present);
-        // Their clients take a while to close, which the next run need not wait for.
+        // Their Kafka clients take a while to close, so drop them in the background.
         tokio::task::spawn_blocking(move || drop((session.stop(), harness)));
-        // A run that came whole from the cassette cost nothing.
+        // A run that was served entirely from the cassette cost nothing.
         if fetched_before.is_none() || fetched(&self.cassette) != fetched_before {
             (self.tokens, self.cost) =
                 (self.tokens.saturating_add(board.usage.total()), self.cost + board.cost);

@@ -15,14 +15,15 @@ fn cannot_write(folder: &Path) -> String {
     format!("cannot write to {}; give --out another folder", folder.display())
 }
 
-/// Refuses now a folder that could not be written after a long exploration. It creates nothing.
+/// Checks that the folder is writable before a long exploration starts. It leaves nothing behind.
 pub fn check(folder: &Path) -> Result<()> {
     let folder = std::path::absolute(folder)?;
     let existing = folder.ancestors().find(|path| path.exists()).unwrap_or(&folder);
     tempfile::tempfile_in(existing).map(drop).with_context(|| cannot_write(&folder))
 }
 
-/// Gives the verdict, and writes the files. A `schedule` makes each weakness reproduce under `run`.
+/// Sets the verdict and writes a file for each weakness. `schedule` gives the faults and times that
+/// reproduce a weakness under `faultdeck run`.
 pub fn conclude(
     progress: &Progress,
     ending: Ending,
@@ -46,7 +47,8 @@ pub fn conclude(
     written
 }
 
-/// Such as `book-lost-ack` or `payment-duplicate`. Nothing in it can lead out of the folder.
+/// A file name such as `book-lost-ack` or `payment-duplicate`. It has no slashes or dots, so it
+/// cannot escape the folder.
 fn name_of(search: &Search, weakness: &Weakness) -> String {
     let parts = search.faults(weakness.case).iter().map(|injection| {
         let site = &injection.site;
@@ -65,7 +67,8 @@ fn name_of(search: &Search, weakness: &Weakness) -> String {
     words.collect::<Vec<_>>().join("-").chars().take(MAX_NAME_CHARS).collect()
 }
 
-/// A file that is there already and says something else stays, and this one gets a number.
+/// Writes `NAME.toml`. If that file exists with other contents, it is kept, and the new one is
+/// `NAME-2.toml`, and so on.
 fn write(folder: &Path, name: &str, text: &str) -> Result<PathBuf> {
     std::fs::create_dir_all(folder)?;
     let mut path = folder.join(format!("{name}.toml"));

@@ -24,7 +24,7 @@ use crate::session::{Link, LiveOptions, Operator, Pipeline, Session, Snapshot, T
 const STEP: Duration = Duration::from_millis(200);
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_LIMIT_ON_WARMUP: Duration = Duration::from_secs(12);
-/// Interceptors answer a ping at once, and speak every five seconds anyway.
+/// Interceptors answer a ping at once, and send a hello every five seconds anyway.
 const HELLO_PATIENCE: Duration = Duration::from_secs(8);
 const BROKER_PATIENCE: Duration = Duration::from_secs(5);
 const DEFAULT_SHARE: f64 = 0.3;
@@ -120,7 +120,7 @@ impl Driver<'_> {
         Reach::new(agents, hellos, self.operator.signs(), self.brief.playbook.clone())
     }
 
-    /// Returns nothing after a dry run.
+    /// Returns how the exploration ended, or `None` after a dry run.
     async fn explore(&mut self) -> Result<Option<Ending>> {
         let watched = match self.watch().await? {
             Ok(watched) => watched,
@@ -200,7 +200,7 @@ impl Driver<'_> {
         format!("no interceptor answers for `{}`; {remedy}", reach.agents)
     }
 
-    /// Completes the oracle with the baseline's limits.
+    /// Adds the baseline's limits to the oracle, and builds the judge from it.
     fn judge(&mut self, baseline: &Baseline) -> Result<(Judge, Experiment)> {
         let oracle = &mut self.brief.oracle;
         for check in CHECKS {

@@ -63,7 +63,7 @@ pub struct Args {
     /// An experiment file whose expectations, probes, abort limits and settings hold in every trial
     #[arg(long, value_name = "FILE")]
     with: Option<PathBuf>,
-    /// The most of a bus's conversations that faults may hit [default: 30%; on a demo, all]
+    /// The largest share of conversations that faults may hit [default: 30%; on a demo, all]
     #[arg(long, value_name = "PERCENT", value_parser = share, conflicts_with = "command")]
     share: Option<f64>,
     /// Watch healthy work for this long [default: until it has seen enough, up to a quarter of the budget]
@@ -75,7 +75,7 @@ pub struct Args {
     /// Stop once the trials have spent this many tokens [default: 2,000,000, unless they are free]
     #[arg(long, value_name = "N", value_parser = |text: &str| amount(Measure::Tokens, text))]
     abort_tokens: Option<f64>,
-    /// The same for a sum in dollars [default: 5]
+    /// Stop once the trials have spent this many dollars [default: 5]
     #[arg(long, value_name = "DOLLARS", value_parser = |text: &str| amount(Measure::Cost, text))]
     abort_cost: Option<f64>,
     /// Watch healthy work, list the plan and estimate its time, and arm nothing
@@ -170,7 +170,7 @@ pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Re
     let explored = attend(brief, &mut progress, options.map(|options| options.look)).await;
     progress.held_back.iter().for_each(|line| output::note(line));
     let exploration = progress.exploration();
-    // What was found before an error is still told.
+    // Report what was found, even if an error followed.
     if exploration.verdict.is_some() || explored.is_ok() {
         args.output.write(|format| render(&exploration, format))?;
     }
@@ -181,10 +181,11 @@ pub async fn run(args: Args, connection: &ConnectionArgs, config: &Config) -> Re
     Ok(exit_of(&[exploration.verdict]))
 }
 
-/// Explores, under the map if there is a `look`. Leaving the map stops the exploration.
+/// Runs the exploration, and shows the map if `look` is given. Leaving the map stops the
+/// exploration.
 async fn attend(brief: Brief<'_>, progress: &mut Progress, look: Option<Look>) -> Result<()> {
     let (mut signals, mut screen) = (StopSignals::listen()?, JoinSet::new());
-    // It has a task of its own, so that keys are answered while a trial is being judged.
+    // The map has its own task, so that it responds to keys while a trial is being judged.
     look.map(|look| screen.spawn(console::exploration::run(progress.subscribe(), look)));
     let mut shown = None;
     let stop = async { shown = Some(until_left(&mut screen, &mut signals).await) };
@@ -193,7 +194,7 @@ async fn attend(brief: Brief<'_>, progress: &mut Progress, look: Option<Look>) -
     } else {
         Box::pin(command::explore(brief, progress, stop)).await
     };
-    // The finished map stays up, to be looked through.
+    // The finished map stays on screen until the user leaves it.
     if explored.is_ok() && shown.is_none() && !screen.is_empty() {
         shown = Some(until_left(&mut screen, &mut signals).await);
     }

@@ -1,4 +1,4 @@
-//! Keeps an exploration's time and spend, and tells how it goes: to the map, or in lines.
+//! Tracks an exploration's time and spend, and reports its progress on the map or as log lines.
 
 use std::time::Duration;
 
@@ -19,10 +19,10 @@ pub const INTERRUPTED: &str = "it was interrupted";
 pub struct Progress {
     state: watch::Sender<Exploration>,
     started: Instant,
-    /// On tokens and on cost.
+    /// The spend limits: tokens, then cost.
     limits: [Option<f64>; 2],
     is_in_lines: bool,
-    /// Warnings that must wait until the map has given the terminal back.
+    /// Warnings to print once the map has closed and the terminal is restored.
     pub held_back: Vec<String>,
 }
 
@@ -58,7 +58,7 @@ impl Progress {
         });
     }
 
-    /// The map shows the same in its own way.
+    /// Prints a progress line, unless the map is showing.
     pub fn say(&self, line: &str) {
         if self.is_in_lines {
             output::note(line);
@@ -87,7 +87,7 @@ impl Progress {
         });
     }
 
-    /// For a dry run.
+    /// Records the plan and its estimated time, for a dry run.
     pub fn foresee(&self, search: &Search, estimate: Duration) {
         self.change(|exploration| {
             exploration.plan =

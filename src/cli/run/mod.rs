@@ -92,7 +92,8 @@ fn load(args: &Args, around: Option<Around>) -> Result<(Experiment, Analysis)> {
     let name = path.to_str().filter(|_| is_bare);
     let text = match (name, name.and_then(experiment::example), demo) {
         (_, Some(text), Some(_)) => text.to_owned(),
-        // The examples name the demo's agents, so a slip must not run one on a real system.
+        // The examples are written for the demo's agents, so never run one on a real system by
+        // accident.
         (Some(name), Some(_), None) => bail!(
             "this example is for a demo fleet; add --demo naive, \
              or make it yours with `faultdeck examples {name} > FILE`"

@@ -11,7 +11,8 @@ use crate::observe::board::FaultState;
 const BAR_CELLS: usize = 48;
 /// The rest of a command's output is printed when the console closes.
 const OUTPUT_LINES: usize = 4;
-/// So that each takes one row of 80 columns, and the last stays in sight.
+/// Output lines are cut to this length, so that none wraps at 80 columns and pushes the last off
+/// screen.
 const OUTPUT_CHARS: usize = 74;
 
 /// `output` is that of the command, if the experiment is around one.
@@ -75,7 +76,7 @@ pub fn of(board: &Board, warnings: &[String], output: Option<&Pane>) -> Pane {
         heading(&mut pane, "Deliveries");
         let [sent, handled, dead, flying] =
             [ledger.sent, ledger.handled, ledger.dead_lettered, ledger.in_flight].map(grouped);
-        // Until the cooldown is over, an event may yet turn up.
+        // Until the cooldown is over, a missing event may still arrive, so none is called lost.
         let lost =
             if phase < Phase::Probes { String::new() } else { format!(", {} lost", ledger.lost) };
         let sums = format!(

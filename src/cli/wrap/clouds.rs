@@ -1,15 +1,16 @@
 //! The base URLs of Gemini, Vertex AI and Bedrock.
 //!
-//! A variable is set only where an app will go on working with it. Where the app might not, the
-//! variable is left alone and the user is told.
+//! A variable is pointed at the sidecar only if the app is sure to keep working. Otherwise it is
+//! left alone, and the user gets a warning.
 
 use crate::intercept::http::cloud::{AwsSettings, Cloud, NO_CREDENTIALS, VERTEX_MARK};
 
-/// In a regional upstream's URL, it stands for the region of each request.
+/// `REGION` and `LOCATION` are placeholders, which the sidecar fills in for each request.
 const BEDROCK: &str = "https://bedrock-runtime.REGION.amazonaws.com";
 const VERTEX: &str = "https://LOCATION-aiplatform.googleapis.com";
 const GEMINI: &str = "https://generativelanguage.googleapis.com";
-/// Followed only if they are set: that of LiteLLM, and that of Anthropic's SDK on Azure.
+/// Redirected only if the user has set them. They belong to LiteLLM and to Anthropic's SDK on
+/// Azure.
 const WITHOUT_DEFAULT: [&str; 2] = ["GEMINI_API_BASE", "ANTHROPIC_FOUNDRY_BASE_URL"];
 
 pub const OF_AWS_SDKS: &str = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME";
@@ -23,7 +24,7 @@ pub struct Base {
 #[derive(Default)]
 pub struct Bases {
     pub found: Vec<Base>,
-    /// Why calls to a provider that seems to be in use will go past the sidecar.
+    /// Why calls to a provider that seems to be in use will bypass the sidecar.
     pub warnings: Vec<String>,
 }
 
@@ -57,7 +58,8 @@ impl Bases {
         self.found.push(Base { variable, url, cloud });
     }
 
-    /// Once it has a base URL, Google's SDK no longer takes Vertex AI's project from the login.
+    /// When given a base URL, Google's SDK stops taking the Vertex AI project from the login. So
+    /// Vertex AI is redirected by default only if `GOOGLE_CLOUD_PROJECT` is set.
     fn add_google(&mut self, value_of: Environment<'_>) {
         let has_project = value_of("GOOGLE_CLOUD_PROJECT").is_some();
         let switches = ["GOOGLE_GENAI_USE_VERTEXAI", "GOOGLE_GENAI_USE_ENTERPRISE"];
@@ -84,7 +86,8 @@ impl Bases {
     }
 
     fn add_bedrock(&mut self, variable: &'static str, given: Option<String>, aws: &AwsSettings) {
-        // A local stand-in accepts a request as its caller signed it.
+        // A local emulator accepts the caller's own signature, so the sidecar needs no credentials
+        // for it.
         let is_local = given.as_ref().is_some_and(|url| url.starts_with("http://"));
         let obstacle = if given.is_none() && aws.has_special_endpoint() {
             format!("the AWS settings name a special endpoint; export its URL as {variable}")

@@ -14,7 +14,7 @@ const READY_MADE: [(&str, &str); 9] = [
     ("repeat", "repeat-tool-call"),
 ];
 
-/// `line` is what would follow `faultdeck arm`.
+/// Parses a fault that is written as the arguments of `faultdeck arm`.
 pub fn parse(line: &str) -> Result<Preset, String> {
     const FORM: &str = "write it as for `faultdeck arm`, such as 'error --status 429'";
     let words = shlex::split(line).ok_or("a quote is not closed")?;

@@ -1,4 +1,4 @@
-//! What stands around the user's code: a bus, a session that watches it, and the sidecar.
+//! Everything that runs around the user's code: a bus, a session that watches it, and the sidecar.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ const READY_PATIENCE: Duration = Duration::from_secs(30);
 const READING_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
-// clap leaves the group of a struct empty if another is flattened into it.
+// The members are listed because clap leaves a struct's group empty if the struct flattens another.
 #[group(args = ["agent", "url_var", "ca_file", "no_bodies", "single_agent", "cassette"])]
 pub struct HarnessArgs {
     /// The agent's name [default: that of the script or program]
@@ -59,13 +59,13 @@ impl HarnessArgs {
         Upstreams::from_environment(&self.url_var, self.ca_file.as_deref())
     }
 
-    /// Refuses what it can before anything connects. `agent` is the name to use if none is given.
+    /// Validates the flags before anything connects. `agent` is the name to use without `--agent`.
     pub fn check(&self, agent: &str) -> Result<Setup> {
         let upstreams = self.upstreams()?;
         Ok(self.setup(agent, upstreams, self.cassette.open()?))
     }
 
-    /// For one of several runs, which share the `cassette`.
+    /// Builds the setup for one run. Several runs can share one `cassette`.
     pub fn setup(&self, agent: &str, upstreams: Upstreams, cassette: Option<Cassette>) -> Setup {
         let mut options = Options::new(self.agent.as_deref().unwrap_or(agent), None);
         options.publishes_bodies = !self.no_bodies;
@@ -81,7 +81,8 @@ impl Setup {
         format!("{}-{}", self.options.agent, self.options.instance).into()
     }
 
-    /// The agent of a fault that names none. Others' agents may be listening on a bus that is not ours.
+    /// The agent for a fault that names none. On the user's own bus that is the wrapped agent,
+    /// since other people's agents may be listening there.
     pub fn default_target(&self, connection: &ConnectionArgs) -> Option<String> {
         connection.has_bus_flag().then(|| self.options.agent.to_string())
     }
@@ -94,9 +95,10 @@ pub struct Harness {
     pub sidecar: Sidecar,
     pub routes: Vec<Route>,
     pub cassette: Option<Cassette>,
-    /// What tells an interceptor inside the agent where the bus is. One without a value is removed.
+    /// Environment variables that tell an interceptor inside the agent where the bus is. A variable
+    /// whose value is `None` is removed.
     pub variables: Vec<(String, Option<String>)>,
-    /// Ends each of the sidecar's ids.
+    /// The suffix of every interceptor id of this sidecar.
     instance: Text,
     snapshots: watch::Receiver<Arc<Snapshot>>,
     send: Box<dyn Fn(Request) + Send>,
@@ -114,7 +116,8 @@ fn bus_variables(bus: &LinkOptions) -> Vec<(String, Option<String>)> {
     variables.map(|(name, value)| (name.to_owned(), value)).into()
 }
 
-/// The variables that keep a company's proxy away from our loopback, which it cannot reach.
+/// `no_proxy` and `NO_PROXY` with 127.0.0.1 added, since a corporate proxy cannot reach the
+/// sidecar.
 pub fn spared_from_proxies() -> Vec<(&'static str, String)> {
     let names = ["no_proxy", "NO_PROXY"];
     let spared = match names.into_iter().find_map(variable) {
@@ -126,7 +129,8 @@ pub fn spared_from_proxies() -> Vec<(&'static str, String)> {
 }
 
 impl Harness {
-    /// With no topics in `watching`, it watches all of the embedded broker's, or else the sidecar's.
+    /// If `watching` names no topics, the session watches every topic on the embedded broker, and
+    /// only the sidecar's events on the user's own bus.
     pub async fn start(
         setup: Setup,
         mut watching: LiveOptions,
@@ -185,7 +189,7 @@ impl Harness {
         (self.send)(request);
     }
 
-    /// Returns whether it came to hold in time.
+    /// Waits until a snapshot satisfies `holds`. Returns false on a timeout.
     pub async fn wait_for(&self, holds: impl Fn(&Snapshot) -> bool) -> bool {
         let mut snapshots = self.snapshots.clone();
         let seen = tokio::time::timeout(READING_PATIENCE, snapshots.wait_for(|it| holds(it))).await;
@@ -213,7 +217,7 @@ impl Harness {
         .await
     }
 
-    /// Stops the sidecar, and waits until the session has seen all that it had to say.
+    /// Stops the sidecar, and waits until the session has seen its last events and its goodbye.
     pub async fn stop_sidecar(&self) {
         sidecar::stop(&self.sidecar).await;
         let is_gone = self.wait_for(|snapshot| !self.is_listed(&snapshot.present));
@@ -222,7 +226,8 @@ impl Harness {
         }
     }
 
-    /// Leaves no fault of its own on the bus. Until the sidecar says goodbye, they show as active.
+    /// Disarms this run's faults and stops the sidecar. The faults show as active until the sidecar
+    /// has said goodbye.
     pub async fn close(self) {
         if let Err(error) = self.operator.disarm_own().await {
             output::warn(&format!("the faults run until their own end: {error:#}"));

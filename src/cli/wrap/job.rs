@@ -22,23 +22,25 @@ use crate::intercept::http::show_warnings;
 use crate::model::{CommandEnd, CommandExit, Text};
 use crate::session::Request;
 
-/// For the tap to find what the command itself wrote last, perhaps to a new topic.
+/// How long the tap gets to read the command's last messages, which may be on a new topic.
 const LAST_LOOK: Duration = Duration::from_millis(1200);
 
 pub struct Job<'a> {
     harness: &'a Harness,
     words: &'a [OsString],
-    /// Takes the output under the console. Without it, the output goes to standard error.
+    /// Collects the command's output for the console. Without it, the output goes to standard
+    /// error.
     transcript: Option<Transcript>,
     child: Option<Child>,
-    /// Present once it has ended by itself.
+    /// Present once the command has exited by itself.
     status: Option<ExitStatus>,
     /// The faults' hits before this run began.
     earlier_hits: Vec<(Text, u64)>,
     last_look: Duration,
 }
 
-/// As a shell gives it.
+/// The exit code as a shell reports it: 128 plus the signal's number if a signal killed the
+/// command.
 fn exit_code(status: ExitStatus) -> Option<i32> {
     status.code().or(status.signal().map(|signal| 128 + signal))
 }
@@ -54,7 +56,7 @@ impl<'a> Job<'a> {
         self.last_look = Duration::ZERO;
     }
 
-    /// From now on its output goes to a pane. `Enter` there runs it again if it `can_rerun`.
+    /// Sends the command's output to a console pane. With `can_rerun`, `Enter` there runs it again.
     pub fn show_in_pane(&mut self, can_rerun: bool) -> watch::Receiver<Pane> {
         let (transcript, pane) = Transcript::new(&self.notes(), can_rerun);
         self.transcript = Some(transcript);
@@ -70,7 +72,7 @@ impl<'a> Job<'a> {
                 None => command.env_remove(name),
             };
         }
-        // Python holds back what it prints to a pipe.
+        // Python buffers its output when writing to a pipe.
         if std::env::var_os("PYTHONUNBUFFERED").is_none() {
             command.env("PYTHONUNBUFFERED", "1");
         }
@@ -96,7 +98,7 @@ impl<'a> Job<'a> {
         self.child = Some(if let Some(transcript) = &mut self.transcript {
             transcript.start(command)?
         } else {
-            // Standard output is the report's.
+            // Standard output is reserved for the report.
             command.stdout(io::stderr());
             let child = Child::spawn(command, io::stdin().is_terminal())?;
             self.notes().iter().for_each(|note| output::note(note));
@@ -112,7 +114,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Runs it anew whenever the user asks. Never returns.
+    /// Restarts the command whenever the user asks. Never returns.
     pub async fn rerun_on_request(&mut self) -> std::convert::Infallible {
         let rerun = self.transcript.as_ref().and_then(Transcript::rerun).unwrap_or_default();
         loop {
@@ -134,11 +136,12 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// If it has ended by itself, tells every observer so, after the events that led up to that.
+    /// If the command exited by itself, publishes its exit on the bus, after the events that led to
+    /// it.
     async fn announce_exit(&self) {
         let Some(exit_code) = self.status.and_then(exit_code) else { return };
         let harness = self.harness;
-        // It may have failed only for what the cassette lacked.
+        // The command may have failed only because the cassette lacked an answer.
         if exit_code != 0 && cassette::spoiled(harness.cassette.as_ref()).is_some() {
             return;
         }
@@ -157,7 +160,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// What to say on standard error once it is finished.
+    /// The warnings to print once the command has finished.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let is_unused = self.harness.sidecar.published() == 0;
         let unused = "no call came through the sidecar; the agent must take its base URL from one of the variables above";
@@ -170,7 +173,8 @@ impl<'a> Job<'a> {
 impl experiment::Command for Job<'_> {
     async fn start(&mut self, armed: &[Text]) -> Result<()> {
         for id in armed {
-            // One that the sidecar refuses may be for an interceptor inside the command.
+            // A refusal is ignored, because the fault may be meant for an interceptor inside the
+            // command.
             let _refusal = self.harness.in_effect(id).await?;
         }
         self.spawn()

@@ -24,7 +24,8 @@ pub fn agent_of(command: &[OsString]) -> String {
     name.map_or_else(|| "agent".to_owned(), |name| name.display().to_string())
 }
 
-/// Its program, and the script or module that this runs. Any other argument may hold a secret.
+/// The command's name in reports: its program, and the script or module that this runs. The other
+/// arguments are left out, as they may hold secrets.
 pub fn name_of(command: &[OsString]) -> Text {
     let file = |word| Path::new(word).file_name().unwrap_or_default().display();
     let is_file = |word: &&OsString| Path::new(word).is_file();

@@ -13,14 +13,14 @@ use tokio::sync::{Notify, watch};
 use crate::cli::child::Child;
 use crate::console::{Mood, Pane};
 
-/// A longer line goes on in the next.
+/// A longer line is wrapped.
 const MAX_LINE_BYTES: usize = 1000;
-/// Something that the command started may keep the pipe open.
+/// How long to keep reading after the command exits. One of its children may keep the pipe open.
 const LAST_OUTPUT: Duration = Duration::from_millis(500);
 
 pub struct Transcript {
     pane: watch::Sender<Pane>,
-    /// The pane's last line, while it has not ended.
+    /// The bytes of the pane's last line, until its newline arrives.
     unfinished: Vec<u8>,
     output: Option<pipe::Receiver>,
 }
@@ -36,7 +36,7 @@ impl Transcript {
         (Self { pane, unfinished: Vec::new(), output: None }, shown)
     }
 
-    /// What is told when the user asks to run the command again.
+    /// Notified when the user asks to run the command again.
     pub fn rerun(&self) -> Option<Arc<Notify>> {
         self.pane.borrow().rerun.clone()
     }
@@ -50,7 +50,7 @@ impl Transcript {
         Ok(child)
     }
 
-    /// Shows the output of the `child` that it started, until that ends.
+    /// Copies the output of `child`, which came from [`Self::start`], to the pane until it exits.
     pub async fn follow(&mut self, child: &mut Child) -> Result<ExitStatus> {
         let status = {
             let mut copying = std::pin::pin!(self.copy_output());
@@ -98,7 +98,8 @@ impl Transcript {
     }
 }
 
-/// A line shows as it grows, because agents print a model's answer token by token.
+/// Adds output to the pane. A partial line is shown at once, because agents print a model's answer
+/// token by token.
 fn append(pane: &mut Pane, unfinished: &mut Vec<u8>, chunk: &[u8]) {
     if !unfinished.is_empty() {
         pane.lines.pop_back();
@@ -116,7 +117,7 @@ fn append(pane: &mut Pane, unfinished: &mut Vec<u8>, chunk: &[u8]) {
     }
 }
 
-/// Without colours, and without what a progress bar has written over.
+/// The text of a line, without colour codes and without anything that a `\r` has overwritten.
 fn visible(line: &[u8]) -> String {
     let line = String::from_utf8_lossy(line);
     let last = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! TLS between the command and the sidecar. boto3 sends a bearer token to no other kind of URL.
+//! TLS between the command and the sidecar. boto3 sends a bearer token only to an `https` URL.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -13,13 +13,13 @@ use crate::net::tls;
 /// A certificate for one run, and the variables that make AWS's SDKs trust it.
 pub struct Trust {
     pub acceptor: TlsAcceptor,
-    /// Each file lasts for as long as it is kept.
+    /// Each variable and its temporary CA bundle, which is deleted when dropped.
     pub bundles: Vec<(&'static str, NamedTempFile)>,
 }
 
 impl Trust {
-    /// Each bundle also holds what was trusted before, because other services are checked
-    /// against it too. `of_aws` is the bundle that the user's AWS settings name.
+    /// Each bundle also includes the certificates that were trusted before, because the command
+    /// verifies other services against it too. `of_aws` is the bundle in the user's AWS settings.
     pub fn new(of_aws: Option<&Path>) -> Result<Self> {
         let (config, certificate) = tls::for_loopback().context("cannot make a certificate")?;
         let named = |variable| std::env::var_os(variable).map(PathBuf::from);

@@ -14,7 +14,7 @@ use crate::intercept::http::{Cassette, Listener, Upstream};
 use crate::intercept::sidecar::Sidecar;
 
 struct Provider {
-    /// The official SDK's, then those of LangChain and LiteLLM.
+    /// The official SDK's variable, then those of LangChain and LiteLLM.
     variables: &'static [&'static str],
     default: Option<&'static str>,
 }
@@ -31,8 +31,9 @@ const PROVIDERS: [Provider; 3] = [
     Provider { variables: &["AZURE_OPENAI_ENDPOINT"], default: None },
 ];
 
-/// Each variable to set, with its upstream. An SDK's own follows a framework's that is set, or
-/// calls that were meant for a gateway could go to the provider.
+/// Each variable to redirect, with its upstream URL. If only a framework's variable is set, the
+/// SDK's variable gets the same upstream. Otherwise calls meant for a gateway could go to the
+/// provider.
 fn urls(
     others: &[String],
     value_of: impl Fn(&str) -> Option<String>,
@@ -49,7 +50,7 @@ fn urls(
         urls.extend(set);
     }
     for name in others {
-        // What was given in place of a name may be a URL with its key.
+        // The user may have passed a URL with an API key in place of a name, so do not print it.
         let shown = if name.contains(['=', '/']) { "that variable" } else { name };
         let url = value_of(name).with_context(|| {
             format!("--url-var: {shown} is not set; export it with the real URL")
@@ -68,9 +69,9 @@ pub struct Upstreams {
 /// A variable to set for the command.
 pub struct Route {
     pub variable: String,
-    /// What the command finds in it.
+    /// The variable's value: a listener's URL, or the path of a CA bundle.
     pub url: String,
-    /// Absent if the variable names a file of certificates, not a listener.
+    /// The upstream's origin. Absent if the variable names a CA bundle.
     pub origin: Option<String>,
     _listener: Option<Listener>,
     _file: Option<NamedTempFile>,
@@ -92,7 +93,7 @@ impl Upstreams {
             output::warn(&warning);
         }
         for base in found.iter().filter(|base| others.iter().all(|name| name != base.variable)) {
-            // The command may have no use for this provider, so it runs all the same.
+            // Only warn, since the command may not use this provider at all.
             if let Err(error) = upstreams.add(base, &aws, ca_file) {
                 output::warn(&format!("{} is left as it is: {error}", base.variable));
             }
@@ -110,7 +111,8 @@ impl Upstreams {
         Ok(())
     }
 
-    /// Puts them all behind one cassette, in which the `tools` are known by their variables.
+    /// Puts every upstream behind one cassette. For the variables in `tools`, the cassette
+    /// identifies the upstream by the variable's name.
     pub fn behind(self, cassette: Option<&Cassette>, tools: &[String]) -> Self {
         let behind = |(name, upstream): (String, Upstream)| {
             let upstream = upstream.behind(cassette, tools.contains(&name).then_some(&name));
