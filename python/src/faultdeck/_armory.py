@@ -1,4 +1,4 @@
-"""The faults that one interceptor holds, and the rules by which it takes and drops them."""
+"""The faults that are armed in one interceptor, and the rules for accepting and ending them."""
 
 import re
 from collections import Counter, OrderedDict
@@ -19,7 +19,7 @@ _NO_DISCONNECT = {
     "with": "mode=disconnect",
     "reason": "only `proxy kafka` can cut an agent's connections; leave out --mode",
 }
-# Ids kept to tell a replay from a new arm. An older replay meets its deadline instead.
+# How many ids are kept to recognise a replayed arm. An older replay is stopped by its deadline.
 _MAX_REMEMBERED = 100_000
 _MAX_NEWS = 1024
 _TIME = re.compile(r"(.{10})[Tt ](.{8})(\.\d+)?(?:[Zz]|([+-]\d\d:\d\d))")
@@ -41,10 +41,10 @@ class Armed:
     id: str
     fault: Fault
     issued: float
-    #: On the monotonic clock.
+    #: When the fault ends, on the monotonic clock.
     ends: float
     refused_disarm: str | None = None
-    #: By the name in their samples, how often messages have crashed earlier runs of the agent.
+    #: How often each message crashed earlier runs of the agent, keyed by its name in hit samples.
     crashes: Counter[str] = field(default_factory=Counter)
 
 
@@ -55,7 +55,8 @@ class Armory:
         self.offers = {kind: KINDS[kind].points for kind in kinds}
         self.limitations = [_NO_DISCONNECT] if "crash" in self.offers else []
         self._remembered: OrderedDict[str, None] = OrderedDict()
-        # Only the latest for each fault, so that history collapses to the present.
+        # Only the latest change of each fault is kept, so old commands yield only the current
+        # state.
         self._news: dict[str, News] = {}
         self.armed: dict[str, Armed] = {}
         self.pinged = False
@@ -104,7 +105,7 @@ class Armory:
         glob = _json.plain(agent.value) if agent and agent.value.startswith('"') else "*"
         if fault_id in self._remembered or not glob_matches(glob, self._agent):
             return
-        # A forgery is not remembered, or it could use up the id of a real arm.
+        # Do not remember a badly signed arm's id, or a forgery could block the real arm.
         if objection:
             self.refuse(fault_id, objection)
             return

@@ -1,5 +1,8 @@
-"""The formats in which a body can hold JSON. Every reader opens a body here, and every edit is put
-back here, so a new format is added in this file alone."""
+"""The formats in which a body can hold JSON.
+
+All code that reads or edits a body unwraps and rewraps it here, so a new format needs changes only
+in this file.
+"""
 
 from typing import Literal, NamedTuple
 
@@ -7,16 +10,16 @@ from . import _json
 
 _MARK = "\ufeff".encode()
 _SPACE = b" \t\n\r\f"
-# A zero, then the schema's id in four bytes.
+# A schema registry's frame: a zero byte, then the schema's id in four bytes.
 _REGISTRY_FRAME_BYTES = 5
 
 
 class Body(NamedTuple):
-    """A body that is opened to its JSON."""
+    """A body, split into its JSON and the bytes around that."""
 
-    #: The JSON is the body itself, stands behind a schema registry's frame, or is in a string.
+    #: The JSON is the body itself, follows a schema registry's frame, or is inside a string.
     format: Literal["plain", "registry", "quoted"]
-    #: What should be JSON. Nothing has checked that, because each reader parses it anyway.
+    #: Not validated as JSON yet, because each reader parses it anyway.
     json: bytes
     before: bytes
     after: bytes

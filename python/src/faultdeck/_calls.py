@@ -37,12 +37,12 @@ _FAILURES = {
 
 
 class InjectedError(Exception):
-    """A failure that a fault made up. Treat it as the real failure that it stands for."""
+    """A failure that a fault injected. Handle it as you would the real failure that it imitates."""
 
     def __init__(self, fault_id: str, status_code: int, body: str) -> None:
         super().__init__(fault_id, status_code, body)
         self.fault_id = fault_id
-        #: The HTTP status that it stands for.
+        #: The HTTP status of the failure that it imitates.
         self.status_code = status_code
         #: A JSON error body in the shape of the OpenAI API.
         self.body = body
@@ -67,7 +67,7 @@ def injected(strike: Strike) -> InjectedError:
 
 
 def is_async(function: Callable[..., object]) -> bool:
-    """SDKs put plain decorators around their async methods."""
+    """Also looks through decorators, because SDKs put sync ones around their async methods."""
     candidates = (function, inspect.unwrap(function), type(function).__call__)
     return any(map(inspect.iscoroutinefunction, candidates))
 
@@ -95,7 +95,7 @@ def _request(signature: inspect.Signature | None, args: Any, kwargs: dict[str, A
 
 
 class _Call:
-    """One call, from its event to its result's."""
+    """One call, from publishing its event to publishing its result."""
 
     def __init__(
         self, runtime: Runtime, tool: str | None, request: bytes, translate: Translate | None
@@ -136,7 +136,8 @@ class _Call:
         try:
             yield
         except BaseException as error:
-            # A client's error can quote the request, so it counts as a body.
+            # A client's error can quote the request, so publish its text only if bodies are
+            # published.
             message = str(error) if self._runtime.settings.publishes_bodies else "the call failed"
             status = getattr(error, "status_code", None)
             self._publish_error(
@@ -172,7 +173,7 @@ class _Call:
 def wrap(
     runtime: Runtime, function: Callable[..., Any], tool: str | None, translate: Translate | None
 ) -> Any:
-    """`function` as a call to `tool`, or without one, to a model."""
+    """Wraps `function` as a call to `tool`, or as a model call if `tool` is `None`."""
     if not runtime.is_on:
         return function
     signature = _signature(function)

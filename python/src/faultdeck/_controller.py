@@ -1,6 +1,6 @@
 """An interceptor's background thread: it reads the control topic and answers on the status topic.
 
-No other thread touches the transport, so a slow bus cannot hold traffic up.
+No other thread uses the transport, so a slow bus cannot delay the agent's traffic.
 """
 
 import json
@@ -21,7 +21,7 @@ from ._transport import Connector, Reader, Transport, own_topics
 _POLL = 0.05
 _COUNTS_INTERVAL = 0.2
 _HEARTBEAT = 5.0
-# However many pings come, hellos are no closer than this.
+# The least time between hellos, however many pings arrive.
 _MIN_HELLO_INTERVAL = 0.1
 _RETRY = 2.0
 _LONGEST_FAULT = 25 * 3600
@@ -84,14 +84,14 @@ class Controller:
             self._finished.set()
 
     def _connect(self, connect: Connector) -> bool:
-        """It obeys nothing until its hello is stored: no fault should hit unreported."""
+        """Reads no commands until the broker has stored a hello, so no fault can hit unreported."""
         try:
             self._transport = connect()
             self._transport.ensure_topics(self._topics)
             sent = time.time()
             stamped = self._confirm(self._hello("hello"))
             if stamped is not None:
-                # The smallest offset that explains the stamp: none within the round trip.
+                # The smallest clock offset that explains the timestamp: zero within the round trip.
                 self._broker_ahead = stamped - max(sent, min(stamped, time.time()))
             since = self._now().wall - _LONGEST_FAULT
             self._commands = self._transport.read(self._topics.control.name, since)
@@ -132,7 +132,7 @@ class Controller:
                 self._armory.handle_spent(fault_id)
         self._armory.handle_time(self._now())
         if not self.ready.is_set():
-            # An arm in the topic's past may have its disarm further on.
+            # Read all the history first, since an old arm may be followed by its disarm.
             if not self._commands.caught_up():
                 return
             self.problem = None
@@ -162,7 +162,10 @@ class Controller:
             self._publish_receipts()
 
     def _recall_crashes(self, armed: Armed) -> None:
-        """Counts attempts on from earlier runs, or the same roll would kill every one of them."""
+        """Loads the crashes of earlier runs from the status topic.
+
+        Without them the attempt count would restart, and the same dice roll would crash every run.
+        """
         deadline = time.monotonic() + _RECALL_TIMEOUT
         since = armed.issued - _CLOCK_MARGIN
         try:
@@ -184,7 +187,7 @@ class Controller:
         return []
 
     def _publish_news(self, news: dict[str, News]) -> None:
-        """The fault takes effect first, so whoever reads the answer can rely on it."""
+        """Applies the changes, then acknowledges them, so an ack means they are in effect."""
         before = self._engine.faults
         if news:
             self._engine.set_armed(self._armory.armed.values())
@@ -235,7 +238,7 @@ class Controller:
         return self._status(kind, fault=fault, state=news.state, **reason, **counts)
 
     def _tell(self, status: bytes) -> None:
-        """Counts are totals and heartbeats recur, so a status that is lost is made good later."""
+        """Sends without waiting. Counts are totals and hellos repeat, so a loss is harmless."""
         self._transport.send(self._topics.status.name, self._name, status)
 
     def _confirm(self, status: bytes) -> float | None:

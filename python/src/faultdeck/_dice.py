@@ -1,4 +1,4 @@
-"""Chance as a pure function of the seed, the fault and the message."""
+"""A fault's random choices, as a pure function of the seed, the fault and the message."""
 
 import hashlib
 import struct

@@ -1,4 +1,4 @@
-"""Valid JSON, changed meaning."""
+"""The `drift` fault: it changes one field's meaning, and keeps the JSON valid."""
 
 from bisect import bisect_left
 
@@ -69,7 +69,7 @@ def _can_change(mode: str | None, value: str) -> bool:
 
 
 def _natural_modes(value: str) -> tuple[str, ...]:
-    """The slips that a model really makes with such a value."""
+    """The drift modes that match the mistakes that models really make with such a value."""
     if _is_number(value):
         return ("label", "string") if 0 <= float(value) <= 1 and "." in value else ("string",)
     return ("corrupt",) if value.startswith('"') else ("delete",)

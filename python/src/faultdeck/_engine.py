@@ -18,11 +18,11 @@ from ._select import Traffic
 
 log = logging.getLogger("faultdeck")
 
-#: How soon a wait that cannot be woken notices that its fault has ended, in seconds.
+#: How often, in seconds, a wait that cannot be woken checks whether its fault has ended.
 TICK = 0.02
-# A message that comes again after this many others counts as a first attempt.
+# A message that is redelivered after this many others counts as a first attempt.
 _ATTEMPTS_REMEMBERED = 10_000
-# A conversation that goes on after this many others have matched starts again from 1.
+# For `nth`, a conversation's count restarts at 1 once this many others have matched since.
 _CONVERSATIONS_REMEMBERED = 100_000
 _MAX_TOPICS_READ = 200
 # The kinds whose effect goes on after the hit is counted.
@@ -48,12 +48,12 @@ class LiveFault:
         return times is not None and self._hits + self.armed.crashes.total() >= times
 
     def is_spent(self) -> bool:
-        """It has had the hits that `times` allows, and ending it would cut none of them short."""
+        """Whether it has had all the hits that `times` allows, and their effects are over."""
         with self._lock:
             return self._has_all_hits() and not self._lasting
 
     def is_live(self) -> bool:
-        """Traffic checks the end itself, so a fault stops on time if the controller is stuck."""
+        """Each caller checks the deadline, so a fault ends even if the controller is stuck."""
         return time.monotonic() < self.armed.ends and not self.disarmed.is_set()
 
     def strike(self, traffic: Traffic) -> "Strike | None":
@@ -79,7 +79,7 @@ class LiveFault:
         if nth is None:
             return True
         key, crashes = hash(traffic.conversation), self._earlier_crashes(identity, traffic)
-        # An earlier process lost its count, but each delivery that crashed it was a selected match.
+        # A crash loses the count, so resume it: each delivery that crashed was a selected match.
         least = nth.start + crashes if crashes else 0
         with self._lock:
             self._matches[key] = number = max(self._matches.pop(key, 0) + 1, least)
@@ -101,7 +101,7 @@ class LiveFault:
             return identity, attempt
 
     def count_hit(self, strike: "Strike", change: Change | None) -> bool:
-        """False, with nothing counted, if `times` allows no more."""
+        """Counts a hit. Returns false, and counts nothing, if `times` allows no more."""
         with self._lock:
             if self._has_all_hits():
                 return False
@@ -115,7 +115,7 @@ class LiveFault:
         return True
 
     def withdraw_hit(self, name: str) -> None:
-        """For a hit that was counted before its effect, which then did not happen."""
+        """Takes back a hit that was counted in advance, and whose effect then did not happen."""
         with self._lock:
             self._hits -= 1
             self._samples.remove(name)
@@ -143,13 +143,13 @@ class Strike:
 
     @property
     def name(self) -> str:
-        """The observer's name for its message, else the identity that it rolled with."""
+        """The observer's name for the message, or else the identity that the dice used."""
         return self._traffic.hit_name or self._identity
 
     def lands(self) -> bool:
-        """Counts the hit, unless the fault has ended or had all its hits since it struck.
+        """Counts the hit and returns true, unless the fault has since ended or used up its hits.
 
-        Ask just before the effect, and leave the effect out if this is false.
+        Call this just before applying the effect, and skip the effect if it returns false.
         """
         return self.live.is_live() and self.live.count_hit(self, self._change)
 
@@ -175,7 +175,7 @@ class Strike:
 @dataclass
 class Pause:
     until: float
-    #: While this is held, `times` does not end its fault.
+    #: While this reference exists, `times` does not end the fault.
     strike: Strike
 
     @property
@@ -201,7 +201,7 @@ async def await_out(pauses: Iterable[Pause]) -> None:
 class Engine:
     def __init__(self, publishes_bodies: bool) -> None:
         self._publishes_bodies = publishes_bodies
-        #: Replaced whole and never changed, so that traffic needs no lock.
+        #: Replaced whole and never mutated, so that the agent's threads can read it without a lock.
         self.faults: dict[str, LiveFault] = {}
         #: The topics that the agent has read. It is replaced whole as well.
         self.topics_read: frozenset[str] = frozenset()
@@ -218,7 +218,7 @@ class Engine:
         return sorted(topics) if len(topics) <= _MAX_TOPICS_READ else []
 
     def set_armed(self, armed: Iterable[Armed]) -> None:
-        """Makes exactly these faults live. Whatever waits on any other is let go."""
+        """Makes exactly these faults live, and wakes whatever is waiting on any other."""
         before = self.faults
         self.faults = {
             one.id: before.get(one.id) or LiveFault(one, self._publishes_bodies) for one in armed
@@ -227,7 +227,7 @@ class Engine:
             before[fault_id].disarmed.set()
 
     def strikes(self, traffic: Traffic) -> list[Strike]:
-        """The faults that select `traffic` and whose dice say so, in the order of arming."""
+        """The faults that select `traffic` and win their dice roll, in the order of arming."""
         strikes = []
         for live in self.faults.values():
             try:

@@ -71,7 +71,7 @@ def glob_matches(glob: str, text: str) -> bool:
 @dataclass(frozen=True)
 class Fault:
     kind: str
-    #: The kind as the operator spelt it, which is what the dice take.
+    #: The kind as the operator spelt it. The dice hash this, and not the normalised `kind`.
     spelling: str
     agent: str | None = None
     on: str | None = None
@@ -105,7 +105,7 @@ class Fault:
 
 
 def parse_fault(text: str) -> Fault:
-    """Raises `ValueError`, with the reason to refuse it, unless all of it is understood."""
+    """Parses a fault. Raises `ValueError`, with the reason to refuse it, if any part is invalid."""
     written = {m.name: text[m.value] for m in _json.members(text, _json.root(text))}
     spelling = _json.plain(written.pop("kind", ""))
     kind = kind_named(spelling)

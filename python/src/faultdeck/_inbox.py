@@ -30,7 +30,11 @@ class Parcel(Generic[M]):
 
 
 class Inbox(Generic[M]):
-    """`describe` shows a message to selectors; `unwrap` gives it its changed body, if any."""
+    """The messages that a consumer has fetched but not yet given to the agent.
+
+    `describe` turns a message into `Traffic` for selectors. `unwrap` returns the message for the
+    agent, with its changed body if there is one.
+    """
 
     def __init__(
         self,
@@ -45,12 +49,14 @@ class Inbox(Generic[M]):
         self._ready: deque[Parcel[M]] = deque()
         self._hold: Hold[list[Parcel[M]]] = Hold()
         self._pauses: list[Pause] = []
-        #: The latency faults on the messages in hand, and since when they have been there.
+        #: The latency faults on the messages that the agent is processing, and when it got each
+        #: one.
         self._in_hand: list[tuple[Treatment, float]] = []
         self._doomed: tuple[Parcel[M], Strike] | None = None
-        #: Offsets that were never handed over, in partitions that have to be fetched anew.
+        #: For partitions that must be fetched again, the first offset that the agent never got.
         self._abandoned: dict[Partition, int] = {}
-        #: Commits that were cut short: where they stopped, and what was asked for.
+        #: Commits that were held back: the offset that was committed, and the one that was asked
+        #: for.
         self._deferred: dict[Partition, tuple[int, int]] = {}
         self._reached: dict[Partition, int] = {}
         self._moved: set[Partition] = set()
@@ -69,7 +75,7 @@ class Inbox(Generic[M]):
         return any(pause.left() for pause in self._pauses)
 
     def begin_poll(self) -> None:
-        """The agent is done with what it was last given."""
+        """Call this when the agent polls, which means that it has finished its last messages."""
         self.crash_if_doomed()
         with self._lock:
             for treatment, since in self._in_hand:
@@ -77,7 +83,7 @@ class Inbox(Generic[M]):
             self._in_hand.clear()
 
     def take(self, limit: float, wanted: Wanted) -> list[M]:
-        """What the agent may have now."""
+        """The messages that the agent may have now, up to `limit`."""
         batch: list[M] = []
         with self._lock:
             while len(batch) < limit and self._doomed is None and not self.is_paused():
@@ -87,7 +93,8 @@ class Inbox(Generic[M]):
                     if not self._admit(wanted):
                         break
                     continue
-                # Given in one batch with those that overtook it, it would be committed with them.
+                # A reordered message starts a new batch, or it would be committed with those that
+                # overtook it.
                 if parcel.late and batch:
                     break
                 try:
@@ -96,7 +103,7 @@ class Inbox(Generic[M]):
                 except Exception:
                     if batch:
                         break
-                    # As with the client's own deserialising, the message comes again.
+                    # Deserialising failed. As in the client itself, the message is delivered again.
                     self._ready.remove(parcel)
                     self._arrived.appendleft(replace(parcel, treatment=None))
                     raise
@@ -104,7 +111,7 @@ class Inbox(Generic[M]):
         return batch
 
     def _admit(self, wanted: Wanted) -> bool:
-        """Moves the next message on, if there is one."""
+        """Applies faults to the next message and queues it. Returns false if there is none."""
         if released := self._hold.release_if_due():
             self._ready += released
             return True
@@ -152,7 +159,7 @@ class Inbox(Generic[M]):
                 return
             (parcel, strike), self._doomed = self._doomed, None
             partition = parcel.partition
-            # It stays if the hook raises, so that closing on the way out commits nothing more.
+            # If the crash hook raises, this entry stays, so `close` cannot commit past the message.
             self._abandoned[partition] = parcel.offset
             self._runtime.crash(strike)
             del self._abandoned[partition]
@@ -165,18 +172,18 @@ class Inbox(Generic[M]):
         yield from self._abandoned.items()
 
     def clamp(self, partition: Partition, offset: int) -> int:
-        """`offset`, or that of an earlier message which the agent is still owed."""
+        """Lowers `offset` to that of the earliest message which the agent has yet to receive."""
         with self._lock:
             return min([offset, *(at for where, at in self._owed() if where == partition)])
 
     def seek_target(self, partition: Partition, offset: int) -> int:
-        """Going back for a retry must not skip a message that is held. Going forward means to."""
+        """The offset to seek to. Seeking back must not skip a held message; seeking forward may."""
         with self._lock:
             goes_back = offset <= self._reached.get(partition, -1)
             return self.clamp(partition, offset) if goes_back else offset
 
     def committable(self, partition: Partition, asked: int) -> int:
-        """As `clamp`, but committing the message that held a commit up completes that commit."""
+        """Like `clamp`, but a held-back commit completes once its blocking message is committed."""
         with self._lock:
             if (deferred := self._deferred.get(partition)) and asked > deferred[0]:
                 asked = max(asked, self._deferred.pop(partition)[1])
@@ -192,7 +199,7 @@ class Inbox(Generic[M]):
             return {p: self.clamp(p, self._reached[p]) for p in moved if p in self._reached}
 
     def abandon(self, partitions: Collection[Partition] | None = None) -> None:
-        """Leaves what is held to the partitions' next owner. Commits still stop short of it."""
+        """Leaves the partitions' messages to their next owner. Commits still stop before them."""
         with self._lock:
             for partition, offset in list(self._owed()):
                 if partitions is None or partition in partitions:
@@ -200,7 +207,7 @@ class Inbox(Generic[M]):
             self._discard(partitions)
 
     def reset(self, partitions: Collection[Partition] | None = None) -> None:
-        """The partitions are about to be read from a new position."""
+        """Forgets the partitions' state, because they are about to be read from a new position."""
         with self._lock:
             self._discard(partitions)
             for partition in list(self._abandoned if partitions is None else partitions):

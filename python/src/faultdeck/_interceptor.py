@@ -126,8 +126,8 @@ class ChaosInterceptor(LocalFaults):
     def context(self, *, conversation: str | None = None, id: str | None = None) -> Iterator[None]:
         """Names the `conversation` of the calls inside, which loop detection needs.
 
-        `id` makes them the same calls in a retry or another run, such as the id of the event being
-        handled. Without it, which calls a seed hits depends on their order.
+        `id` identifies the work, for example by the id of the event being handled, so that a seed
+        hits the same calls in a retry or another run. Without it, the hits depend on call order.
         """
         given = zip((conversation, id), _calls.context.get(), strict=True)
         conversation, id = (outer if inner is None else str(inner) for inner, outer in given)
@@ -163,7 +163,7 @@ class ChaosInterceptor(LocalFaults):
     def emit(
         self, step: str, payload: object, *, parent: Mapping[str, Any] | None = None, **fields: Any
     ) -> dict[str, Any]:
-        """As `event`, but it also goes whole to the events topic, without waiting."""
+        """Like `event`, but also queues the event and its payload for the events topic."""
         event = self.event(step, payload, parent=parent, **fields)
         if self._runtime.is_on:
             self._runtime.start()
@@ -171,11 +171,11 @@ class ChaosInterceptor(LocalFaults):
         return event
 
     def wait_ready(self, timeout: float = 10.0) -> None:
-        """Waits until it knows what is armed, or raises `ConnectionError` with the cause."""
+        """Waits until the armed faults are known, or raises `ConnectionError` with the cause."""
         self._runtime.wait_ready(timeout)
 
     def close(self) -> None:
-        """Ends its faults, reports their final counts and says goodbye, as exiting does."""
+        """Ends the faults, reports their final counts and disconnects, as exiting also does."""
         self._runtime.close()
 
     def __enter__(self) -> "ChaosInterceptor":

@@ -17,7 +17,7 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"{constant} is not JSON")
 
 
-# It only finds where a value ends, so numbers of any size stay text.
+# Used only to find where a value ends. Numbers stay text, so any size is accepted.
 _SCANNER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=_refuse)
 
 
@@ -89,7 +89,7 @@ def _inner_spans(text: str, span: slice) -> Iterator[slice]:
 
 
 def members(text: str, span: slice) -> list[Member]:
-    """What the value at `span` of a valid document holds; nothing for a scalar."""
+    """The members of the object or array at `span` of a valid document. Empty for a scalar."""
     spans = _inner_spans(text, span)
     if text.startswith("{", span.start):
         return [Member(plain(text[key]), key, next(spans)) for key in spans]

@@ -1,7 +1,8 @@
 """Keeps credentials out of the bodies that are published.
 
-JSON often stands inside a string, as a model's tool arguments do, or among prose, or is cut off.
-So nothing is parsed: the backslashes before a quote tell how deep in strings it stands.
+JSON is often inside a string (as a model's tool arguments are), mixed with prose, or cut off. So
+this module does not parse it. It counts the backslashes before a quote to find how deeply that
+quote is nested in strings.
 """
 
 import base64
@@ -15,7 +16,7 @@ _CODED_QUOTE = re.compile(rb"(?<!\\)(\\+)u0022")
 _NUMBER = re.compile(rb"[-\d][-+.eE\d]*")
 _MARK = re.compile(rb'\\+"?|["\[\]{}]')
 _NOT_IN_A_NAME = re.compile(rb"[^a-z0-9]")
-# `token` and `auth` as endings only: `input_tokens` is a count, and `author` is a name.
+# `token` and `auth` match only at a name's end, so `input_tokens` and `author` are not masked.
 _CREDENTIAL = re.compile(
     rb"authorization|authentication|passw(or)?d|passphrase|secret|cookie|credential"
     rb"|(api|access|private)key|(token|auth|jwt|bearer|subscriptionkey)(value)?$"
@@ -29,12 +30,12 @@ _SALT = os.urandom(16)
 
 
 def masked(body: bytes) -> bytes:
-    """Without the values of JSON members that are named or shaped like credentials."""
+    """`body` with the values masked of JSON members that are named or shaped like credentials."""
     return _mask(_CODED_QUOTE.sub(_plain_quote, body) if b"\\u0022" in body else body) or body
 
 
 def _plain_quote(coded: re.Match[bytes]) -> bytes:
-    """.NET writes a quote in a string by its number."""
+    """Rewrites a quote that is escaped by its code point, as .NET does, with plain backslashes."""
     escapes = len(coded[1])
     return b"\\" * (escapes + (escapes & -escapes) - 1) + b'"'
 
@@ -68,7 +69,7 @@ def _mask(body: bytes) -> bytes | None:
         if not (_is_secret_name(name) or (is_string and _is_secret_at(body, value + len(quote)))):
             continue
         if (end := _value_end(body, value, quote)) > value:
-            # Calls that differ only in a `page_token` must not look like a loop.
+            # The mask includes a hash, so calls that differ only in a `page_token` are not a loop.
             mark = hmac.digest(_SALT, body[value:end], "sha256")[:4].hex().encode()
             pieces += [body[copied:value], quote, b"[masked %b]" % mark, quote]
             copied = start = end
@@ -76,7 +77,7 @@ def _mask(body: bytes) -> bytes | None:
 
 
 def _value_end(body: bytes, start: int, quote: bytes) -> int:
-    """Of the string, number, list or object at `start`, where strings stand between `quote`s."""
+    """The end of the JSON value at `start`. `quote` is how a quote is written at this depth."""
     if not body.startswith((b"[", b"{", quote), start):
         number = _NUMBER.match(body, start)
         return number.end() if number else start
@@ -85,7 +86,7 @@ def _value_end(body: bytes, start: int, quote: bytes) -> int:
         mark = found[0]
         if mark.endswith(b'"'):
             if len(mark) % len(quote):
-                # It ends the string in which all this stands.
+                # A quote with fewer escapes closes the outer string that holds this JSON.
                 return found.start()
             in_string ^= len(mark) % (2 * len(quote)) != 0
         elif not in_string:

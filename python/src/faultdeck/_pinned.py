@@ -14,7 +14,7 @@ TYPES = ("type", "eventtype", "messagetype", "kind")
 TOOLS = ("tool", "toolname")
 #: `drift` picks under the first of these that is present.
 PAYLOADS = ("payload", "data")
-#: Otherwise it picks among the other fields than these.
+#: Without one of those, it picks among all fields except these.
 NEVER_PICKED = frozenset(
     ("id", "ts", "agent", "to", "type", "conversation", "parent_id", "seq", "idempotency_key")
 )
@@ -31,7 +31,7 @@ def top_of(text: str) -> dict[str, str]:
 
 
 def field(names: Sequence[str], top: dict[str, str], headers: Headers) -> str | None:
-    """The first of `names` at the top of the body, else in the headers, however spelt."""
+    """The first of `names` at the body's top level, else in headers, ignoring case, `_` and `-`."""
     value = next((top[name] for name in names if name in top), "null")
     if value != "null":
         return _json.plain(value)

@@ -27,7 +27,7 @@ def rewrite(fault: Fault, body: bytes, dice: Dice, headers: Headers | None = Non
     """
     opened = open_body(body)
     if fault.kind in ("malformed", "token-bloat"):
-        # These work on any text, so they need only step over a frame.
+        # These two work on any text, so they only need to skip a schema registry's frame.
         if opened is None or opened.format != "registry":
             return _rewrite_text(fault, body, dice)
         changed = _rewrite_text(fault, opened.json, dice)
@@ -64,7 +64,7 @@ def _malformed(mode: str, body: bytes) -> bytes:
     cut = body[: len(body) * 2 // 3]
     if _text(body) is not None:
         cut = cut.decode(errors="ignore").encode()
-    # Part of a number is still a number.
+    # A truncated number is still valid JSON, so add a comma to break it.
     return cut if _json.document(cut) is None else cut + b","
 
 

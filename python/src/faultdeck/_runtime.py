@@ -51,7 +51,7 @@ class Runtime:
 
     @property
     def engine(self) -> Engine:
-        """A forked child connects at its first traffic, since many only go on to `exec`."""
+        """A forked child connects only on first use, since many children only call `exec`."""
         if not self._started:
             self.start()
         return self._engine
@@ -79,8 +79,8 @@ class Runtime:
         _connected.discard(self)
 
     def forked(self) -> None:
-        # The parent's clients must never be freed here: librdkafka would wait for threads that
-        # did not come along, and asyncio would unregister the parent's sockets.
+        # Leak the parent's clients. Freeing them in the child would make librdkafka wait for
+        # threads that the fork did not copy, and asyncio unregister the parent's sockets.
         with suppress(ImportError, AttributeError):
             import ctypes
 

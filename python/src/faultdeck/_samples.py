@@ -1,4 +1,4 @@
-"""The hits that the next status names, within bounds that keep the status under 400 KiB."""
+"""The samples of hits for the next status, limited so that the status stays under 400 KiB."""
 
 from ._json import compact
 from ._mask import masked

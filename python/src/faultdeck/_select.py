@@ -29,7 +29,7 @@ class Traffic:
 
     @cached_property
     def identity(self) -> str | None:
-        """What the dice are rolled with. Reports go by `hit_name` instead."""
+        """The identity that the dice are rolled with. Reports use `hit_name` instead."""
         if self.topic is None:
             return self.call_id
         own = self._pinned(_pinned.IDS)
@@ -37,7 +37,7 @@ class Traffic:
 
     @cached_property
     def conversation(self) -> str:
-        """For a message, what the observer finds for that role, else its key.
+        """The conversation's name. For a message, what the observer would find, or else its key.
 
         All traffic that has no conversation shares the empty name.
         """
@@ -53,9 +53,9 @@ class Traffic:
 
     @property
     def hit_name(self) -> str | None:
-        """The observer's name for a message: its event's id, else its place.
+        """The observer's name for a message: its event's id, or else its topic and position.
 
-        A batch goes by its place if it has one, because that names all of its events.
+        A batch is named by its position if it has one, because that covers all of its events.
         """
         if self._place and len(self._events) > 1:
             return self._place
@@ -66,7 +66,8 @@ class Traffic:
         """The name of each event in a message."""
         names = [event.id for event in self._events]
         if not any(names):
-            # An `id` that looks like business data is the event's name if a mapping says so.
+            # With `--map`, the observer may use an `id` that looks like business data, so send
+            # both.
             names = [self._pinned(_pinned.IDS), self._place]
         elif not all(names):
             names.append(self._place)
@@ -78,7 +79,8 @@ class Traffic:
 
     @cached_property
     def _events(self) -> list[Event]:
-        # A client may take headers of any type, and naming a message must never fail it.
+        # A client may allow headers of any type, and a failure to decode must not affect the
+        # message.
         with suppress(TypeError, ValueError, RecursionError):
             if self.topic is not None:
                 return _decode.events(self.body, self.key, self.headers)
@@ -94,7 +96,10 @@ class Traffic:
 
     @cached_property
     def _top(self) -> dict[str, str]:
-        """Only plain JSON is looked into, so that no seed's hits change when a format is added."""
+        """The top-level members, for plain JSON only.
+
+        Other formats are left out, so that adding one never changes which messages a seed hits.
+        """
         is_plain = self._opened is not None and self._opened.format == "plain"
         return _pinned.top_of(self._document or "") if is_plain else {}
 
@@ -107,7 +112,7 @@ class Traffic:
         return role(self._events[0]) if label is None and len(self._events) == 1 else label
 
     def _value(self, path: str) -> str | None:
-        """A body can have a key such as `@key`, so the path is first taken as it is written."""
+        """The value at a `--where` path. A body member named `@key` wins over the message's key."""
         if self._document is not None and (place := _json.find(self._document, path)):
             return place.value
         if path == "@topic":
@@ -137,7 +142,7 @@ class Traffic:
         )
 
     def selection(self, fault: Fault) -> Literal["selected", "passed", "undecodable"]:
-        """By every selector but the agent, which is settled when the fault is armed."""
+        """Applies every selector except the agent, which is checked when the fault is armed."""
         if not fault.works_at(self.point) or not _fits(fault.topic, self.topic):
             return "passed"
         if fault.conversation is not None and not _fits(fault.conversation, self.conversation):

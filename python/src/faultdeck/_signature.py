@@ -15,7 +15,7 @@ class Verifier:
         self._mac = hmac.new(key, f"{namespace}\n".encode(), "sha256")
 
     def objection(self, message: bytes) -> str | None:
-        """Why `message` is not to be obeyed, if so."""
+        """Why `message` must not be obeyed, or `None` if its signature is valid."""
         message = message.rstrip(b" \t\n\r\f")
         tail = _TAIL.fullmatch(message[-_TAIL_BYTES:])
         if tail is None:

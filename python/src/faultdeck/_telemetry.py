@@ -1,4 +1,4 @@
-"""Events and receipts on their way to the controller. It never holds traffic up."""
+"""Bounded queues of events and receipts for the controller. Adding to them never blocks traffic."""
 
 import hashlib
 import itertools
@@ -38,7 +38,7 @@ class Telemetry:
 
     def payload(self, body: bytes) -> bytes:
         """A request or a response as JSON: its fingerprint, unless bodies are published."""
-        # A weak password could be found from its fingerprint too.
+        # Mask before hashing, since a weak password could be guessed from its fingerprint.
         body = masked(body)
         if not self._publishes_bodies:
             return _json.compact({"fingerprint": fingerprint(body)})
@@ -74,7 +74,7 @@ class Telemetry:
                 self._receipts.append(event)
 
     def take_events(self) -> deque[tuple[str, bytes]]:
-        """Each with its key."""
+        """Takes the queued events, each with its message key."""
         with self._lock:
             events, self._events, self._bytes = self._events, deque(), 0
         return events

@@ -8,25 +8,31 @@ from typing import Generic, TypeVar
 from ._engine import Pause, Strike
 
 T = TypeVar("T")
-# On a quiet topic nothing may come to overtake it, and a reorder must not become a drop.
+# The longest reorder, in seconds. On a quiet topic nothing may overtake the held message, and a
+# reorder must not become a drop.
 MAX_HOLD = 5.0
-# The kinds that are hits as soon as they strike. The others may yet turn out to have no effect.
+# The kinds that count as hits immediately. The others may still turn out to have no effect.
 _AT_ONCE = ("latency", "hang", "error", "drop", "duplicate")
 
 
 class Treatment:
-    """A message's `body` is rewritten at once. A call has none yet, and gets `rewrites`."""
+    """The combined effect of the faults that strike one message or call.
+
+    A message's `body` is rewritten at once. A call has no result yet, so the faults that change its
+    result are saved in `rewrites`.
+    """
 
     def __init__(self, strikes: Iterable[Strike], body: bytes | None = None) -> None:
         self._original = self._body = body
-        #: None if it is dropped or fails.
+        #: How many times to deliver it: 0 if it is dropped or fails.
         self.deliveries = 1
         self.delays: list[Strike] = []
         self.rewrites: list[Strike] = []
         self._hangs: list[Strike] = []
         self._first: dict[str, Strike] = {}
         for strike in strikes:
-            # A message that is gone meets no more faults. A call fails only after its waits.
+            # No more faults apply after a drop or an error, except that a call still waits before
+            # it fails.
             if self.deliveries or (body is None and strike.fault.kind in ("latency", "hang")):
                 self._apply(strike)
         self.failure = self._first.get("error")
@@ -80,7 +86,7 @@ class Hold(Generic[T]):
         self._limit: Pause | None = None
 
     def hold(self, item: T, topic: str, strike: Strike | None) -> Pause | None:
-        """If a reorder struck and nothing else is held: when it goes at the latest."""
+        """Holds `item` if a reorder struck and nothing is held. Returns the hold's time limit."""
         if strike is None or self.item is not None or not strike.lands():
             return None
         self.item, self._topic, self._left = item, topic, strike.fault.window
@@ -88,7 +94,7 @@ class Hold(Generic[T]):
         return self._limit
 
     def overtake(self, topic: str) -> T | None:
-        """Order means nothing across topics, so only the held message's own counts."""
+        """Counts a message on the held one's topic, and releases that once enough have passed."""
         if self.item is None or topic != self._topic:
             return None
         self._left -= 1

@@ -1,6 +1,6 @@
 """The tokens that a response reports. Input includes the cache, and output includes reasoning.
 
-This follows `src/decode/usage.rs`, and `tests/vectors.json` holds both to the same results.
+This is a port of `src/decode/usage.rs`. `tests/vectors.json` checks that the two agree.
 """
 
 import json
@@ -10,8 +10,9 @@ from typing import Any
 
 from ._decode import roles
 
-#: Counts that say more about the input or the output. Those that end in `Apart` are by custom not
-#: included in it. A test holds this table to that of `src/decode/names.rs`.
+#: Names of the counts that break down the input or the output. Those under a key that ends in
+#: `Apart` are usually not included in the main count. A test checks this table against
+#: `src/decode/names.rs`.
 PARTS = {
     "CacheRead": """cache_read_tokens cached_tokens cached_input_tokens
         cached_prompt_tokens cache_read cached_content_token_count
@@ -33,7 +34,7 @@ _PART_BY_NAME = {roles.folded(name): part for part, row in PARTS.items() for nam
 
 
 def model_and_usage(response: bytes) -> dict[str, object]:
-    """What a response names, in the shapes of OpenAI, Anthropic, Gemini, Bedrock and LangChain."""
+    """Reads them from a response of OpenAI, Anthropic, Gemini, Bedrock or LangChain."""
     try:
         body = json.loads(response) if b'"usage' in response else {}
         counts = body.get("usage") or body.get("usage_metadata") or body["usageMetadata"]
@@ -50,7 +51,7 @@ def _numbers(counts: dict[str, Any]) -> dict[str, int]:
 
 
 def _parts(counts: dict[str, Any]) -> Counter[str]:
-    """One count may be given under two names, so they are never added up."""
+    """The count for each part. One may appear under two names, so take the larger, not the sum."""
     parts: Counter[str] = Counter()
     for name, count in _numbers(counts).items():
         if part := _PART_BY_NAME.get(roles.folded(name)):
@@ -59,7 +60,10 @@ def _parts(counts: dict[str, Any]) -> Counter[str]:
 
 
 def _readings(whole: int, part: int, is_apart: bool) -> tuple[int, int]:
-    """The likelier first. A part that is larger than its whole must have been counted apart."""
+    """The two possible totals, with `part` added or already included, the likelier first.
+
+    A part that is larger than its whole cannot have been included.
+    """
     within = whole + part if part > whole else whole
     return (whole + part, within) if is_apart else (within, whole + part)
 
@@ -83,7 +87,7 @@ def _usage(counts: dict[str, Any]) -> dict[str, int]:
         given.get("InputTokens", 0) + parts["ToolPrompt"], read + written, is_cache_apart
     )
     outputs = _readings(given.get("OutputTokens", 0), reasoning, beside["ReasoningApart"] > 0)
-    # The names say what is counted apart, unless only another reading adds up to the total.
+    # Trust the names to say what is included, unless only another reading matches the total.
     readings = list(product(inputs, outputs))
     used = next((it for it in readings if sum(it) == given.get("TotalTokens")), readings[0])
     cache = {"cache_read_tokens": read, "cache_write_tokens": written}

@@ -1,4 +1,4 @@
-"""Python values as the bodies that faults work on, and back."""
+"""Converts Python values to the bodies that faults work on, and back."""
 
 import copy
 import dataclasses
@@ -20,7 +20,7 @@ _WRITTEN_NAMES = (*CONTENT_NAMES, "arguments")
 
 
 def _fields(value: Any) -> dict[str, Any] | None:
-    """Those of a Pydantic model or a dataclass."""
+    """The fields of a Pydantic model or a dataclass, or `None` for any other value."""
     if isinstance(value, type):
         return None
     if hasattr(type(value), "model_dump"):
@@ -41,12 +41,12 @@ def _stand_in(value: object) -> object:
         return str(value)
     if isinstance(value, Enum):
         return value.value
-    # It tells values apart, for loop detection, without showing what a client object holds.
+    # A fingerprint lets loop detection compare objects without revealing what they hold.
     return f"<{type(value).__name__} {fingerprint(repr(value).encode(errors='replace'))}>"
 
 
 def encode(value: object) -> bytes | None:
-    """`None` for what cannot be read without using it up, or at all."""
+    """`value` as a body. `None` if it cannot be encoded, or if reading would consume it."""
     if isinstance(value, bytes):
         return value
     try:
@@ -84,7 +84,7 @@ def rewritten(value: Any, strike: Strike) -> Any:
 
 
 def _with_malformed_text(text: str, strike: Strike) -> bytes:
-    """An SDK's response object is always whole; it is the model's text that goes wrong."""
+    """Breaks the model's text inside a response, since an SDK's object is always well formed."""
     for _, place in _json.leaves(text, _json.root(text)):
         if (
             place.member.name in _WRITTEN_NAMES

@@ -39,7 +39,7 @@ def _limited(offsets: _Offsets, limit: Callable[[Partition, int], int]) -> _Offs
 
 
 class Producer(AIOKafkaProducer):
-    """Takes the interceptor, then the usual arguments."""
+    """An `AIOKafkaProducer` with faults. Pass the interceptor, then the usual arguments."""
 
     def __init__(self, chaos: ChaosInterceptor, **config: Any) -> None:
         self._runtime = chaos._runtime
@@ -107,7 +107,7 @@ class Producer(AIOKafkaProducer):
         await self._send_late(self._hold.release_if_due)
 
     async def _send_late(self, release: Callable[[], _Send | None]) -> None:
-        """Its caller has long been told that it was sent, so a failure can only be logged."""
+        """Sends a held message. The caller was already told it was sent, so failures are logged."""
         async with self._sending_late:
             try:
                 if send := release():
@@ -160,9 +160,9 @@ def _describe(record: _Record) -> Traffic:
 
 
 class Consumer(AIOKafkaConsumer):
-    """Takes the interceptor, then the usual arguments.
+    """An `AIOKafkaConsumer` with faults. Pass the interceptor, then the usual arguments.
 
-    No commit, automatic or not, passes a message that a fault is keeping from the agent.
+    No commit, automatic or not, goes past a message that a fault is keeping from the agent.
     """
 
     def __init__(self, chaos: ChaosInterceptor, *topics: str, **config: Any) -> None:
@@ -179,8 +179,11 @@ class Consumer(AIOKafkaConsumer):
         super().__init__(*topics, **config)
 
     def _follow_assignment(self) -> None:
-        """aiokafka makes a new assignment at each rebalance, and every commit that names no
-        offsets asks it for them. It has no public hook for either."""
+        """Resets the inbox after a rebalance, and limits the offsets that are committed by default.
+
+        aiokafka makes a new assignment object at each rebalance, and a commit with no offsets takes
+        them from it. There is no public hook for either, so this patches the assignment.
+        """
         subscription = self._subscription.subscription
         assignment = subscription.assignment if subscription else None
         if assignment is self._followed:

@@ -1,6 +1,6 @@
 """The `faultdeck` fixture for pytest.
 
-pytest imports this in every run, so it stands apart from the `faultdeck` package, which is slow to
+pytest imports this in every run, so it is separate from the `faultdeck` package, which is slow to
 import. It starts nothing until a test asks for it.
 """
 

@@ -56,7 +56,7 @@ class Finding:
 
 
 class Agent:
-    """What one agent had done when it was looked up."""
+    """A snapshot of one agent's totals, taken when it was looked up."""
 
     def __init__(self, row: dict[str, Any], state: dict[str, Any]) -> None:
         self.name: str = row["name"].removesuffix(f" ({state['process']})")
@@ -67,7 +67,7 @@ class Agent:
         return f"<Agent {self.name}>"
 
     def _names(self) -> list[str]:
-        """An agent may be renamed once more is known, so a name that is gone may have been its."""
+        """The agent's name and any that are gone, since it may have had one before a rename."""
         present = {row["name"] for row in self._state["report"]["agents"]}
         return [self._row["name"], *(it for it in self._state["uncounted"] if it not in present)]
 
@@ -124,7 +124,7 @@ class Fault:
         return int(self._deck._observe()["hits"].get(self._id, 0))
 
     def disarm(self) -> None:
-        """It hits no call that begins after this."""
+        """Ends the fault. It hits no call that begins after this returns."""
         self._deck._ask({"disarm": self._id})
 
 
@@ -144,7 +144,7 @@ def _flags(settings: Mapping[str, object]) -> Iterator[str]:
 
 
 class Faultdeck:
-    """One test's sidecar. Whatever is read from it counts every call that has been answered."""
+    """One test's sidecar. Its results include every call that has been answered so far."""
 
     def __init__(self, sidecar: Process, urls: dict[str, str]) -> None:
         self.urls = urls
@@ -220,7 +220,10 @@ class Faultdeck:
         return self._ask({"observe": {}})
 
     def _consult(self) -> dict[str, Any]:
-        """For a question whose answer is empty, and so looks good, if no call came through."""
+        """Like `_observe`, but the test then fails if no call came through the sidecar.
+
+        With no calls the answer is empty, which would look like a pass.
+        """
         self._was_consulted = True
         return self._observe()
 

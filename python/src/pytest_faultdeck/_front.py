@@ -10,7 +10,7 @@ from ._process import Process, find_binary
 
 
 class Front:
-    """One for each process of pytest. Between tests its URLs only forward."""
+    """There is one for each pytest process. Between tests, its URLs forward without faults."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
         self._arguments = arguments
@@ -18,7 +18,7 @@ class Front:
         self._ports = Process(self._binary, ["front"], os.environ)
         self._forwarder: Process | None = None
         self._held = pytest.MonkeyPatch()
-        # For each variable and the URL of ours that it is held at, what that took the place of.
+        # Maps each variable and the URL that `hold` set it to, to the variable's original value.
         self._replaced: dict[tuple[str, str], str | None] = {}
 
     def close(self) -> None:
@@ -28,7 +28,7 @@ class Front:
             self._forwarder.close()
 
     def _real_environment(self) -> dict[str, str]:
-        """What the variables would hold without us."""
+        """The environment as it would be without this plugin's URLs."""
         real = {name: self._replaced.get((name, it), it) for name, it in os.environ.items()}
         return {name: value for name, value in real.items() if value is not None}
 
@@ -58,7 +58,7 @@ class Front:
     def serve_test(
         self, arguments: Sequence[str], patch: pytest.MonkeyPatch
     ) -> Iterator[tuple[Process, dict[str, str]]]:
-        """Gives the test's own sidecar, and the URLs that lead to it."""
+        """Yields the test's own sidecar, and the URLs that lead to it."""
         self._forwarder = forwarder = self._forwarder or self._start("forward")
         with ExitStack() as stack:
             sidecar = stack.enter_context(closing(self._start("test", arguments)))

@@ -70,7 +70,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         names = getattr(item, "fixturenames", ["faultdeck"])
         if "faultdeck" not in names and item.get_closest_marker("faultdeck"):
-            # The cases of a parametrized test share one list.
+            # Make a new list, because the cases of a parametrized test share this one.
             item.fixturenames = [*names, "faultdeck"]  # type: ignore[attr-defined]
 
 
@@ -88,7 +88,7 @@ def faultdeck_session(pytestconfig: pytest.Config) -> None:
 def faultdeck(
     request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch
 ) -> Iterator[Faultdeck]:
-    """Leads the test's calls through a sidecar of its own, which applies faults and observes."""
+    """Routes the test's calls through its own sidecar, which applies faults and observes."""
     __tracebackhide__ = True
     item = request.node
     with ExitStack() as stack:
@@ -114,7 +114,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         outcome.force_exception(error or failure)
         return
     item.add_report_section("call", "faultdeck", "\n".join(review.account))
-    # After a miss, whatever else went wrong is its consequence.
+    # After a cassette miss, any other failure is probably caused by it, so report only the miss.
     problems = [review.miss] if review.miss else [] if error else review.doubts
     if problems:
         message = "\n".join(f"faultdeck: {problem}" for problem in problems)
@@ -150,6 +150,6 @@ def _own_cassette(item: pytest.Item) -> Path:
     name = ".".join([*classes, item.name])
     safe = re.sub(r"[^A-Za-z0-9_.\[\]-]", "_", name)[:MAX_NAME_CHARS]
     if safe != name:
-        # Two names must not come to share a file.
+        # Add a hash, so that two names which sanitise alike get different files.
         safe += "-" + hashlib.sha256(name.encode(errors="replace")).hexdigest()[:8]
     return item.path.parent / "cassettes" / item.path.stem / f"{safe}.json"

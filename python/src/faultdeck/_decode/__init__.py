@@ -1,6 +1,6 @@
-"""What the observer makes of a message, as far as an interceptor needs to know.
+"""Decodes a message as the observer does, as far as an interceptor needs.
 
-This follows `src/decode` with no mapping, and `tests/vectors.json` holds both to the same results.
+This is a port of `src/decode` without `--map`. `tests/vectors.json` checks that the two agree.
 """
 
 import re
@@ -56,7 +56,7 @@ def _read(owner: Value, headers: Headers) -> list[Event]:
 
 
 def _readable(body: bytes) -> Value | None:
-    """The object or array in `body`. Unlike a fault, the observer puts up with small flaws."""
+    """The JSON object or array in `body`. Like the observer, this tolerates NaN and bad UTF-8."""
     opened = open_body(body)
     if opened is None or not opened.json.startswith((b"{", b"[")):
         return None
@@ -90,7 +90,7 @@ def _batch(root: Value) -> list[Value] | None:
 
 
 def _outside(kind: str, key: str | bytes | None, headers: Headers) -> list[Event]:
-    """The event that the key and the headers describe, if they do."""
+    """For a body that is not a JSON object: the event in the key and the headers, if any."""
     search = Search(headers)
     envelope.search_by_profile(ABSENT, headers, search)
     # Tracing adds a header to everything, so that alone does not make an event.

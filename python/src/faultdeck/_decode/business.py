@@ -1,17 +1,17 @@
-"""Tells an envelope's fields from business data of the same name, such as an order's `id`."""
+"""Separates an envelope's fields from business data of the same name, such as an order's `id`."""
 
 from .search import Candidate, Place, Search
 from .value import Value
 
 _SIGNS_NEEDED = 2
 _SPEECH = {"content", "text", "message"}
-# Beside these, an `id` is usually that of a thing that changes, not of an event.
+# Next to these keys, an `id` usually identifies an entity such as an order, not an event.
 _ENTITY = {"status", "state", "amount", "price", "currency", "quantity", "sku", "address"}
 _NEED_AN_ENVELOPE = ("Id", "To", "Parent", "Seq", "Effect", "State")
 
 
 def pass_over_in_unknown(search: Search, owner: Value) -> None:
-    """For an object of no known format."""
+    """In an object of no known format, drops the candidates that are probably business data."""
     top = [c for c in search.candidates if c.place == Place.TOP]
     sure = {c.role for c in top if not c.is_doubtful}
     doubtful = {c.role for c in top if c.is_doubtful}
@@ -47,7 +47,7 @@ def _is_in_doubt(candidate: Candidate) -> bool:
 
 
 def pass_over_by_value(search: Search) -> None:
-    """Some values give a field away, whatever its name."""
+    """Drops the candidates whose values show them to be business data, such as an email address."""
     has_source = search.any(lambda c: c.name.lower() == "source")
 
     def is_business(c: Candidate) -> bool:

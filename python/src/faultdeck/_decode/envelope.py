@@ -1,4 +1,4 @@
-"""Reads one object as an event, with what the formats that are known by sight say of it."""
+"""Reads one object as an event, with special rules for known formats such as CloudEvents."""
 
 import re
 from collections.abc import Iterator
@@ -84,7 +84,7 @@ def _without(owner: Value, cuts: set[int]) -> Iterator[slice]:
 
 
 def search_by_profile(owner: Value, headers: Headers, search: Search) -> str:
-    """Adds what `owner` offers to what the headers did, and returns the name of its format."""
+    """Detects the format of `owner`, adds its candidates to `search`, and returns its name."""
     attributes = ((roles.cloud_attribute(name) or "").lower() for name, _ in headers)
     if owner.has("specversion"):
         search.walk(owner, "Envelope", Place.TOP)
@@ -97,7 +97,7 @@ def search_by_profile(owner: Value, headers: Headers, search: Search) -> str:
     is_native = _is_native(owner)
     if is_native or owner.has("agent"):
         search.walk(owner, "Envelope", Place.TOP, inside_payload=not is_native)
-        # Beside an `event_id`, an `id` is something else's.
+        # If there is an `event_id`, then `id` identifies something else.
         has_event_id = owner.has("event_id") or owner.has("eventId")
         search.vouch_for(Place.TOP, [it for it in _NATIVE if not (has_event_id and it == "id")])
         return "native" if is_native else "native and more"
@@ -135,7 +135,7 @@ def _is_a2a(owner: Value) -> bool:
 
 
 def _a2a(owner: Value, search: Search) -> None:
-    """The ids of a request and of a task repeat from event to event, so neither is taken."""
+    """Adds A2A's fields. Request and task ids repeat across events, so neither is the event id."""
     for key, value in owner.members:
         if role := _A2A_ROLES.get(key):
             # `role` says only `user` or `agent`, so any real name is better.

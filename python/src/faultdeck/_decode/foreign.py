@@ -11,13 +11,14 @@ _FIXED_BYTES = {1: 8, 5: 4}
 
 
 def kind_of(body: bytes) -> Literal["schema", "binary", "other"]:
-    """Avro and Protobuf have a schema. Text and compressed data are neither that nor binary."""
+    """`schema` is Avro or Protobuf, `other` is text or compressed, and the rest is `binary`."""
     try:
         is_text = not _CONTROL.search(body.decode())
     except UnicodeDecodeError:
         is_text = False
     if is_text:
-        # A message of strings alone can pass for text, but text seldom starts with a newline.
+        # Protobuf with only strings can look like text. Its first tag is a newline, which is rare
+        # in text.
         return "schema" if body.strip() and body[:1] == b"\n" and _is_protobuf(body) else "other"
     if body.startswith(_COMPRESSED):
         return "other"

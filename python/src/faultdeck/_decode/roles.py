@@ -1,10 +1,10 @@
-"""The usual names for each role. A test holds these tables to those of `src/decode/names.rs`."""
+"""The usual field names for each role. A test checks these tables against `src/decode/names.rs`."""
 
 import re
 from functools import lru_cache
 from typing import NamedTuple
 
-#: A bar separates likelier names from less likely ones. A name marked `?` counts only in the
+#: Names before a `|` take priority over those after it. A name marked `?` counts only in the
 #: envelope itself, and one marked `*` also counts inside the payload.
 FIELDS = {
     "Id": "event_id message_id msg_id event_uuid | ?id ?uuid",
@@ -41,7 +41,7 @@ WRAPPERS = {
         llm response_metadata""",
     "Usage": "usage token_usage models_usage usage_metadata llm_usage usage_details tokens",
 }
-#: The tier of a conversation's names that holds those of traces.
+#: The index of the `|`-separated group in `FIELDS["Conversation"]` that has the trace ids.
 TRACE_TIER = 2
 
 _IGNORED = str.maketrans("", "", "_-. @")

@@ -25,7 +25,7 @@ class Place(IntEnum):
 class Candidate:
     role: str
     value: Value
-    #: Empty for one that only a known format vouches for.
+    #: The field's name. Empty for a candidate that was added by a known format's own rules.
     name: str = ""
     place: Place = Place.TOP
     #: Lower is likelier.
@@ -37,7 +37,7 @@ class Candidate:
 class Search:
     def __init__(self, headers: Headers) -> None:
         self.candidates: list[Candidate] = []
-        #: Values in the body that are the envelope's, whether or not they play a role.
+        #: Values in the body that belong to the envelope, whether or not they play a role.
         self.wrappers: list[Value] = []
         for header, written in headers:
             name = roles.bare_header(header)
@@ -71,7 +71,8 @@ class Search:
             inner = wrapper if wrapper and (wrapper == "Usage" or scope != "Payload") else "Payload"
             if inner in ("Envelope", "Usage"):
                 self.wrappers.append(value)
-            # Another agent's details, say, are not this event's.
+            # Do not look inside an object that already has a role: a sender's fields are not the
+            # event's.
             is_spent = field is not None and field.role not in ("Payload", "State")
             is_wanted = inner != "Payload" or (inside_payload and not is_spent)
             if is_object and is_wanted and depth < _MAX_DEPTH:

@@ -5,7 +5,7 @@ import re
 from .. import _json
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
-#: An object stands for the first of these members that it has.
+#: For each role, an object is represented by the first of these members that it has.
 _STANDS_FOR = {
     **dict.fromkeys(("Agent", "To", "Tool", "Model"), ("name", "id", "type")),
     **dict.fromkeys(("Conversation", "Parent"), ("id",)),

@@ -51,23 +51,23 @@ class Transport(Protocol):
     def ensure_topics(self, topics: Iterable[Topic]) -> None: ...
 
     def send(self, topic: str, key: str, body: bytes) -> None:
-        """Neither waits nor raises."""
+        """Queues a message. It never waits or raises."""
 
     def confirm(self, topic: str, key: str, body: bytes) -> float | None:
-        """Sends and waits. Returns the broker's time for the message, if it tells."""
+        """Sends and waits for confirmation. Returns the broker's timestamp, if it gives one."""
 
     def read(self, topic: str, since: float) -> Reader:
-        """From that Unix time or earlier, leaving no trace on the bus."""
+        """Reads from the Unix time `since` or earlier, with no consumer group and no commits."""
 
     def close(self) -> None:
-        """Gives what is unsent a moment to go."""
+        """Waits briefly for unsent messages, then closes."""
 
 
 Connector = Callable[[], Transport]
 
 
 def connector(url: str, settings: Mapping[str, Any]) -> Connector:
-    """Finds mistakes without touching the network. No error repeats the URL."""
+    """Validates the URL and settings without using the network. No error includes the URL."""
     url = url.strip()
     scheme, address = url.split("://", 1) if "://" in url else ("kafka", url)
     if scheme.lower() == "kafka":

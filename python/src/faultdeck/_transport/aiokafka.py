@@ -50,7 +50,7 @@ _TLS_NAMES = {
 
 
 class _Troubles(threading.local):
-    """aiokafka logs the cause of a failure, at every retry, and raises an error without it."""
+    """A log filter that keeps the cause of a failure, which aiokafka logs but does not raise."""
 
     is_ours = False
     latest: str | None = None
@@ -128,7 +128,8 @@ class _Transport:
         requests = []
         for topic in topics:
             request = NewTopic(topic.name, topic.partitions, 1, topic_configs=topic_settings(topic))
-            # The constructor takes this value only together with a list of replicas.
+            # The constructor accepts -1 only together with a list of replicas, so set it
+            # afterwards.
             request.replication_factor = BROKER_DEFAULT_REPLICATION
             requests.append(request)
         for _, code, *_ in (await self._admin.create_topics(requests)).topic_errors:

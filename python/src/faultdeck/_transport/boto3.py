@@ -20,8 +20,8 @@ _MAX_RECORDS, _MAX_BATCH_BYTES, _MAX_RECORD_BYTES, _MAX_KEY = 500, 4 << 20, 1_00
 _MAX_ATTEMPTS = 5
 # All readers of a shard share five reads a second.
 _BACKLOG_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
-# They also share 2 MiB a second, and a reply of 10 MiB throttles them all for five seconds. Reads
-# aim for half of that, and begin by taking our own messages for 1 KiB each.
+# They also share 2 MiB a second, and a reply of 10 MiB throttles them all for five seconds. So
+# reads aim for 1 MiB a second, and the first one assumes that each message is 1 KiB.
 _BYTES_PER_SECOND, _FIRST_LIMIT, _HIGHEST_LIMIT = 1 << 20, 1000, 2000
 _FLUSH_TIME, _LAST_FLUSH_TIME = 0.2, 1.0
 
@@ -36,7 +36,7 @@ def connector(url: str, settings: dict[str, Any]) -> Connector:
         raise ValueError("poll.interval must be a time such as 500ms or 2s")
     interval = float(found[1]) / (1000 if found[2] == "ms" else 1)
     creates = str(settings.get("create.streams")).lower() == "true"
-    # A put that is repeated after a timeout could show as a duplicate.
+    # No retries: a put that is repeated after a timeout could show as a duplicate.
     config = Config(
         connect_timeout=TIMEOUT, read_timeout=TIMEOUT, retries={"total_max_attempts": 1}
     )
@@ -92,7 +92,8 @@ class _Transport:
             self.failed += 1
             return
         if topic.endswith(".events"):
-            # Events are put in order by their times, so they need not queue behind one key.
+            # A batch takes each key once, so make the keys unique. Readers order events by time
+            # anyway.
             key = f"{next(self._numbers)}-{key}"
         self._waiting.setdefault(topic, []).append(_Record(key[:_MAX_KEY] or "-", body))
         self._waiting_bytes += len(body)
@@ -106,7 +107,7 @@ class _Transport:
                     self._waiting[stream] = rest
 
     def _put(self, stream: str, records: list[_Record]) -> list[_Record]:
-        """Returns what is still to be sent. A batch keeps no order, so it has each key once."""
+        """Sends one batch and returns the rest. A batch is unordered, so it has each key once."""
         batch: dict[str, _Record] = {}
         later, size = [], 0
         for record in records:
@@ -170,7 +171,7 @@ class _Reader:
             self._shards.setdefault(shard["ShardId"], _Shard([it for it in parents if it]))
 
     def _readable(self) -> list[str]:
-        """Parents come before their children, or a disarm could pass its arm."""
+        """The shards whose parents are finished, so that a disarm is never read before its arm."""
         unfinished = {name: it for name, it in self._shards.items() if not it.is_finished}
         return [name for name, it in unfinished.items() if not unfinished.keys() & it.parents]
 

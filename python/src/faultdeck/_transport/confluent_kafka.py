@@ -47,7 +47,8 @@ class _Transport:
         self._troubles: list[str] = []
         self._embedded = False
         self._config = config
-        # Kept here and not only on the stack, which a forked child discards.
+        # Kept as attributes, so that a forked child, which drops this thread's stack, never frees
+        # them.
         self._admin: AdminClient | None = None
         self._readers: list[_Reader] = []
         limits = {"queue.buffering.max.kbytes": 16384, "message.timeout.ms": 30_000}
@@ -162,7 +163,7 @@ class _Reader:
         for one in starts:
             if one.error:
                 raise ConnectionError(f"cannot read {topic}: {one.error.str()}")
-            # "The end" is looked up again later, and would skip what is written in between.
+            # `OFFSET_END` is resolved later, and would skip whatever is written in between.
             if one.offset == kafka.OFFSET_END:
                 one.offset = kafka.OFFSET_BEGINNING
         self._consumer.assign(starts)

@@ -6,12 +6,12 @@ from . import Topic
 
 BROKER_DEFAULT_REPLICATION = -1
 LAST_FLUSH = 1.0
-#: An agent's own settings can be passed whole: its identities are not borrowed.
+#: These are dropped, so an agent can pass its own settings without sharing its identity.
 NOT_BORROWED = ("group.id", "group.instance.id", "transactional.id", "on_delivery", "on_commit")
 
 
 def is_embedded(cluster_id: str | None) -> bool:
-    """That broker makes a topic when asked about one, and knows nothing of time."""
+    """Whether this is the embedded broker, which creates topics on lookup and has no timestamps."""
     return (cluster_id or "").startswith("mockCluster")
 
 

@@ -81,7 +81,7 @@ class _Transport:
         self._next_try, self._problem = 0.0, ""
 
     def connection(self) -> Any:
-        """The open one, or else a new one."""
+        """The open connection, or else a new one."""
         if self._connection is None or not self._connection.is_open:
             if time.monotonic() < self._next_try:
                 raise ConnectionError(self._problem)
@@ -113,7 +113,7 @@ class _Transport:
         return (self._refusal(read) if refusal == _REFUSED else refusal) is None
 
     def _refusal(self, ask: Callable[[Any], object]) -> int | None:
-        """Each question has a channel of its own, because a refusal closes it."""
+        """Runs `ask` on a new channel, as a refusal closes it. Returns any refusal's code."""
         try:
             with self.connection().channel() as channel:
                 ask(channel)
@@ -200,7 +200,7 @@ class _Reader:
         self._bodies.append(body)
         self._offset = int(headers["x-stream-offset"]) + 1
         self._last_tag, self._heard = delivery.delivery_tag, time.monotonic()
-        # A busy stream never pauses, but it reaches the time at which this reader came.
+        # A busy stream never pauses, so a message sent since we connected also means caught up.
         sent = headers.get("timestamp_in_ms")
         if isinstance(sent, int) and self._resumed_ms <= sent <= time.time() * 1000:
             self._caught_up = True
@@ -213,8 +213,8 @@ class _Reader:
         connection = self._channel.connection
         connection.process_data_events(timeout)
         if not self._caught_up and time.monotonic() - self._heard >= _QUIET:
-            # The pause counts only if the broker answers, with nothing delivered before that.
-            # This question needs no rights.
+            # The pause counts only if a round trip to the broker brings no delivery. `basic_qos` is
+            # used because it needs no rights.
             self._channel.basic_qos(prefetch_count=_PREFETCH)
             connection.process_data_events(0)
             self._caught_up |= not self._bodies

@@ -41,9 +41,9 @@ def _position(message: Message) -> tuple[Partition, int]:
 
 
 class Consumer(confluent_kafka.Consumer):
-    """Takes the interceptor, then the usual configuration.
+    """A `confluent_kafka.Consumer` with faults. Pass the interceptor, then the usual config.
 
-    No commit, automatic or not, passes a message that a fault is keeping from the agent.
+    No commit, automatic or not, goes past a message that a fault is keeping from the agent.
     """
 
     def __init__(self, chaos: ChaosInterceptor, config: Mapping[str, Any], **more: Any) -> None:
@@ -52,7 +52,7 @@ class Consumer(confluent_kafka.Consumer):
         self._inbox = Inbox(chaos._runtime, _describe, _unwrap)
         self._paused: set[Partition] = set()
         self._errors: deque[Message] = deque()
-        # The client would store an offset as it fetches; here that waits for the handing over.
+        # The client would store an offset on fetch. We store it when the agent gets the message.
         stores = str(config.get("enable.auto.offset.store", True)).lower()
         self._stores = stores in ("true", "t", "1")
         ours = {"enable.auto.offset.store": False} if self._is_on else {}
@@ -104,7 +104,8 @@ class Consumer(confluent_kafka.Consumer):
         progress = self._inbox.take_progress()
         if not self._stores:
             return
-        # A message brings its leader epoch, by which a truncated log is noticed.
+        # Store by message where possible: it carries the leader epoch, which detects log
+        # truncation.
         messages = {_position(message): message for message in batch}
         for partition, offset in progress.items():
             # It fails for a partition that has just been revoked.
@@ -142,7 +143,8 @@ class Consumer(confluent_kafka.Consumer):
         try:
             return super().commit(**arguments)
         except KafkaException as error:
-            # There would have been something to commit, but for the message that is held.
+            # There is nothing to commit only because a fault is holding a message, so hide the
+            # error.
             if error.args[0].code() == KafkaError._NO_OFFSET and not self._inbox.is_empty():
                 return []
             raise

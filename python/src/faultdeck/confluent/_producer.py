@@ -19,7 +19,7 @@ _Report = Callable[[KafkaError | None, Message], object]
 
 
 class Producer(confluent_kafka.Producer):
-    """Takes the interceptor, then the usual configuration."""
+    """A `confluent_kafka.Producer` with faults. Pass the interceptor, then the usual config."""
 
     def __init__(self, chaos: ChaosInterceptor, config: Mapping[str, Any], **more: Any) -> None:
         config = {**config, **more}
@@ -28,7 +28,8 @@ class Producer(confluent_kafka.Producer):
         self._transactional = "transactional.id" in config
         self._lock = threading.RLock()
         self._hold: Hold[Callable[[], None]] = Hold()
-        #: For messages that never went, to be served by `poll` and `flush` like any other.
+        #: Delivery callbacks of messages that were never sent. `poll` and `flush` run them as
+        #: usual.
         self._reports: deque[Callable[[], object]] = deque()
         super().__init__(dict(config))
 
@@ -60,7 +61,8 @@ class Producer(confluent_kafka.Producer):
             error = None
             if treatment.failure:
                 error = KafkaError(KafkaError._TRANSPORT, str(injected(treatment.failure)))
-            # A transaction would commit without the message, which no real failure allows.
+            # Raise, or the transaction would commit without the message, which no real failure
+            # allows.
             if error and self._transactional:
                 raise KafkaException(error)
             if report:
@@ -147,7 +149,7 @@ class Producer(confluent_kafka.Producer):
 
 
 def _reporting(treatment: Treatment, report: _Report | None) -> _Report | None:
-    """The delivery callback, as late and as wrong as the faults make it."""
+    """Wraps the delivery callback, to delay it for `latency` and make it fail for `lost-ack`."""
     if not (treatment.delays or treatment.lost_ack):
         return report
 
@@ -163,7 +165,7 @@ def _reporting(treatment: Treatment, report: _Report | None) -> _Report | None:
 
 
 def _send_late(send: Callable[[], None] | None) -> None:
-    """Its caller has long returned, so a failure can only be logged."""
+    """Sends a held message. `produce` has already returned, so a failure can only be logged."""
     try:
         if send:
             send()
