@@ -113,7 +113,7 @@ impl Shared {
     ) -> String {
         let has_failed = result.failed || reports_failure(&result.content);
         let mut shown = result.clone();
-        let failure = (!has_failed).then(|| self.pending_hit(call, &mut shown, request.api, body));
+        let failure = (!has_failed).then(|| self.apply_faults(call, &mut shown, request.api, body));
         let content = self.controller.telemetry.payload(shown.content.as_bytes());
         let (type_name, payload) = match failure.flatten() {
             Some((fault, status)) => {
@@ -137,7 +137,7 @@ impl Shared {
 
     /// Applies the faults that select `call` to its `result`. If one turns the result into an
     /// error, returns that fault's id and the status.
-    fn pending_hit(
+    fn apply_faults(
         &self,
         call: &Awaited,
         result: &mut ToolResult,
