@@ -1,4 +1,5 @@
-//! Takes the console's orders to the operator, in order, so that a slow bus never holds up a frame.
+//! Sends the console's orders to the operator from a background task, one at a time, so that a slow
+//! bus never delays a frame.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,9 +16,9 @@ const PARTING_PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, PartialEq)]
 pub enum Order {
     Arm(Box<Preset>),
-    /// With no id, every fault.
+    /// Disarms the fault with this id, or every fault if there is no id.
     Disarm(Option<Text>),
-    /// Disarms a fault that was ordered so lately that the console does not know its id.
+    /// Disarms a fault that was armed so recently that the console does not know its id yet.
     Recall(Box<Fault>),
 }
 
@@ -53,7 +54,8 @@ impl Courier {
         }
     }
 
-    /// Delivers the disarms that still wait, then disarms this console's own faults and counts them.
+    /// Sends the disarm orders that are still queued, then disarms this console's own faults.
+    /// Returns how many of those there were.
     pub async fn finish(self) -> Result<usize> {
         let Some((operator, mut worker)) = self.worker else { return Ok(0) };
         drop((self.orders, self.outcomes));

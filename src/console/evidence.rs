@@ -1,4 +1,4 @@
-//! A finding with its events, in a form to hand to a colleague.
+//! Exports a finding and its events as Markdown.
 
 use std::fmt::Write as _;
 use std::fs::File;
@@ -27,7 +27,7 @@ pub fn body_line(event: &Event) -> String {
     printable(&String::from_utf8_lossy(own_body(event))).into_owned()
 }
 
-/// Markdown in which users' text is only ever code, so that it cannot become a link or an image.
+/// Users' text goes only into code blocks, so that it cannot become a link or an image.
 pub fn markdown(finding: &Finding, scene: &Scene) -> String {
     let mut facts = vec![
         ("What", finding.summary.clone()),
@@ -61,7 +61,8 @@ pub fn markdown(finding: &Finding, scene: &Scene) -> String {
     text
 }
 
-/// Writes a new file in the working directory, never over another, and returns its name.
+/// Writes a file in the working directory and returns its name. If `wanted` exists, a number is
+/// added to the name.
 pub fn save(wanted: &str, text: &str) -> Result<String> {
     let (stem, ending) = wanted.split_at(wanted.rfind('.').unwrap_or(wanted.len()));
     let mut name = wanted.to_owned();

@@ -31,7 +31,7 @@ const ROWS_BELOW_MAP: u16 = 6;
 struct Screen {
     row: usize,
     column: usize,
-    /// While a cell's evidence is open, its first line that is shown.
+    /// The scroll position of a cell's evidence, while that is open.
     scroll: Option<usize>,
 }
 
@@ -67,7 +67,7 @@ fn symbol(mark: Mark, theme: &Theme) -> Span<'static> {
 }
 
 impl Screen {
-    /// Positions past the end are brought back when the screen is drawn.
+    /// The position may go past the end here. `draw` clamps it.
     fn press(&mut self, key: KeyCode) {
         let step = match key {
             KeyCode::Up | KeyCode::Char('k') => -1,
@@ -169,7 +169,7 @@ impl Screen {
         };
         let shown = || kinds.iter().enumerate().skip(left).take(columns);
         for (column, kind) in shown() {
-            // Where the names do not fit side by side, they take turns on two lines.
+            // If the names do not fit side by side, they alternate between two lines.
             let is_crowded = kinds.iter().any(|kind| kind.len() >= width);
             let start = place(if is_crowded { column % 2 } else { 1 }, column);
             let room = (width as u16 * 2 - 1).min(inner.right().saturating_sub(start.x));
@@ -228,7 +228,7 @@ fn draw_header(canvas: &mut Canvas, area: Rect, exploration: &Exploration) {
     canvas.text(rest, ink(style, format!(" {}", exploration.headline())));
 }
 
-/// The trials in hand, and beneath them the weaknesses.
+/// Draws the running trials, and the weaknesses below them.
 fn draw_news(canvas: &mut Canvas, area: Rect, exploration: &Exploration) {
     let (theme, Exploration { in_hand, weaknesses, reasons, .. }) = (canvas.theme, exploration);
     let note = if in_hand.is_empty() {

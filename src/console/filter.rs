@@ -1,4 +1,5 @@
-//! What `/` takes: words that must all be there. `field=value` looks at one field, `!` negates.
+//! The filter that `/` opens. Every word must match; `field=value` tests one field, and `!`
+//! negates.
 
 use memchr::memmem;
 use wildmatch::WildMatch;
@@ -14,13 +15,13 @@ enum Test {
 #[derive(Default)]
 pub struct Filter {
     pub text: String,
-    /// Each with the answer that it must give.
+    /// Each test, with false if it is negated.
     tests: Vec<(Test, bool)>,
 }
 
 impl Filter {
     pub fn new(text: &str) -> Self {
-        // While a quote is still open, it is a character like any other.
+        // If a quote has not been closed yet, it is treated as an ordinary character.
         let words = shlex::split(&text.replace('#', r"\#"))
             .unwrap_or_else(|| text.split_whitespace().map(str::to_owned).collect());
         let test = |word: &String| {
@@ -38,7 +39,8 @@ impl Filter {
         Self { text: text.to_owned(), tests: words.iter().filter_map(test).collect() }
     }
 
-    /// For rows that are only text, where `field=value` looks for the value anywhere.
+    /// Tests a row that is only text. Here `field=value` ignores the field's name, and matches the
+    /// value against each of `parts`.
     pub fn admits(&self, parts: &[&str]) -> bool {
         self.tests.iter().all(|(test, wanted)| {
             let found = parts.iter().any(|part| match test {
@@ -66,7 +68,7 @@ impl Filter {
     }
 }
 
-/// The message, unless other events share it.
+/// The whole message, or only this event's payload if the message holds several events.
 pub fn own_body(event: &Event) -> &[u8] {
     if event.siblings == 0 { event.message.body() } else { &event.payload }
 }
@@ -75,7 +77,8 @@ fn contains(text: &[u8], lower_case: &str) -> bool {
     memmem::find(&text.to_ascii_lowercase(), lower_case.as_bytes()).is_some()
 }
 
-/// A field of the native envelope, whatever the message calls it; else a path or a header.
+/// Looks `path` up as an envelope field, whatever name the message uses for it. Failing that, looks
+/// it up as a JSON path, and then as a header.
 fn field(event: &Event, path: &str) -> Option<String> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let known = match path {

@@ -1,4 +1,4 @@
-//! Numbers at a glance.
+//! Short formats for numbers.
 
 use std::time::Duration;
 

@@ -22,7 +22,7 @@ impl Console {
         match event {
             Event::Key(key) if key.kind != KeyEventKind::Release => self.handle_key(*key),
             Event::Mouse(mouse) => self.handle_mouse(*mouse),
-            // Pasted text is never taken for keys, which could arm faults.
+            // Pasted text is never treated as key presses, because those could arm faults.
             Event::Paste(text) => self.edit(&Edit::Paste(text)),
             _ => {}
         }
@@ -118,7 +118,7 @@ impl Console {
         self.effects.push(Effect::Request(request));
     }
 
-    /// Whether there was one.
+    /// Returns whether there was a filter.
     fn clear_filter(&mut self) -> bool {
         self.views.top().filter().is_some_and(|filter| !std::mem::take(filter).text.is_empty())
     }

@@ -44,9 +44,9 @@ pub use terminal::is_available;
 pub use theme::Theme;
 pub use views::{Mood, Pane};
 
-/// Keys are answered at once; the bus alone causes a frame at most this often.
+/// A key press redraws the screen at once. New data from the bus redraws it at most this often.
 const FRAME_INTERVAL: Duration = Duration::from_millis(100);
-/// In its place when there is a new finding.
+/// Replaces `FRAME_INTERVAL` when there is a new finding.
 const NEWS_INTERVAL: Duration = Duration::from_millis(20);
 const HANG_UP_CHECK: Duration = Duration::from_secs(2);
 
@@ -54,7 +54,7 @@ const HANG_UP_CHECK: Duration = Duration::from_secs(2);
 pub struct Look {
     pub theme: Theme,
     pub ascii: bool,
-    /// Without it, exact colours become the nearest of 256.
+    /// If false, RGB colours are replaced by the nearest of the 256 indexed colours.
     pub true_color: bool,
 }
 
@@ -62,11 +62,11 @@ pub struct Options {
     pub look: Look,
     /// The name of the file that is replayed.
     pub file: Option<String>,
-    /// With none, general ones are aimed at the agent under the cursor.
+    /// If this is empty, the console offers general presets for the agent under the cursor.
     pub presets: Vec<Preset>,
-    /// A further tab.
+    /// The content of an extra tab.
     pub pane: Option<watch::Receiver<Pane>>,
-    /// It shows an experiment, which disarms everything when the console is left.
+    /// True while the console shows an experiment, which disarms every fault when the user quits.
     pub leaving_disarms: bool,
 }
 

@@ -1,10 +1,11 @@
-//! Names without the part that they all share, which leaves room for the part that differs.
+//! Shortens names by removing the part that they all share.
 
 use crate::model::Text;
 use crate::model::agent_name::process_of;
 use crate::observe::Board;
 
-/// What all of `names` begin with, up to a separator. One name alone has no shared prefix.
+/// The longest common prefix of `names` that ends in a separator. It is empty unless there are at
+/// least two different names.
 pub fn shared_prefix<'a>(mut names: impl Iterator<Item = &'a str>) -> &'a str {
     let first = names.next().unwrap_or_default();
     let (mut shared, mut differ) = (first, false);
@@ -20,7 +21,8 @@ pub fn shared_prefix<'a>(mut names: impl Iterator<Item = &'a str>) -> &'a str {
 }
 
 pub struct ShortNames {
-    /// As in ` (desk)`, if the agents that share a process all share the same one.
+    /// The suffix that names the agents' process, such as ` (desk)`. It is empty unless all agents
+    /// with such a suffix have the same one.
     process: String,
     topic_prefix: Text,
 }

@@ -7,14 +7,14 @@ use crate::fault::json;
 use crate::model::Event;
 use crate::model::text::{counted, shorten};
 
-/// A longer payload is not parsed, because each row in sight is read again in every frame.
+/// A longer payload is not parsed, because every visible row is parsed again in each frame.
 const MAX_PARSED_BYTES: usize = 64 << 10;
 const GIST_CHARS: usize = 400;
 /// A string under one of these names is shown without the name.
 const TEXTS: [&str; 3] = ["text", "content", "message"];
-/// In a request to a model these list the turns so far, and only the last turn is news.
+/// In a request to a model, these fields list all the turns so far. Only the last turn is new.
 const HISTORIES: [&str; 3] = ["messages", "contents", "input"];
-/// The members of a model's request or reply that lead to what was said.
+/// The fields of a model's request or reply in which the text and tool calls are nested.
 const CARRIERS: [&str; 15] = [
     "choices",
     "candidates",
@@ -34,7 +34,7 @@ const CARRIERS: [&str; 15] = [
 ];
 const ARGUMENTS: [&str; 3] = ["arguments", "input", "args"];
 
-/// The start of what it says, on one line.
+/// The start of what the event says, on one line.
 pub fn gist(event: &Event) -> String {
     let text = said(event, ", ");
     shorten(&text, GIST_CHARS).split_whitespace().collect::<Vec<_>>().join(" ")
@@ -97,7 +97,8 @@ fn last_turn(value: &Value) -> String {
     }
 }
 
-/// An object without its braces. Models and tools often answer with one inside a string.
+/// Formats an object without its braces. A string that holds a JSON object is treated the same,
+/// because models and tools often answer that way.
 fn fields(value: &Value, separator: &str) -> String {
     match value {
         Value::Null => String::new(),
@@ -120,7 +121,7 @@ fn members_of(members: &Map<String, Value>, separator: &str) -> String {
 }
 
 fn nested(value: &Value) -> String {
-    // Without its quotes, such a string would pass for another type, or for nothing.
+    // Without quotes, these strings would look like another type, or be invisible.
     let needs_quotes =
         |text: &str| matches!(text, "" | "true" | "false" | "null") || text.parse::<f64>().is_ok();
     match value {

@@ -1,4 +1,4 @@
-//! What a view may look at, and the figures that several views derive from it.
+//! The data that a view can read, and the figures that several views derive from it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,24 +14,27 @@ use crate::session::{Forecast, Snapshot};
 
 const RATE_SECONDS: i64 = 10;
 const IDLE_SECONDS: i64 = 60;
-/// A message can be sent well before a fault hits it, or be held up by one until well after.
+/// How far outside a fault's lifetime an event that it hit may be seen. A message can be sent long
+/// before the fault hits it, or be delayed until long after the fault ends.
 const HIT_SLACK: Duration = Duration::from_secs(60);
-/// A file without times counts from zero, and such a clock has no time zone.
+/// The clock of a file without timestamps starts at zero. Times before this one are assumed to come
+/// from such a clock, and are not converted to the local time zone.
 const FIRST_REAL_TIME: Timestamp = Timestamp::from_millis(365 * 86_400_000);
 
 pub struct Scene<'a> {
     pub snapshot: &'a Snapshot,
-    /// The moment shown.
+    /// The board at the moment shown.
     pub board: &'a Board,
     pub presets: &'a [Preset],
     pub powers: Powers,
     pub zone: &'a TimeZone,
-    /// Seconds on the time axis, if the user chose.
+    /// The span of the time axis in seconds, if the user has chosen one.
     pub span: Option<i64>,
 }
 
 impl Scene<'_> {
-    /// The end of a replay, or the present of a live session, whatever moment is shown.
+    /// The scene at the end of a replay, or at the present of a live session, whatever moment is
+    /// shown.
     pub fn at_end(&self) -> Self {
         let board = self.snapshot.lookups.last_board.as_ref().unwrap_or(&self.snapshot.present);
         Self { board, ..*self }
@@ -59,7 +62,7 @@ impl Scene<'_> {
         self.board.now.seconds().saturating_sub(first.seconds()).max(1)
     }
 
-    /// The mean for a second over the last whole `seconds`.
+    /// The mean per second over the last `seconds` complete seconds.
     pub fn mean<T: Default>(
         &self,
         series: &Series<T>,
@@ -91,7 +94,8 @@ impl Scene<'_> {
             .filter(move |record| record.arm.fault.selects_agent(agent))
     }
 
-    /// Whether a fault was at work on `agent`, or on anyone, in a column of `axis`.
+    /// Returns a test of whether a fault was active in a column of `axis`. With an `agent`, only
+    /// the faults on that agent count.
     pub fn fault_columns(
         &self,
         axis: TimeAxis,
@@ -107,7 +111,8 @@ impl Scene<'_> {
 
     /// The fault that hit `event`, if it is among the hits that interceptors sampled.
     pub fn hit_on(&self, event: &Event) -> Option<(&FaultRecord, &HitSample)> {
-        // Middleware knows a call by the message that led to it, which is not what was hit.
+        // Middleware reports a hit on a call under the name of the message that led to the call.
+        // That message was not itself hit, so such hits are skipped.
         self.hits_named_after(event).find(|(record, _)| {
             let fault = &record.arm.fault;
             let on_messages = |point| matches!(point, Point::Publish | Point::Consume);
@@ -129,8 +134,8 @@ impl Scene<'_> {
         })
     }
 
-    /// Who would refuse `fault` and why, if no interceptor would take it. One that is armed can
-    /// always be switched off.
+    /// Who would refuse `fault` and why, if every interceptor would. Returns `None` for a fault
+    /// that is armed, so that it can always be switched off.
     pub fn refusal_of(&self, fault: &Fault) -> Option<String> {
         let refusal = Forecast::refusal(fault, &self.snapshot.present, self.powers.signs);
         refusal.filter(|_| self.armed_as(fault).is_none())
@@ -145,7 +150,7 @@ impl Scene<'_> {
             .find(|record| record.disarmed.is_none() && record.arm.fault == *fault)
     }
 
-    /// A preset's name if it is one, else its kind.
+    /// The name of the preset that defines `fault`, or else the fault's kind.
     pub fn name_of<'a>(&'a self, fault: &'a Fault) -> &'a str {
         let preset = self.presets.iter().find(|preset| preset.fault == *fault);
         preset.map_or(&fault.kind, |preset| &preset.name)

@@ -1,4 +1,4 @@
-//! What the console remembers, and what it does about news and about its views' wishes.
+//! The console's state, and how it responds to new snapshots and to requests from its views.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use crate::session::{Request, Snapshot};
 const TOAST_TIME: Duration = Duration::from_secs(4);
 const MAX_DEPTH: usize = 32;
 
-/// What only the world outside the console can do.
+/// An action that needs I/O. The console queues it, and the event loop performs it.
 #[derive(Debug, PartialEq)]
 pub enum Effect {
     Quit,
@@ -62,13 +62,14 @@ pub enum Overlay {
     Question(Box<Preset>),
 }
 
-/// What views see of the console, apart so that a view can change while it is borrowed.
+/// The part of the console that views read. It is a separate struct so that it can be borrowed
+/// while a view is borrowed mutably.
 pub struct Stage {
     pub snapshot: Arc<Snapshot>,
     pub presets: Vec<Preset>,
     pub span: Option<i64>,
     pub pane: Option<watch::Receiver<Pane>>,
-    /// The operator has a secret.
+    /// Whether the operator has a secret to sign commands with.
     pub signs: bool,
     arming: bool,
     stopping: bool,
@@ -97,7 +98,7 @@ impl Stage {
 pub struct Views {
     pub tab: Tab,
     tabs: Vec<Box<dyn View>>,
-    /// What was opened from the tab, innermost last.
+    /// The stack of views that were opened from the tab. The last one is shown.
     pub opened: Vec<Box<dyn View>>,
 }
 
@@ -130,11 +131,12 @@ pub struct Console {
     pub overlay: Option<Overlay>,
     pub toast: Option<Toast>,
     pub effects: Vec<Effect>,
-    /// What a click does in the last frame.
+    /// The clickable areas of the last frame, each with its action.
     pub spots: Vec<(Rect, Action)>,
-    /// Whether the presets follow the cursor, for want of the user's own.
+    /// Whether the presets target the agent under the cursor. They do if the user has defined none.
     pub aims_presets: bool,
-    /// Faults ordered from here that no interceptor has answered, with their ids once known.
+    /// The faults that this console has armed and no interceptor has answered yet, each with its id
+    /// once that is known.
     awaited: Vec<(Fault, Option<Text>)>,
     announced: HashSet<(FindingKind, Option<Text>)>,
 }
@@ -182,7 +184,7 @@ impl Console {
         }
     }
 
-    /// What the view that was just drawn needs from the tape.
+    /// The request for recorded data that the view on screen has, if any.
     pub fn take_lookup(&mut self) -> Option<Request> {
         self.views.top().take_lookup(&self.stage.scene())
     }
@@ -200,7 +202,8 @@ impl Console {
         self.toast = Some(Toast { text, tone, until: Instant::now() + time });
     }
 
-    /// Points the general presets at the agent under the cursor; without one they stay as they are.
+    /// Aims the general presets at the agent under the cursor. If there is none, they keep their
+    /// target.
     pub fn aim_presets(&mut self) {
         if self.aims_presets {
             let agent = self.views.top().focus(&self.stage.scene()).agent;
@@ -226,7 +229,7 @@ impl Console {
         }
     }
 
-    /// Once for each kind and cause, so that a storm is one piece of news.
+    /// Shows one toast for each kind and cause, so that a burst of findings is announced once.
     fn announce_findings(&mut self, snapshot: &Snapshot) {
         let findings = &snapshot.present.findings;
         for (kind, _) in findings.counts() {

@@ -1,4 +1,4 @@
-//! Takes the terminal over, and gives it back on every way out.
+//! Puts the terminal in raw mode, and restores it however the program exits.
 
 use std::io::{self, BufWriter, IsTerminal, Stdout};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,10 +13,10 @@ use ratatui::backend::CrosstermBackend;
 use ratatui::buffer::Buffer;
 use tokio::sync::mpsc;
 
-/// Clicks, drags and the wheel. crossterm's own command would also report every movement.
+/// Enables clicks, drags and the wheel. crossterm's own command would also report every movement.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1002h\x1b[?1006h";
 const MOUSE_OFF: &str = "\x1b[?1006l\x1b[?1002l\x1b[?1000l";
-/// A whole frame goes out in one write, so that none is seen half drawn.
+/// The buffer holds a whole frame, so that each is written at once and never appears half drawn.
 const FRAME_BYTES: usize = 256 << 10;
 
 pub const PANICKED: &str = "the console stopped because of the failure above";
@@ -28,7 +28,8 @@ pub fn is_available() -> bool {
 }
 
 pub struct Terminal {
-    // Its own drop shows the cursor, and panics in telling of a failure once the terminal is gone.
+    // Never dropped: ratatui's `Drop` shows the cursor, and if the terminal is gone, it panics
+    // while printing the error.
     screen: std::mem::ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
     events: mpsc::Receiver<Event>,
 }
@@ -56,7 +57,8 @@ impl Terminal {
         Ok(this)
     }
 
-    /// False if the terminal has hung up. Fails if a panic on any thread has given it back.
+    /// Returns false if the terminal has hung up. Fails if a panic on any thread has restored the
+    /// terminal.
     pub fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> Result<bool> {
         if !TAKEN.load(Ordering::SeqCst) {
             anyhow::bail!(PANICKED);
@@ -71,7 +73,7 @@ impl Terminal {
         self.events.recv().await
     }
 
-    /// Through OSC 52, which reaches the user's own clipboard over SSH too.
+    /// Copies with OSC 52, which reaches the user's own clipboard over SSH too.
     pub fn copy(&mut self, text: &str) -> Result<()> {
         Ok(execute!(self.screen.backend_mut(), CopyToClipboard::to_clipboard_from(text))?)
     }
@@ -106,7 +108,7 @@ mod tests {
 
     const IS_INNER: &str = "FAULTDECK_TEST_IN_TERMINAL";
 
-    /// It runs itself again in a pseudo-terminal, and that copy panics.
+    /// The test runs itself again in a pseudo-terminal, and that copy panics.
     #[test]
     fn a_panic_on_any_thread_gives_the_terminal_back_before_it_is_reported() {
         if std::env::var_os(IS_INNER).is_some() {

@@ -26,7 +26,7 @@ impl TryFrom<String> for Paint {
     }
 }
 
-/// A theme as written. What it leaves out comes from `base`.
+/// The contents of a theme file. Colours that it omits come from `base`.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ThemeFile {
@@ -53,7 +53,7 @@ pub struct Theme {
     pub(super) muted: Style,
     pub(super) border: Style,
     pub(super) accent: Style,
-    /// Without one, the selected row is shown in reverse.
+    /// The background of the selected row. Without one, the row is shown in reverse video.
     pub(super) selection: Option<Color>,
     pub(super) good: Style,
     pub(super) warning: Style,
@@ -117,7 +117,7 @@ impl Theme {
     }
 }
 
-/// A block of `style`'s colour, which also stands out where there are no colours.
+/// Bold reverse video in `style`'s colour, so that the text stands out even without colours.
 pub(super) fn badge(style: Style) -> Style {
     style.add_modifier(Modifier::REVERSED | Modifier::BOLD)
 }

@@ -1,4 +1,5 @@
-//! Puts agents or steps in the order in which work flows, by finding a tree among their edges.
+//! Puts agents or steps in the order in which work flows, by finding a spanning tree of their
+//! edges.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashSet};
@@ -10,10 +11,10 @@ use crate::model::Text;
 use crate::observe::Board;
 use crate::observe::board::{self, Agent};
 
-/// An edge is minor if its sender's busiest has had this many times its events.
+/// An edge is minor if its sender's busiest edge has at least this many times as many events.
 const MINOR: u64 = 10;
 
-/// Its ends are the numbers of nodes.
+/// `from` and `to` are node indices.
 #[derive(Clone, Copy)]
 pub struct Edge {
     pub from: usize,
@@ -22,17 +23,18 @@ pub struct Edge {
 }
 
 pub struct Tree {
-    /// Each node comes right before all that hangs from it.
+    /// The nodes in preorder: each comes directly before its descendants.
     pub order: Vec<usize>,
-    /// For each node, the number of the edge that it hangs by. A root has none.
+    /// For each node, the index of the edge from its parent. A root has none.
     pub reached_by: Vec<Option<usize>>,
-    /// For each node, the numbers of the edges that leave it, heaviest first.
+    /// For each node, the indices of its outgoing edges, heaviest first.
     pub outgoing: Vec<Vec<usize>>,
 }
 
 impl Tree {
-    /// It grows from `entry`, then from the nodes that nothing leads to, then from any that are
-    /// left. A node hangs by the heaviest edge, and among equal ones as near to its root as it can.
+    /// The first root is `entry`. The next are the nodes with no incoming edge, and then any nodes
+    /// that are left. Each node is attached by the heaviest edge that reaches it. Among equal
+    /// edges, the one nearest to the root wins.
     pub fn span(nodes: usize, edges: &[Edge], entry: Option<usize>) -> Self {
         let (mut outgoing, mut is_source) = (vec![Vec::new(); nodes], vec![true; nodes]);
         for (number, edge) in edges.iter().enumerate() {
@@ -79,14 +81,14 @@ impl Tree {
     }
 }
 
-/// Gives the weight of each of `sender`'s edges. There are only two, so that the order holds still
-/// while the counts grow.
+/// Returns a function that weighs each of `sender`'s edges: 0 if it is minor, and otherwise 1. With
+/// only two weights, the order stays stable while the counts grow.
 pub fn weights_of(sender: &Agent) -> impl Fn(&board::Edge) -> u64 + use<> {
     let most = sender.recipients.values().map(|edge| edge.events).max().unwrap_or(0);
     move |edge| u64::from(edge.events > most / MINOR)
 }
 
-/// The agent that began most of the latest conversations, among those that pass work on.
+/// The agent that began most of the recent conversations, among the agents that send to others.
 pub fn entry_point(board: &Board) -> Option<&Text> {
     let mut begun = HashSet::<_, foldhash::fast::RandomState>::default();
     let openings = board

@@ -11,7 +11,7 @@ pub enum Tab {
     Findings,
     Spend,
     Deck,
-    /// Only where the command has one.
+    /// Exists only under a command that has its own tab, such as `run` or `wrap`.
     Pane,
 }
 
@@ -46,7 +46,7 @@ pub enum Action {
     Open,
     Toggle,
     Filter,
-    /// By the next column.
+    /// Sort by the next column.
     Sort,
     Reverse,
     Conversation,
@@ -59,9 +59,9 @@ pub enum Action {
     Complete(isize),
     Pause,
     Step(i64),
-    /// By this many seconds.
+    /// Move through time by this many seconds.
     Skip(i64),
-    /// A click on the scrub bar, this far along.
+    /// A click on the scrub bar, at this fraction of its length.
     Scrub(f64),
     Faster(bool),
     Jump(Landmark, bool),
@@ -72,7 +72,7 @@ pub enum Action {
     SaveRecent,
 }
 
-/// Where a key works. A view's own keys come before the general ones.
+/// Where a key works. A view's own keys take priority over the general ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     General,
@@ -123,7 +123,7 @@ impl Scope {
         matches!(self, Self::General | Self::Moving | Self::Arming | Self::Time | Self::Recording)
     }
 
-    /// No general key works here, but those that quit and that stop every fault.
+    /// Whether the general keys are off here. The keys that quit and stop every fault still work.
     pub fn is_modal(self) -> bool {
         matches!(self, Self::Form | Self::Prompt | Self::Question)
     }
@@ -134,9 +134,10 @@ impl Scope {
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Powers {
     pub arming: bool,
-    /// Its commands are signed.
+    /// Whether it signs its commands.
     pub signs: bool,
-    /// Without `arming`, it stops the faults by ending the experiment that armed them.
+    /// Whether it can stop faults. A console that cannot arm stops them by ending the experiment
+    /// that armed them.
     pub stopping: bool,
     pub live: bool,
     pub pane: bool,

@@ -1,4 +1,5 @@
-//! The one table behind the keys, the hint bar, the help and the key list in `docs/console.md`.
+//! The table of key bindings. The hint bar, the help and the key list in `docs/console.md` all come
+//! from it.
 
 mod action;
 
@@ -169,7 +170,7 @@ impl Binding {
     }
 }
 
-/// The bindings that hold in `scope`, in order of precedence.
+/// The bindings that apply in `scope`, in order of precedence.
 pub fn bindings(scope: Scope) -> impl Iterator<Item = &'static Binding> {
     let own = TABLE.iter().filter(move |binding| binding.scope == scope && !scope.is_general());
     own.chain(TABLE.iter().filter(|binding| binding.scope.is_general()))
@@ -190,7 +191,7 @@ pub fn key_for(action: Action) -> &'static str {
     TABLE.iter().find(|binding| binding.action == action).map_or("", Binding::key)
 }
 
-/// As [`key_for`], but where letters are being typed it is the one that still works.
+/// Like [`key_for`], but in a text field it returns the Ctrl key, because letters are typed there.
 pub fn key_in(scope: Scope, action: Action) -> &'static str {
     let mut keys = TABLE.iter().filter(|binding| binding.action == action).flat_map(Binding::keys);
     let is_typing = matches!(scope, Scope::Form | Scope::Prompt);

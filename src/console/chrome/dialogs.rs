@@ -1,4 +1,4 @@
-//! What lies over a view: progress, a prompt, a question or a piece of news.
+//! What is drawn on top of a view: a progress bar, a prompt, a question or a toast.
 
 use ratatui::layout::{Margin, Rect};
 use ratatui::text::Line;
@@ -12,7 +12,7 @@ use crate::console::widgets::text::{BOLD, ink, line, plain, tail, wrap};
 use crate::console::widgets::{Canvas, row_of, split_left, split_top};
 use crate::model::Preset;
 
-/// Beside a prompt.
+/// The width of the key hints beside a prompt.
 const HINTS_WIDTH: u16 = 41;
 
 pub(super) fn draw_indexing(canvas: &mut Canvas, body: Rect, share: f64) {
@@ -60,7 +60,7 @@ pub(super) fn draw_question(canvas: &mut Canvas, body: Rect, preset: &Preset) {
     canvas.lines(inner, lines);
 }
 
-/// It lies on the view's lower edge, so nothing moves when it comes and goes.
+/// The toast covers the view's bottom rows, so the layout does not shift when it appears.
 pub(super) fn draw_toast(canvas: &mut Canvas, body: Rect, toast: &Toast) {
     let (mark, style) = match toast.tone {
         Tone::Plain => ("", canvas.theme.accent),

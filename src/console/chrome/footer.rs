@@ -44,7 +44,8 @@ pub(super) fn draw_scrub_bar(canvas: &mut Canvas, row: Rect, scene: &Scene) {
     let bar = canvas.text_right(row, ink(theme.muted, format!(" {end} ")));
     let head = draw_progress(canvas, bar, transport.fraction);
     let last = f64::from(bar.width.saturating_sub(1).max(1));
-    // Findings can be everywhere, so they leave gaps, and the rarer marks go on top of them.
+    // Findings can fill the whole bar, so their marks are spaced out, and the rarer marks are drawn
+    // over them.
     for (landmark, glyph, style) in [
         (Landmark::Finding, '▲', theme.finding),
         (Landmark::Fault, '◆', theme.fault),
@@ -97,7 +98,7 @@ pub(super) fn draw_presets(canvas: &mut Canvas, mut row: Rect, scene: &Scene, ai
     }
 }
 
-/// At home there is nothing to go back to.
+/// `is_home` hides the hint for Esc, because the first screen has nothing to go back to.
 pub(super) fn draw_hints(
     canvas: &mut Canvas,
     mut row: Rect,
@@ -129,7 +130,7 @@ pub(super) fn draw_hints(
     });
     let mut shown: Vec<_> = shown.collect();
     if travelling && let Some((_, rest)) = shown.split_first_mut() {
-        // After the view's first key, the way on through time matters most.
+        // The view's first key stays first. The keys that play and jump to a finding come next.
         rest.sort_by_key(|binding| match binding.action {
             Action::Pause | Action::Jump(Landmark::Finding, _) => 0,
             _ if binding.scope == scope => 1,

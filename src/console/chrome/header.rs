@@ -70,7 +70,7 @@ impl Console {
         canvas.text(row, fitting(items, row.width));
     }
 
-    /// Returns the room that is left beside them.
+    /// Returns the room that is left beside the tabs.
     pub(super) fn draw_tabs(&self, canvas: &mut Canvas, mut row: Rect, scene: &Scene) -> Rect {
         let (theme, tabs) = (canvas.theme, self.views.tabs());
         let labels =
@@ -111,7 +111,8 @@ impl Console {
     }
 }
 
-/// What was not seen or not checked. It stands `beside` the tabs, else on the upper edge of `body`.
+/// Counts what was not seen or not checked. The counts go `beside` the tabs if they fit, and
+/// otherwise on the top border of `body`.
 pub(super) fn draw_losses(canvas: &mut Canvas, beside: Rect, body: Rect, scene: &Scene) {
     let board = scene.board;
     let losses = [
@@ -128,7 +129,8 @@ pub(super) fn draw_losses(canvas: &mut Canvas, beside: Rect, body: Rect, scene: 
     canvas.text_right(if fits { beside } else { body.inner(Margin::new(1, 0)) }, text);
 }
 
-/// The items that fit, in their order. Those with the highest number are left out first.
+/// Joins the items that fit in `width`. Those with the highest number are dropped first, and those
+/// with 0 never are.
 fn fitting(mut items: Vec<(u8, Line<'static>)>, width: u16) -> Line<'static> {
     while items.iter().map(|(_, item)| item.width() + 2).sum::<usize>() > usize::from(width) + 1 {
         let Some((index, (1.., _))) = items.iter().enumerate().max_by_key(|(_, item)| item.0)
@@ -156,7 +158,7 @@ fn mode(theme: &Theme, scene: &Scene) -> Span<'static> {
     }
 }
 
-/// Of the present, because a fault does its harm while one looks back.
+/// Counts the faults that are live now, because they keep acting while the user views the past.
 fn fault_count(theme: &Theme, scene: &Scene) -> Span<'static> {
     let present = &scene.snapshot.present;
     match present.faults.live(present.now).count() {

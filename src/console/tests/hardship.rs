@@ -12,7 +12,7 @@ use crate::model::{FindingKind, Preset, Usage};
 use crate::observe::Change;
 use crate::testing::seeded;
 
-/// Each name is in every place where users' text can be.
+/// Puts each name in every field that can hold users' text.
 fn story_of(names: &[String]) -> Story {
     let mut story = Story::default();
     story.board.apply(&Change::Clock(at(0)));

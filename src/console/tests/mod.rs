@@ -131,7 +131,7 @@ impl Desk {
         self.send(&Event::Paste(text.to_owned()))
     }
 
-    /// On the first place where `text` stands.
+    /// Clicks the first place on screen that shows `text`.
     fn click(&mut self, text: &str) -> &mut Self {
         let screen = self.screen();
         let place = |(row, line): (u16, &str)| Some((row, line[..line.find(text)?].width() as u16));

@@ -1,4 +1,4 @@
-//! A board with a past, built without the detectors so that their tuning changes no screen.
+//! Builds boards for the tests. No detector runs, so tuning a detector changes no snapshot.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -94,7 +94,8 @@ pub fn draw_traffic(canvas: &mut Canvas, area: Rect, scene: &Scene, name: &str) 
     canvas.footnote(area, note);
 }
 
-/// Where a list of `rows` leaves room below it, the traffic of `agent` goes there. Returns the rest.
+/// If `area` is tall enough, draws the traffic of `agent` below a list of `rows`. Returns the area
+/// that is left for the list.
 pub fn draw_traffic_below(
     canvas: &mut Canvas,
     area: Rect,
@@ -113,7 +114,7 @@ pub fn draw_traffic_below(
     list
 }
 
-/// Each bucket is wider than the last by one factor, so that a slow tail shows beside the bulk.
+/// The buckets grow geometrically, so that a slow tail is visible beside the common latencies.
 fn draw_histogram(canvas: &mut Canvas, area: Rect, agent: &Agent) {
     let (theme, histogram) = (canvas.theme, agent.latency());
     let what = if agent.reply_latency.is_empty() { "of its calls" } else { "of its answers" };

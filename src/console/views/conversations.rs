@@ -31,8 +31,8 @@ enum Severity {
     Unremarkable,
 }
 
-/// What is known of how a conversation went. Nothing shows that one succeeded, so without any
-/// trouble this only names its last step.
+/// What is known of how a conversation went. Events never show that one succeeded, so if there was
+/// no finding or error, this only names the last step.
 struct Outcome {
     severity: Severity,
     text: String,
@@ -68,8 +68,9 @@ impl Outcome {
     }
 }
 
-/// Gives the kind of a conversation's first finding. The board decides, because a finding can be
-/// withdrawn; the summary speaks only for those that the board has evicted.
+/// Returns a function that gives the kind of a conversation's first finding. It asks the board,
+/// because a finding can be withdrawn. It uses the summary only if the board has evicted the
+/// finding.
 fn first_findings(board: &Board) -> impl Fn(&ConversationSummary) -> Option<FindingKind> {
     let latest_first = board.findings.in_order().into_iter().rev();
     let kinds: HashMap<_, _> =
@@ -87,11 +88,11 @@ fn first_findings(board: &Board) -> impl Fn(&ConversationSummary) -> Option<Find
 #[derive(Default)]
 pub struct Conversations {
     list: Arc<ConversationList>,
-    /// The place in `list` of each row, and its outcome.
+    /// Each row's index in `list`, and its outcome.
     rows: Vec<(usize, Outcome)>,
     /// The filter, the order and the count of findings that `rows` was made for.
     made_for: Option<(String, Sort, u64)>,
-    /// The second in which the list was last asked for, and the count of events then.
+    /// The second in which the list was last requested, and the count of events at that time.
     asked: Option<(i64, u64)>,
     preview: Conversation,
     cursor: Cursor<Text>,
@@ -225,7 +226,8 @@ impl View for Conversations {
         Some(&mut self.filter)
     }
 
-    /// A replay's list never changes. A live one is renewed each second, unless the user has paused.
+    /// A replay's list is requested once. A live list is refreshed each second, unless the user has
+    /// paused.
     fn take_lookup(&mut self, scene: &Scene) -> Option<Request> {
         let (present, transport) = (&scene.snapshot.present, &scene.snapshot.transport);
         let is_due = self.asked.is_none_or(|(second, events)| {

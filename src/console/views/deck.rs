@@ -23,7 +23,7 @@ use crate::model::{FaultKind, Hello, Preset, Text};
 use crate::observe::board::{FaultRecord, FaultState};
 use crate::report::experiment_file;
 
-/// Further ended faults are in the report only.
+/// The deck lists this many ended faults. Older ones are only in the report.
 const MAX_ENDED: usize = 20;
 
 #[derive(Clone, PartialEq)]
@@ -39,7 +39,8 @@ pub struct Deck {
     detail: Scroll,
 }
 
-/// A preset's row stands for its latest use, so that Space switches it on and off in place.
+/// Lists the rows. A preset's row also shows its latest use, so that Space switches it on and off
+/// without adding a row.
 fn cards(scene: &Scene) -> Vec<Card> {
     let board = &scene.snapshot.present;
     let presets = (0..scene.presets.len()).filter(|_| scene.powers.arming).map(Card::Preset);
@@ -180,7 +181,7 @@ fn describe_use(
             )),
         );
     }
-    // Only the first hits of each status show what changed.
+    // Only the first hits in each status message include the bodies before and after.
     let with_bodies = record.samples.iter().rfind(|sample| sample.has_bodies());
     if let Some(sample) = with_bodies.or(record.samples.back()) {
         fact("Latest", plain(&sample.event));

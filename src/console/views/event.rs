@@ -21,7 +21,7 @@ use crate::observe::board::FaultRecord;
 
 const MAX_HEADER_BYTES: usize = 400;
 const MAX_HEADERS_SHOWN: usize = 50;
-/// The rest of a longer message is in its body, further down.
+/// The event's text is cut after this many characters. The body below it has the rest.
 const MAX_SAID_CHARS: usize = 8000;
 
 /// The columns of a list of events.
@@ -32,7 +32,7 @@ pub struct Rows {
 
 impl Rows {
     pub fn new(scene: &Scene, width: u16) -> Self {
-        // Widths come from the whole board, so that they hold still while the list moves.
+        // Widths come from the whole board, so that they do not change while the list scrolls.
         let (board, names) = (scene.board, ShortNames::of(scene.board));
         let agents = || board.agents.keys().map(|name| names.agent(name));
         // A column that no event fills gets no room.
@@ -93,7 +93,7 @@ impl Rows {
     }
 }
 
-/// Empty for an interceptor's or a tracer's report, whose topic says nothing about the agents.
+/// Empty for an event from an interceptor or a trace, whose topic says nothing about the agents.
 fn topic<'a>(names: &ShortNames, event: &'a Event) -> &'a str {
     if event.from_interceptor || event.is_span { "" } else { names.topic(&event.message.topic) }
 }
@@ -111,7 +111,7 @@ fn style_of(theme: &Theme, event: &Event) -> Style {
     }
 }
 
-/// Its type and tool, else its topic, in a colour for its kind.
+/// The event's type and tool, or else its topic, coloured by the kind of event.
 pub fn kind(theme: &Theme, names: &ShortNames, event: &Event) -> Span<'static> {
     let topic = Some(topic(names, event)).filter(|topic| !topic.is_empty());
     let name = event.type_name.as_deref().or(topic).unwrap_or("message");
@@ -121,7 +121,8 @@ pub fn kind(theme: &Theme, names: &ShortNames, event: &Event) -> Span<'static> {
     }
 }
 
-/// Who speaks, and to whom. Either may be a tool or the model, and the latter may be a topic.
+/// The sender and the recipient. Either may be a tool or the model, and the recipient may be a
+/// topic.
 pub fn parties<'a>(names: &ShortNames, event: &'a Event) -> (&'a str, Option<&'a str>) {
     let agent = names.agent(&event.agent);
     let to = event.to.as_deref().map(|to| names.agent(to));
@@ -164,7 +165,8 @@ fn hit_lines(
     lines
 }
 
-/// What a fault did to it and what it says come first; then where it is from, and its whole body.
+/// The lines of the detail pane: what a fault did to the event, what the event says, where it came
+/// from, and its whole body.
 fn detail(theme: &Theme, scene: &Scene, event: &Event, width: u16) -> Vec<Line<'static>> {
     let mut lines = Vec::new();
     if let Some((record, sample)) = scene.hit_on(event) {

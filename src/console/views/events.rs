@@ -15,13 +15,13 @@ use crate::console::widgets::{Canvas, Cursor, Scroll, split_detail};
 use crate::model::{Event, Text};
 use crate::observe::board::{Stage, edges_of};
 
-/// A list that follows the newest event until the cursor moves, and then holds still.
+/// A list that follows the newest event until the user moves the cursor, which freezes it.
 #[derive(Default)]
 pub struct Tail {
     pub filter: Filter,
     /// What its events have in common, for the title.
     subject: Option<String>,
-    /// What the filter chooses from while the list is held.
+    /// The board's events at the moment when the list was frozen. The filter selects from these.
     held: Option<Vec<Arc<Event>>>,
     rows: Vec<Arc<Event>>,
     /// The filter and the board's count of events that `rows` was made for.
@@ -34,7 +34,7 @@ impl Tail {
         self.rows.get(self.cursor.index())
     }
 
-    /// While the list moves, nothing can be said to be under the cursor.
+    /// Returns `None` while the list is following, because the row under the cursor keeps changing.
     pub fn focus(&self) -> Option<Focus> {
         self.selected().filter(|_| self.held.is_some()).map(|event| Focus::on_event(event))
     }
@@ -103,9 +103,9 @@ impl Tail {
 pub struct Events {
     tail: Tail,
     detail: Scroll,
-    /// Only what this agent sent to that one.
+    /// If set, only events from the first agent to the second are listed.
     edge: Option<(Text, Text)>,
-    /// Only the events of this step of the workflow.
+    /// If set, only the events of this step of the workflow are listed.
     step: Option<Text>,
 }
 

@@ -44,12 +44,12 @@ pub fn account(theme: &Theme, finding: &Finding, scene: &Scene, width: u16) -> V
     lines
 }
 
-/// The first event that a fault hit, else the first.
+/// The index of the first event that a fault hit, or 0 if none was hit.
 pub fn starting_point(events: &[Arc<Event>], scene: &Scene) -> usize {
     events.iter().position(|event| scene.hit_on(event).is_some()).unwrap_or(0)
 }
 
-/// The keys that work on a finding wherever it is shown.
+/// Handles the keys that work on a finding in every view that shows one.
 pub fn act_on(finding: &Finding, action: Action, scene: &Scene) -> Option<Intent> {
     match action {
         Action::Copy => Some(Intent::Copy(markdown(finding, scene))),
@@ -70,7 +70,7 @@ pub fn act_on(finding: &Finding, action: Action, scene: &Scene) -> Option<Intent
 }
 
 pub struct Evidence {
-    /// As it was when opened, with its events, which the board may let go.
+    /// A copy of the finding and its events, because the board may evict them.
     finding: Finding,
     cursor: Cursor<usize>,
     detail: Scroll,
@@ -96,7 +96,7 @@ impl View for Evidence {
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
         if self.finding.exhibits.is_empty() {
-            // Going back in time brings them into memory again.
+            // The events may be in memory again if the user has gone back in time.
             let then = scene.board.findings.get(self.finding.kind, self.finding.number);
             *self = Self::new(then.map_or(&self.finding, Arc::as_ref), scene);
         }

@@ -11,8 +11,8 @@ use crate::console::scene::Scene;
 use crate::console::widgets::{Canvas, Scroll};
 use crate::model::Event;
 
-/// What the keys do with an event. Whoever opens the page supplies it, so that the page need not
-/// know the views that it leads to.
+/// Handles the keys that act on an event. The caller supplies it, so that this module does not
+/// import the views that the keys open.
 type Keys = fn(&Arc<Event>, Action) -> Option<Intent>;
 
 pub struct Page {

@@ -1,4 +1,4 @@
-//! A further tab, which a command fills with lines of its own.
+//! An extra tab, which a command such as `run` or `wrap` fills with its own lines.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -43,8 +43,8 @@ impl Mood {
     }
 }
 
-/// Put the receiver of a `watch` channel in the console's options, and each change is drawn.
-/// Text need not be made safe first.
+/// The content of the tab. Put the receiver of a `watch` channel in the console's options, and each
+/// change is drawn. The console escapes control characters in the text.
 #[derive(Clone, Debug, Default)]
 pub struct Pane {
     /// One word, for its tab.
@@ -52,14 +52,15 @@ pub struct Pane {
     /// A few words, shown in the header of every view.
     pub status: (Mood, String),
     pub lines: VecDeque<(Mood, String)>,
-    /// A log shows its end. Anything else shows its start, and is the console's first screen.
+    /// A log is scrolled to its end. Any other pane is shown from its start, and the console opens
+    /// on it.
     pub is_log: bool,
-    /// Told when the user asks to run the command again.
+    /// Notified when the user asks to run the command again.
     pub rerun: Option<Arc<Notify>>,
 }
 
 impl Pane {
-    /// Adds a line, and lets the oldest go if there are too many.
+    /// Adds a line, and drops the oldest if there are too many.
     pub fn push(&mut self, mood: Mood, text: impl AsRef<str>) {
         self.lines.drain(..self.lines.len().saturating_sub(MAX_LINES - 1));
         self.lines.push_back((mood, shorten(text.as_ref(), MAX_LINE_CHARS).into_owned()));
@@ -68,7 +69,7 @@ impl Pane {
 
 pub struct PaneView {
     pane: watch::Receiver<Pane>,
-    /// A log's lines as they were when the user began to move about in them.
+    /// A copy of a log's lines, taken when the user began to scroll.
     held: Option<VecDeque<(Mood, String)>>,
     scroll: Scroll,
     filter: Filter,

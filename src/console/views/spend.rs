@@ -17,7 +17,7 @@ use crate::model::Text;
 use crate::observe::board::{Baseline, ModelSpend};
 
 const TREND: usize = 8;
-/// From this many times the usual spend on, a row stands out.
+/// A row is highlighted once its spend is this many times the usual.
 const UNUSUAL: f64 = 2.0;
 const SMOOTHING_SECONDS: i64 = 5;
 
@@ -45,7 +45,8 @@ impl View for Spend {
         });
         let mut accounts: Vec<_> =
             all.filter(|account| self.filter.admits(&[account.agent, account.model])).collect();
-        // By powers of two, so that near equals do not trade places all the time.
+        // Totals are rounded to powers of two, so that rows with similar totals do not keep
+        // swapping.
         accounts
             .sort_by_key(|account| std::cmp::Reverse(account.spend.usage.total().checked_ilog2()));
         let titles = ["COST", "TOK/MIN", "CALLS", "AGENT", "MODEL"];

@@ -14,7 +14,7 @@ use crate::session::Request;
 pub const EVERY_AGENT: &str = "every agent";
 
 pub trait View {
-    /// Which keys of the action table are its own.
+    /// Selects the view's own keys in the action table.
     fn scope(&self) -> Scope;
 
     fn draw(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene);
@@ -29,18 +29,20 @@ pub trait View {
         None
     }
 
-    /// Gets the keys that mean nothing in its scope, and pasted text.
+    /// Receives pasted text, and the keys that have no binding in the view's scope.
     fn edit(&mut self, _edit: &Edit) {}
 
-    /// What it needs from the tape. It is asked after each frame, and returns each request once.
+    /// Returns a request for data from the tape. The console calls this after each frame, so a view
+    /// must return each request only once.
     fn take_lookup(&mut self, _scene: &Scene) -> Option<Request> {
         None
     }
 
-    /// Its tab has been chosen.
+    /// Called when the user switches to the view's tab.
     fn handle_shown(&mut self) {}
 
-    /// The moment shown is about to change, so whatever it holds of this one should go.
+    /// Called before the moment shown changes. The view should drop what it has cached of the old
+    /// one.
     fn handle_time_travel(&mut self) {}
 }
 
@@ -51,7 +53,7 @@ pub enum Intent {
     Toggle(Preset),
     Disarm(Text),
     Copy(String),
-    /// To a new file in the working directory.
+    /// Save the text to a new file in the working directory.
     Save {
         name: String,
         text: String,
@@ -67,7 +69,7 @@ impl Intent {
     }
 }
 
-/// What is under the cursor, for a new fault to start from.
+/// What is under the cursor. The form for a new fault is prefilled from it.
 #[derive(Default)]
 pub struct Focus {
     pub kind: Option<FaultKind>,
@@ -95,7 +97,7 @@ impl Focus {
     }
 }
 
-/// Where its sender's interceptor met it.
+/// The point at which the sender's interceptor saw the event.
 fn point_of(event: &Event) -> Point {
     match event.kind {
         _ if !event.from_interceptor => Point::Publish,
@@ -115,7 +117,7 @@ pub fn count_note(rows: usize, filter: &Filter) -> String {
     if filter.text.is_empty() { rows } else { format!("{rows}  /{}", filter.text) }
 }
 
-/// For a list with no rows: the bus is quiet, or the filter lets nothing through.
+/// Explains an empty list: either there are no events, or nothing matches the filter.
 pub fn draw_no_rows(canvas: &mut Canvas, area: Rect, scene: &Scene, filter: &Filter) {
     if filter.text.is_empty() || scene.board.events == 0 {
         let (why, next) = scene.why_no_events();

@@ -10,13 +10,13 @@ use super::text::{BOLD, ink, plain, wrap};
 use crate::console::actions::Action;
 use crate::console::theme::Theme;
 
-/// From this width on, a detail pane stands beside its list and not below it.
+/// From this width on, a detail pane is beside its list instead of below it.
 const SIDE_BY_SIDE: u16 = 140;
 
 pub struct Canvas<'a> {
     buffer: &'a mut Buffer,
     pub theme: &'a Theme,
-    /// What a click does; later ones lie on top.
+    /// The clickable areas and their actions. Where two overlap, the later one wins.
     pub spots: Vec<(Rect, Action)>,
 }
 
@@ -35,7 +35,8 @@ impl<'a> Canvas<'a> {
         }
     }
 
-    /// On the first row of `area`, with an ellipsis if it is cut. Returns the rest of the row.
+    /// Draws on the first row of `area`, with an ellipsis if the text is cut. Returns the rest of
+    /// the row.
     pub fn text(&mut self, area: Rect, text: impl Into<Line<'static>>) -> Rect {
         let (area, text) = (row_of(area, 0).intersection(self.buffer.area), text.into());
         if area.is_empty() {
@@ -43,7 +44,7 @@ impl<'a> Canvas<'a> {
         }
         let cut = text.width() > usize::from(area.width);
         let (end, _) = self.buffer.set_line(area.x, area.y, &text, area.width - u16::from(cut));
-        // The hidden half of a wide character has lost the page's background.
+        // ratatui resets the second cell of a wide character, so its background is set again here.
         for x in area.x..end {
             let cell = &mut self.buffer[(x, area.y)];
             if cell.bg == ratatui::style::Color::Reset {
@@ -56,7 +57,7 @@ impl<'a> Canvas<'a> {
         split_left(area, end - area.x + u16::from(cut)).1
     }
 
-    /// Returns what is left of the row, to the left of the text.
+    /// Draws right-aligned text. Returns the part of the row to its left.
     pub fn text_right(&mut self, area: Rect, text: impl Into<Line<'static>>) -> Rect {
         let text = text.into();
         let (rest, own) =
@@ -113,7 +114,7 @@ impl<'a> Canvas<'a> {
         self.buffer.set_style(area, self.theme.page);
     }
 
-    /// A panel over the middle of `over`, under which nothing can be clicked.
+    /// Draws a panel in the middle of `over`, and disables clicks on everything drawn before it.
     pub fn dialog(&mut self, over: Rect, size: (u16, u16), title: &str, border: Style) -> Rect {
         let (width, height) = (size.0.min(over.width), size.1.min(over.height));
         let (x, y) = (over.x + (over.width - width) / 2, over.y + (over.height - height) / 2);
@@ -134,7 +135,7 @@ impl<'a> Canvas<'a> {
         }
     }
 
-    /// Marks a row that has been drawn inside a panel as the one under the cursor.
+    /// Highlights a row of a panel as the one under the cursor. Call it after drawing the row.
     pub fn select(&mut self, row: Rect) {
         if row.is_empty() {
             return;
@@ -147,7 +148,8 @@ impl<'a> Canvas<'a> {
         self.put(Rect { x: row.x.saturating_sub(1), ..row }, 0, 0, '▌', self.theme.accent);
     }
 
-    /// On the right edge of the panel around `inner`, if `total` rows do not fit.
+    /// Draws a scrollbar on the right border of the panel around `inner`, if `total` rows do not
+    /// fit.
     pub fn scrollbar(&mut self, inner: Rect, first: usize, shown: usize, total: usize) {
         let height = usize::from(inner.height);
         if total > shown && height > 0 {
@@ -176,7 +178,7 @@ pub fn split_left(area: Rect, width: u16) -> (Rect, Rect) {
     (Rect { width, ..area }, Rect { x: area.x + width, width: area.width - width, ..area })
 }
 
-/// Room for a list and for the detail of its selected row, which gets `rows` if it goes below.
+/// Splits `area` into a list and a detail pane. The pane is `rows` high if it goes below the list.
 pub fn split_detail(area: Rect, rows: u16) -> (Rect, Rect) {
     if area.width >= SIDE_BY_SIDE {
         split_left(area, area.width / 5 * 3)

@@ -27,7 +27,8 @@ pub struct TimeAxis {
 }
 
 impl TimeAxis {
-    /// Unless the user chose a span, it widens with the session: up to a minute, or a second a column.
+    /// Unless the user chose a span, the span grows with the session, up to a minute or to one
+    /// second per column, whichever is longer.
     pub fn new(scene: &Scene, width: u16) -> Self {
         let columns = i64::from(width.max(1));
         let span = scene.span.unwrap_or(scene.elapsed().min(columns.max(60))) * 1000;
@@ -60,12 +61,12 @@ impl TimeAxis {
         from.div_euclid(1000)..=(from + self.step - 1).div_euclid(1000)
     }
 
-    /// For each column, the mean for a second.
+    /// The mean per second in each column.
     pub fn means<T: Default>(self, series: &Series<T>, value: impl Fn(&T) -> f64) -> Vec<f64> {
         self.smoothed(series, 1, value)
     }
 
-    /// As [`Self::means`], but each is over the last `seconds` at least.
+    /// Like [`Self::means`], but each mean covers at least the last `seconds`.
     pub fn smoothed<T: Default>(
         self,
         series: &Series<T>,
@@ -98,7 +99,8 @@ pub fn peak(values: &[f64]) -> f64 {
     values.iter().copied().fold(0.0, f64::max)
 }
 
-/// One bar a column, as high as `area` for `top`. Nothing above zero is invisible.
+/// Draws a bar in each column. A value of `top` fills the height, and any value above zero is
+/// visible.
 pub fn bars(
     canvas: &mut Canvas,
     area: Rect,
@@ -123,14 +125,15 @@ pub fn bars(
     }
 }
 
-/// A level to judge the bars against.
+/// A horizontal reference line, such as a budget.
 pub struct Guide {
     pub name: &'static str,
     pub value: f64,
     pub style: Style,
 }
 
-/// Bars over time with a scale, marked while a fault is on `agent` (or on anyone).
+/// Draws bars over time with a scale. Bars are highlighted while a fault is on `agent`, or on any
+/// agent if that is `None`.
 pub fn time_chart(
     canvas: &mut Canvas,
     area: Rect,

@@ -1,4 +1,4 @@
-//! A place in a list that changes under it, and a place in a long text.
+//! A cursor in a list whose rows change, and a scroll position in a long text.
 
 use ratatui::layout::{Margin, Rect};
 use ratatui::text::Line;
@@ -7,7 +7,7 @@ use super::text::{ink, line};
 use super::{Canvas, Sort, split_top};
 use crate::console::actions::{Action, key_for};
 
-/// It stays on its row, known by its key, when rows come and go around it.
+/// The cursor tracks its row by key, so it stays on that row when others are added or removed.
 pub struct Cursor<K> {
     keys: Vec<K>,
     index: usize,
@@ -23,7 +23,7 @@ impl<K> Default for Cursor<K> {
 }
 
 impl<K: PartialEq> Cursor<K> {
-    /// Its row is first shown in the middle.
+    /// Starts on the row with this key, which the first frame scrolls to the middle.
     pub fn on(key: K) -> Self {
         Self { keys: vec![key], page: 0, ..Self::default() }
     }
@@ -58,7 +58,7 @@ impl<K: PartialEq> Cursor<K> {
         self.index
     }
 
-    /// Whether `action` was a movement.
+    /// Returns whether `action` was a movement.
     pub fn act(&mut self, action: Action) -> bool {
         let Some(index) = moved(self.index, self.page, action) else { return false };
         self.index = index.min(self.keys.len().saturating_sub(1));
@@ -66,7 +66,7 @@ impl<K: PartialEq> Cursor<K> {
         true
     }
 
-    /// As [`Self::act`], and it goes back to the top when `action` changes the order.
+    /// Like [`Self::act`], but also handles the sort keys, which move the cursor to the top.
     pub fn act_sorted(&mut self, action: Action, sort: &mut Sort) {
         if sort.act(action) {
             *self = Self::default();
@@ -74,7 +74,8 @@ impl<K: PartialEq> Cursor<K> {
         self.act(action);
     }
 
-    /// Scrolls to the cursor, and gives each row in sight its place and a click.
+    /// Scrolls to the cursor and makes the visible rows clickable. Returns each one's index and
+    /// area.
     pub fn rows(&mut self, canvas: &mut Canvas, area: Rect, height: u16) -> Vec<(usize, Rect)> {
         let page = usize::from(area.height / height).max(1);
         if std::mem::replace(&mut self.page, page) == 0 {
@@ -98,7 +99,7 @@ impl<K: PartialEq> Cursor<K> {
         if index == self.index { Action::Open } else { Action::Row(index) }
     }
 
-    /// For rows of any number of lines. Only those near the cursor are laid out.
+    /// Draws a list whose rows vary in height. Only the rows near the cursor are laid out.
     pub fn paragraphs(
         &mut self,
         canvas: &mut Canvas,
@@ -106,7 +107,7 @@ impl<K: PartialEq> Cursor<K> {
         lines_of: impl Fn(usize) -> Vec<Line<'static>>,
     ) {
         let Some(last) = self.keys.len().checked_sub(1) else { return };
-        // The earliest row from which `end` is still wholly in sight.
+        // The earliest first row that leaves row `end` fully visible.
         let start_for = |end: usize| {
             let mut used = 0;
             let fitting = (0..=end).rev().take_while(|index| {
@@ -138,7 +139,7 @@ impl<K: PartialEq> Cursor<K> {
         canvas.scrollbar(area, self.first, self.page, self.keys.len());
     }
 
-    /// Draws each row in sight with `draw`, and marks the selected one.
+    /// Draws each visible row with `draw`, and highlights the selected one.
     pub fn list(
         &mut self,
         canvas: &mut Canvas,
@@ -172,14 +173,14 @@ pub struct Scroll {
 }
 
 impl Scroll {
-    /// For a text that has the view to itself. Returns whether `action` was a movement.
+    /// Scrolls a text that fills the view. Returns whether `action` was a movement.
     pub fn act(&mut self, action: Action) -> bool {
         let action =
             if let Action::ScrollDetail(rows) = action { Action::Move(rows) } else { action };
         moved(self.first, self.page, action).map(|first| self.first = first).is_some()
     }
 
-    /// For the detail of a list's row, which starts at its top when the list moves.
+    /// Scrolls the detail pane of a list. The pane returns to its top when the list's cursor moves.
     pub fn act_beside_list(&mut self, action: Action) {
         if let Action::ScrollDetail(_) = action {
             self.act(action);
@@ -188,7 +189,7 @@ impl Scroll {
         }
     }
 
-    /// Says on the panel around `area` which keys show the rest, if there is more.
+    /// Draws the lines. If they do not fit, the panel's border names the keys that scroll.
     pub fn draw_with_hint(
         &mut self,
         canvas: &mut Canvas,

@@ -1,4 +1,4 @@
-//! ASCII mode: the finished frame is rewritten, so no view can forget it.
+//! ASCII mode. It rewrites the finished frame, so no view has to handle it.
 
 use ratatui::buffer::Buffer;
 

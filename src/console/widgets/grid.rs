@@ -1,4 +1,4 @@
-//! Columns that give way in a set order as the room runs out.
+//! Table columns, which are hidden in a set order when the terminal is too narrow.
 
 use ratatui::layout::Rect;
 use ratatui::text::Line;
@@ -6,7 +6,7 @@ use ratatui::text::Line;
 use super::text::{elide, ink};
 use super::{Canvas, Sort, split_left, split_top};
 
-/// From this width on, columns stand further apart.
+/// From this width on, the gap between columns is wider.
 const ROOMY: u16 = 110;
 
 #[derive(Clone, Copy)]
@@ -15,7 +15,7 @@ pub struct Column {
     width: u16,
     right: bool,
     grows: bool,
-    /// The highest goes first; 0 never does.
+    /// The column with the highest number is hidden first. One with 0 is never hidden.
     shed: u8,
 }
 
@@ -28,7 +28,7 @@ impl Column {
         Self { right: true, ..Self::left(title, width) }
     }
 
-    /// It takes what the others leave, and at least `width`.
+    /// A column that takes the width that the others leave, and at least `width`.
     pub const fn rest(title: &'static str, width: u16) -> Self {
         Self { grows: true, ..Self::left(title, width) }
     }
@@ -77,12 +77,12 @@ impl<const N: usize> Grid<N> {
         Self { columns, gap, sort: Sort::default() }
     }
 
-    /// The heading of the column that the rows are sorted by stands out.
+    /// Highlights the heading of the column that the rows are sorted by.
     pub fn sorted(self, sort: Sort) -> Self {
         Self { sort, ..self }
     }
 
-    /// The part of `area` that belongs to a column; empty if it was shed.
+    /// The part of `area` that belongs to a column. It is empty if the column is hidden.
     pub fn cell(&self, area: Rect, index: usize) -> Rect {
         let before = self.columns[..index].iter().filter(|column| column.width > 0);
         let (_, rest) = split_left(area, before.map(|column| column.width + self.gap).sum());

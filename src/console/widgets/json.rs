@@ -1,5 +1,5 @@
-//! Bodies, laid out and coloured. It works on the text, so no number is rounded and a body that
-//! is broken or cut short still shows.
+//! Indents and colours message bodies. It works on the text without parsing it, so no number is
+//! rounded, and an invalid or truncated body is still shown.
 
 use ratatui::style::Style;
 use ratatui::text::Line;
@@ -46,7 +46,7 @@ pub fn difference(before: &[u8], after: &[u8], theme: &Theme, width: u16) -> Vec
             add('+', theme.good, &new[index..=index]);
         }
     } else {
-        // Long enough to recognise, and short enough to leave what replaced it in sight.
+        // Only the first removed lines are shown, so that the added lines stay on screen.
         let gone = &old[..old.len() - foot];
         add('-', theme.fault, &gone[..gone.len().min(4)]);
         if gone.len() > 4 {

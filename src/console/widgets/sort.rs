@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use crate::console::actions::Action;
 use crate::model::Text;
 
-/// A row's place by one column. Sizes sort largest first, and names from A to Z.
+/// A row's sort key for one column. Sizes sort largest first, and names from A to Z.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rank {
     Size(Reverse<u64>),
@@ -25,7 +25,8 @@ impl Rank {
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Sort {
-    /// How many times the next column was chosen. After the last comes the table's own order.
+    /// How many times the sort key was pressed. After the last column comes the table's default
+    /// order.
     steps: usize,
     is_reversed: bool,
     /// The title of the column that the rows were last sorted by.
@@ -33,7 +34,7 @@ pub struct Sort {
 }
 
 impl Sort {
-    /// Whether `action` changed the order.
+    /// Returns whether `action` changed the order.
     pub fn act(&mut self, action: Action) -> bool {
         match action {
             Action::Sort => (self.steps, self.is_reversed) = (self.steps + 1, false),
@@ -64,7 +65,7 @@ impl Sort {
         self.column
     }
 
-    /// Adds the order to a panel's note, unless it is the table's own.
+    /// Adds the sort order to a panel's note, unless it is the default order.
     pub fn noted(self, mut note: String) -> String {
         if let Some(column) = self.column {
             note = format!("{note}  by {}", column.to_lowercase());

@@ -16,7 +16,8 @@ const MAX_INPUT_BYTES: usize = 4096;
 
 pub const BOLD: Style = Style::new().add_modifier(Modifier::BOLD);
 
-/// Users' text reaches the screen through here, which leaves nothing for a terminal to obey.
+/// Makes a styled span. All users' text goes through here, which replaces control characters so
+/// that the text cannot send commands to the terminal.
 pub fn ink(style: Style, text: impl AsRef<str>) -> Span<'static> {
     Span::styled(printable(&shorten(text.as_ref(), MAX_SPAN_CHARS)).into_owned(), style)
 }
@@ -88,7 +89,8 @@ pub fn elide(text: &str, width: usize) -> Cow<'_, str> {
         fitting.map(str::len).sum::<usize>()
     };
     let last = |room| &text[text.len() - bytes_within(&mut text.graphemes(true).rev(), room)..];
-    // The end of a name is whole words if enough of them fit. Else it gets three fifths of the room.
+    // Keep whole words at the end if they fill half the width. Otherwise the end gets three fifths
+    // of the width.
     let words = last(width.saturating_sub(2)).split_once(['-', '_', '.', ':', '/']);
     let words = words.map(|(_, words)| words).filter(|words| words.width() >= width / 2);
     let words = words.filter(|words| !words.contains(' '));
@@ -98,7 +100,7 @@ pub fn elide(text: &str, width: usize) -> Cow<'_, str> {
     Cow::Owned(format!("{start}…{end}"))
 }
 
-/// As much of the end of `text` as fits, which is where one types.
+/// As much of the end of `text` as fits. A text field shows the end, because the user types there.
 pub fn tail(text: &str, width: u16) -> &str {
     let mut starts = text.grapheme_indices(true).map(|(start, _)| &text[start..]);
     starts.find(|rest| rest.width() <= usize::from(width)).unwrap_or_default()

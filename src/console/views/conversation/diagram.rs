@@ -19,7 +19,7 @@ const GUTTER: u16 = 10;
 const MIN_SPACING: u16 = 10;
 const MAX_SPACING: u16 = 28;
 
-/// The selected event and its ancestors, by their places in the list.
+/// The indices in `events` of the selected event and its ancestors.
 pub fn chain(events: &[Arc<Event>], selected: usize) -> HashSet<usize> {
     let places = events.iter().enumerate().rev();
     let by_id: HashMap<_, _> =

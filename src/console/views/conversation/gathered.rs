@@ -16,11 +16,11 @@ pub struct Gathered {
     /// Without a name, the conversation is whatever `parent_id` links to the seed.
     pub name: Option<Text>,
     seed: Option<Arc<Event>>,
-    /// In order of time. They stay here after the board has let them go.
+    /// In order of time. They stay here after the board has evicted them.
     pub events: Vec<Arc<Event>>,
-    /// By the place in `events` of the event that each follows.
+    /// Keyed by the index in `events` of the event after which they are shown.
     pub findings: BTreeMap<usize, Vec<Arc<Finding>>>,
-    /// How many events it has had, if the tape's index knows.
+    /// The conversation's total number of events, if the tape's index knows it.
     pub total: Option<u64>,
     has_asked: bool,
     has_answer: bool,
@@ -29,7 +29,8 @@ pub struct Gathered {
 }
 
 impl Gathered {
-    /// `known` are events that may belong to it and that the board may no longer have.
+    /// `known` lists events that may belong to the conversation and that the board may have
+    /// evicted.
     pub fn around(seed: &Arc<Event>, known: &[Arc<Event>]) -> Self {
         let same = known.iter().filter(|event| event.conversation == seed.conversation);
         Self {
@@ -48,18 +49,18 @@ impl Gathered {
         self.seed.is_some()
     }
 
-    /// The time of the event that it was opened from, else of its last.
+    /// The time of the event that the conversation was opened from, or else of its last event.
     pub fn time(&self) -> Option<Timestamp> {
         self.seed.as_ref().or(self.events.last()).map(|event| event.seen)
     }
 
-    /// Whether the board has let go of events that only going back in time would show.
+    /// Whether the board has evicted events that can be seen only by going back in time.
     pub fn is_partly_forgotten(&self, board: &Board) -> bool {
         let oldest = board.recent.front().map(|event| event.seen);
         self.total.is_none() && self.seed.as_ref().is_some_and(|seed| oldest > Some(seed.seen))
     }
 
-    /// The tape is asked once, unless the board had every event.
+    /// Requests the transcript from the tape once, unless the board already had every event.
     pub fn take_lookup(&mut self) -> Option<Request> {
         let is_whole = self.total.is_some_and(|total| total <= self.events.len() as u64);
         let name = self.name.as_ref().filter(|_| !self.has_asked && !is_whole)?;
@@ -67,7 +68,7 @@ impl Gathered {
         Some(Request::Transcript(name.clone()))
     }
 
-    /// A chain of parents is found anew at each moment that is shown.
+    /// A conversation without a name is rebuilt from `parent_id` links after each move in time.
     pub fn handle_time_travel(&mut self) {
         if self.name.is_none() {
             (self.events, self.searched) = (self.seed.iter().cloned().collect(), None);
@@ -85,7 +86,8 @@ impl Gathered {
         if std::mem::replace(&mut self.searched, counts) == counts && answer.is_none() {
             return false;
         }
-        // Of two copies of an event the first stays, and the board's has its agent's latest name.
+        // The board's events go first, because deduplication keeps the first copy, and the board's
+        // copy has the agent's latest name.
         let mut events = match &self.seed {
             Some(seed) if self.name.is_none() => linked_to(seed, shown),
             _ => {
@@ -104,7 +106,8 @@ impl Gathered {
         true
     }
 
-    /// Each follows the event that raised it, else the last event before it was raised.
+    /// Puts each finding after the event that raised it, or else after the last event before the
+    /// finding was raised.
     fn place_findings(&mut self, board: &Board) {
         let places: HashMap<_, _> = self.events.iter().map(|event| event.name()).zip(0..).collect();
         self.findings.clear();
@@ -129,7 +132,7 @@ impl Gathered {
 fn linked_to(seed: &Event, board: &Board) -> Vec<Arc<Event>> {
     let mut ids: HashSet<&Text> = seed.id.iter().chain(&seed.parent_id).collect();
     let mut linked = Vec::new();
-    // Backwards finds the ancestors, and then forwards everything that came of them.
+    // The backward pass finds the ancestors, and the forward pass finds all their descendants.
     for event in board.recent.iter().rev().chain(&board.recent) {
         let links = event.id.iter().chain(&event.parent_id);
         if links.clone().any(|id| ids.contains(id)) {
@@ -140,9 +143,10 @@ fn linked_to(seed: &Event, board: &Board) -> Vec<Arc<Event>> {
     linked
 }
 
-/// Each event once, and each agent under its latest name.
+/// Sorts the events by time, removes duplicates, and gives each agent its latest name.
 fn in_order(mut events: Vec<Arc<Event>>) -> Vec<Arc<Event>> {
-    // A sender's own times are finer than the broker's, as long as its clock is about right.
+    // The sender's timestamps are more precise than the broker's, so they are used if the two
+    // clocks nearly agree.
     let is_near = |event: &Event, own: &Timestamp| {
         own.micros().abs_diff(event.seen.micros()) < CLOCK_SLACK_MICROS
     };

@@ -27,10 +27,10 @@ use crate::model::{Event, Text};
 use crate::session::Request;
 
 const MAX_NAME_WIDTH: usize = 20;
-/// Going back to a conversation lands this long after the event that it was opened from.
+/// Going back in time to a conversation lands this long after the event that it was opened from.
 const LOOK_AHEAD: Duration = Duration::from_secs(10);
 
-/// What the keys of every list of events do with the selected one.
+/// Handles the keys that act on the selected event. Every list of events shares it.
 pub fn act_on_event(event: &Arc<Event>, action: Action) -> Option<Intent> {
     match action {
         Action::Open => Some(Intent::open(Page::new(event, act_on_event))),
@@ -49,13 +49,14 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    /// `known` are events that may belong to it and that the board may no longer have.
+    /// `known` lists events that may belong to the conversation and that the board may have
+    /// evicted.
     pub fn around(seed: &Arc<Event>, known: &[Arc<Event>]) -> Self {
         let (gathered, cursor) = (Gathered::around(seed, known), Cursor::on(seed.arrival));
         Self { gathered, cursor, ..Self::default() }
     }
 
-    /// It opens on the first of its `total` events.
+    /// Opens the conversation on its first event. `total` is its number of events.
     pub fn named(name: &Text, total: u64) -> Self {
         Self { gathered: Gathered::named(name, total), ..Self::default() }
     }
@@ -79,7 +80,7 @@ impl Conversation {
         self.gathered.events.get(self.cursor.index())
     }
 
-    /// The diagram inside another view, where a click opens the conversation.
+    /// Draws the diagram inside another view. A click on it opens the conversation.
     pub fn draw_as_picture(mut self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
         self.update(scene);
         self.shows_diagram = true;
@@ -88,7 +89,7 @@ impl Conversation {
         canvas.spots.push((area, Action::Conversation));
     }
 
-    /// The start of the transcript inside another view, where a click opens it.
+    /// Draws the start of the transcript inside another view. A click on it opens the conversation.
     pub fn draw_preview(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
         self.update(scene);
         let (inner, scene) = (canvas.panel(area, "Conversation", &self.note()), scene.at_end());

@@ -23,7 +23,7 @@ const TIME_WIDTH: usize = 8;
 /// From this width on, the speakers have a column of their own.
 const WIDE: u16 = 100;
 const MAX_SPEAKERS_WIDTH: usize = 36;
-/// A longer message loses its middle. Its own page has all of it.
+/// A longer message is cut in the middle. The event's own page shows all of it.
 const LINES_PER_MESSAGE: usize = 3;
 const FINDINGS_PER_EVENT: usize = 3;
 
@@ -32,7 +32,7 @@ pub struct Transcript<'a> {
     scene: &'a Scene<'a>,
     gathered: &'a Gathered,
     names: ShortNames,
-    /// An agent's place here chooses its colour.
+    /// An agent's index in this set selects its colour.
     agents: IndexSet<&'a str>,
     speakers_width: usize,
     width: u16,
@@ -108,7 +108,7 @@ impl<'a> Transcript<'a> {
         }
     }
 
-    /// A span for each paragraph of what it says.
+    /// Returns a span for each paragraph of the event's text.
     fn message(&self, earlier: &[Arc<Event>], event: &Event) -> Vec<Span<'static>> {
         let text = said(event, ", ");
         let before = earlier.iter().rfind(|it| it.kind != EventKind::Message);

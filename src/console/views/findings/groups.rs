@@ -1,4 +1,4 @@
-//! Findings with the same kind, agents and cause form a group, so that a storm takes two lines.
+//! Groups findings that have the same kind, agents and cause, so that a burst takes two lines.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -56,7 +56,7 @@ impl Group<'_> {
         self.findings.iter().fold(0, |sum, finding| sum.saturating_add(finding.wasted_tokens))
     }
 
-    /// When the first sign of it appeared, which may be well before it was raised.
+    /// The time of the group's earliest evidence, which may be long before a finding was raised.
     fn began(&self) -> Timestamp {
         let first = self.first();
         first.exhibits.first().map_or(first.began(), |event| event.seen.min(first.began()))
@@ -91,8 +91,9 @@ impl Group<'_> {
     }
 }
 
-/// Those of a live fault come first, and then the latest. Groups with one cause stand together in
-/// the order in which they began, so that the first effect comes before what followed from it.
+/// Groups caused by a live fault come first, and then the others, newest first. Groups with the
+/// same cause are adjacent, in the order in which they began, so that a fault's first effect comes
+/// before its later ones.
 pub fn groups<'a>(scene: &Scene<'a>, filter: &Filter) -> Vec<Group<'a>> {
     let board = scene.board;
     let mut by_key: IndexMap<_, Vec<_>, foldhash::fast::RandomState> = IndexMap::default();

@@ -1,4 +1,4 @@
-//! What broke, in groups that unfold.
+//! The list of findings, in groups that unfold.
 
 mod groups;
 
@@ -88,7 +88,7 @@ fn next_step(scene: &Scene) -> String {
 
 #[derive(PartialEq)]
 enum Row {
-    /// It stands for the group's first finding, where the trouble began.
+    /// Selecting a heading selects the group's first finding.
     Heading(GroupKey),
     Member(u64),
 }
@@ -104,7 +104,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Each row with the index of its group and of its finding there.
+    /// Each row, with the index of its group and the index of its finding within that group.
     fn rows(&self, groups: &[Group]) -> Vec<(Row, (usize, usize))> {
         let mut rows = Vec::new();
         for (index, group) in groups.iter().enumerate() {

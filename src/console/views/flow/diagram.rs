@@ -17,21 +17,21 @@ use crate::console::widgets::text::{BOLD, elide, ink};
 use crate::console::widgets::{Canvas, row_of, split_left, split_top};
 use crate::model::text::counted;
 
-/// An arrow and the spaces on both sides of it.
+/// The width of an arrow with a space on each side.
 const ARROW_WIDTH: usize = 5;
-/// With more arrows, those that lead back or across are drawn only while they are selected.
+/// With more arrows than this, an arrow that is not part of the tree is drawn only while selected.
 const MAX_ARROWS_IN_FULL: usize = 60;
 
 pub struct Node {
     pub name: String,
-    /// A sign before the name, whose style the whole node takes.
+    /// A symbol before the name, and the style of the whole node.
     pub mark: Option<(char, Style)>,
     pub is_selected: bool,
 }
 
 pub struct Arrow {
     pub edge: Edge,
-    /// Absent if there is nothing special about it.
+    /// `None` for an ordinary arrow.
     pub style: Option<Style>,
     pub in_loop: bool,
     pub is_selected: bool,
@@ -52,14 +52,14 @@ struct Layout<'a> {
     pieces: Vec<Piece>,
     /// The column of each line that joins branches, and its first and last row.
     trunks: Vec<(usize, usize, usize)>,
-    /// The nodes that had no room on their right, and so start a further row.
+    /// The nodes whose children did not fit to their right. Each is drawn again on a new row.
     continued: VecDeque<usize>,
     selected_row: usize,
     has_references: bool,
 }
 
 impl<'a> Layout<'a> {
-    /// Returns how many rows it takes.
+    /// Returns the number of rows used.
     fn place_all(&mut self) -> usize {
         let mut rows = 0;
         for root in self.tree.order.clone() {
@@ -87,7 +87,7 @@ impl<'a> Layout<'a> {
         self.tree.reached_by[self.arrows[arrow].edge.to] == Some(arrow)
     }
 
-    /// The arrows that leave `node`, but for the one that goes back to where it hangs from.
+    /// The arrows that leave `node`, except the one back to its parent.
     fn onward(&self, node: usize) -> Vec<usize> {
         let parent = self.tree.reached_by[node].map(|arrow| self.arrows[arrow].edge.from);
         let is_drawn = |arrow: &usize| {
@@ -101,7 +101,7 @@ impl<'a> Layout<'a> {
         onward
     }
 
-    /// Places `node` and all that hangs from it. Returns the first row below them.
+    /// Places `node` and its descendants. Returns the first row below them.
     fn place(&mut self, node: usize, row: usize, column: usize) -> usize {
         let (label, onward) = (self.label(node), self.onward(node));
         let end = column + label.width();
@@ -189,13 +189,13 @@ pub struct Diagram<'a> {
     pub arrows: &'a [Arrow],
     /// The node at which work comes in, if that is known.
     pub entry: Option<usize>,
-    /// It stands at the end of the panel's footnote.
+    /// A key hint for the end of the panel's footnote.
     pub hint: Line<'static>,
 }
 
 impl Diagram<'_> {
-    /// It takes at most half of `area`, and returns the rest. If that is too little, it shows the
-    /// part around the selection.
+    /// Draws in at most half of `area`, and returns the rest. If the diagram does not fit, it shows
+    /// the part around the selection.
     pub fn draw(self, canvas: &mut Canvas, area: Rect) -> Rect {
         let Self { title, note, nodes, arrows, entry, hint } = self;
         let (theme, edges) = (canvas.theme, arrows.iter().map(|it| it.edge).collect::<Vec<_>>());

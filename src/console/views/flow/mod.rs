@@ -30,10 +30,10 @@ use crate::console::widgets::{
 use crate::model::{FindingKind, Point, Text};
 use crate::observe::board::{Edge, FaultRecord};
 
-/// A loop that has not gone round for this long is over.
+/// An edge stops being marked as a loop once the loop has not repeated for this long.
 const LOOP_AFTERGLOW: Duration = Duration::from_secs(15);
 
-/// With more edges, those that are at work come first in the list.
+/// With more edges than this, the active ones are listed first.
 const CROWD: usize = 24;
 
 struct Link<'a> {
@@ -54,7 +54,7 @@ impl Link<'_> {
         scene.per_second(&self.edge.seconds, |events| f64::from(*events))
     }
 
-    /// With `scene`, the marks come with their names.
+    /// The marks for a loop and a fault. With `scene`, each is followed by its name.
     fn marks(&self, theme: &Theme, scene: Option<&Scene>) -> Line<'static> {
         let looping = self
             .in_loop

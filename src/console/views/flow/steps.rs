@@ -22,7 +22,7 @@ use crate::observe::board::{Ending, Stage};
 
 /// The rows of the panel that describes the selected step.
 const DETAIL_HEIGHT: u16 = 5;
-/// From this width on, that panel stands beside the list.
+/// From this width on, that panel is beside the list.
 const SIDE_BY_SIDE: u16 = 110;
 
 fn is_under_fault(step: &Stage, scene: &Scene) -> bool {

@@ -20,7 +20,7 @@ use crate::model::time::exact;
 use crate::model::{Fault, FaultKind, Point, Preset};
 use crate::observe::Board;
 
-/// The preview keeps to one message for this long, so that it can be read.
+/// The preview shows the same message for this long, so that the user can read it.
 const PREVIEW_TIME: Duration = Duration::from_secs(5);
 
 struct Field {
@@ -53,11 +53,11 @@ const LAST: [Field; 10] = [
 ];
 
 pub struct Form {
-    /// The last kind that the text of that field named.
+    /// The last valid kind that the `kind` field held.
     kind: FaultKind,
     values: HashMap<&'static str, String>,
     cursor: Cursor<&'static str>,
-    /// What was typed into this field, which narrows its suggestions.
+    /// What the user has typed into the current field. It narrows the suggestions.
     typed: Option<String>,
     previewed: Option<Arc<Board>>,
 }
@@ -145,7 +145,7 @@ impl Form {
         }
     }
 
-    /// What was filled in for another kind must not leave the form in a state that cannot be armed.
+    /// Clears the values that the new kind does not accept, so that the fault can still be armed.
     fn drop_what_does_not_fit(&mut self) {
         let (points, settings) = (self.kind.points(), self.kind.settings());
         self.values.retain(|name, text| match *name {
@@ -158,7 +158,7 @@ impl Form {
         });
     }
 
-    /// Goes round the suggestions and back to what was typed.
+    /// Cycles through the suggestions, and then back to what the user typed.
     fn complete(&mut self, step: isize, scene: &Scene) {
         let mut choices = self.suggestions(scene);
         let own = self.typed.clone().unwrap_or_default();
@@ -201,7 +201,7 @@ impl Form {
         }
     }
 
-    /// It takes as much of `area` as it needs, up to a limit, and returns the rest.
+    /// Uses as much of `area` as the suggestions need, up to a limit, and returns the rest.
     fn draw_suggestions(&self, canvas: &mut Canvas, area: Rect, scene: &Scene) -> Rect {
         let (theme, name, width) = (canvas.theme, self.current(), area.width.saturating_sub(4));
         let help = self
@@ -231,7 +231,8 @@ impl Form {
             }
         }
         let help = wrap(plain(help), width, 0);
-        // The help of each kind gets the same room, so that the kinds hold still while one chooses.
+        // Each kind's help gets the same height, so that the list does not move while the user
+        // chooses.
         let (help_height, limit) = if name == "kind" {
             (help.len().max(2), area.height.saturating_sub(3))
         } else {
@@ -292,7 +293,7 @@ impl View for Form {
 
     fn act(&mut self, action: Action, scene: &Scene) -> Option<Intent> {
         if matches!(action, Action::Move(_) | Action::Row(_) | Action::Open) {
-            // Leaving a field with a fixed set of values completes what was begun.
+            // Leaving a field that has a fixed set of values completes a partly typed value.
             let is_closed = matches!(self.current(), "kind" | "on");
             if is_closed
                 && self
@@ -319,7 +320,7 @@ impl View for Form {
         None
     }
 
-    /// Typing into a field that was filled in for the user starts it afresh; Backspace edits it.
+    /// Typing into a prefilled field replaces its text, while Backspace edits it.
     fn edit(&mut self, edit: &Edit) {
         let old = self.values.get(self.current()).cloned().unwrap_or_default();
         let mut text = old.clone();

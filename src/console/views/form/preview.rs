@@ -1,4 +1,4 @@
-//! What a fault would do to a real recent message, by the code that interceptors run.
+//! Previews a fault on a real recent message, using the same code as the interceptors.
 
 use ratatui::text::Line;
 
@@ -27,7 +27,7 @@ fn selected<'a>(forecast: &Forecast<'_>, event: &'a Event) -> Option<&'a [u8]> {
     }
 }
 
-/// What the fault makes of `body`, if that is something else.
+/// Returns `body` as the fault would rewrite it, or `None` if it would not change.
 fn rewritten(kind: FaultKind, fault: &Fault, event: &Event, body: &[u8]) -> Option<Vec<u8>> {
     let reply = api::parse(body).filter(|_| event.kind == EventKind::LlmResult);
     let api = reply.map_or(Api::Plain, |(_, reply)| Api::of_reply(&reply));

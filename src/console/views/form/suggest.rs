@@ -82,7 +82,7 @@ fn sorted<T: Ord + ToString>(values: impl Iterator<Item = T>) -> Vec<String> {
     values.collect::<BTreeSet<_>>().iter().take(MAX_SUGGESTIONS).map(ToString::to_string).collect()
 }
 
-/// The fields of the payload are more often wanted than those of the envelope around it.
+/// Sorts nested paths first, because users want a payload field more often than an envelope field.
 fn deepest_first(paths: impl Iterator<Item = String>) -> Vec<String> {
     let mut paths = sorted(paths);
     paths.sort_by_key(|path| !path.split('=').next().is_some_and(|path| path.contains('.')));

@@ -16,11 +16,11 @@ use crate::observe::board::{Agent, FaultRecord};
 
 /// A state has a texture as well as a colour.
 const TEXTURES: [char; 5] = ['━', '═', '╍', '─', '•'];
-/// These keep their looks, in whatever order they turn up.
+/// The inferred states. Each has a fixed texture and colour, whatever order they appear in.
 const INFERRED: [&str; 4] = ["sending", "thinking", "working", "calling tool"];
 const ERROR: &str = "error";
 
-/// The states of the agents in sight, each with a look of its own.
+/// The states of the visible agents, each with its own texture and colour.
 pub struct States<'a>(Vec<&'a str>, BTreeSet<&'a str>);
 
 impl<'a> States<'a> {
@@ -94,7 +94,7 @@ impl Lanes<'_> {
             column = cells.end;
         }
 
-        // Of a storm of findings only the start is marked, which leaves the states in sight.
+        // Only the first finding of a burst is marked, so that the marks do not hide the states.
         let findings = &self.scene.board.findings;
         for (kind, _) in findings.counts() {
             let recent = findings
@@ -113,7 +113,7 @@ impl Lanes<'_> {
         }
     }
 
-    /// The state in each column. One that was only inferred does not outlast the agent's events.
+    /// The state in each column. An inferred state is shown only where the agent had events.
     fn timeline<'a>(&self, agent: &'a Agent, width: u16) -> Vec<Option<&'a str>> {
         let name = |state: u8| agent.states.get(usize::from(state)).map(|name| name.as_str());
         let state_in = |column| {
@@ -137,7 +137,7 @@ impl Lanes<'_> {
             .collect()
     }
 
-    /// Where each finding was raised, and a line for as long as it went on.
+    /// Marks where each finding was raised, with a line for as long as it lasted.
     pub fn finding_marks(&self, kind: FindingKind, theme: &Theme) -> Vec<(u16, char, Style)> {
         let mut glyphs: Vec<Option<char>> = Vec::new();
         for finding in self.scene.board.findings.of_kind(kind) {

@@ -222,7 +222,8 @@ fn figures(
 
 type MarkRow = (Line<'static>, Span<'static>, Vec<(u16, char, Style)>);
 
-/// A row for each fault and each kind of finding on the axis, merged where there is no `room`.
+/// A row for each fault, kind of finding and bookmark on the axis. Rows are merged if there are
+/// more than `room`.
 fn mark_rows(canvas: &Canvas, lanes: &Lanes, room: u16) -> Vec<MarkRow> {
     let (theme, scene) = (canvas.theme, lanes.scene);
     let (board, now) = (scene.board, scene.board.now);
