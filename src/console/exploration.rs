@@ -146,7 +146,7 @@ impl Screen {
             (theme.fault, "!"),
             (theme.muted, " suspected  "),
             (theme.accent, "►"),
-            (theme.muted, " in hand"),
+            (theme.muted, " running"),
         ];
         let others = others.map(|(style, text)| ink(style, text));
         canvas.footnote(area, legend.chain(others).collect());
@@ -234,7 +234,7 @@ fn draw_news(canvas: &mut Canvas, area: Rect, exploration: &Exploration) {
     let note = if in_hand.is_empty() {
         String::new()
     } else {
-        counted(in_hand.len() as u64, "trial") + " in hand"
+        counted(in_hand.len() as u64, "trial") + " running"
     };
     let inner =
         canvas.panel(area, if exploration.verdict.is_some() { "Result" } else { "Now" }, &note);

@@ -48,9 +48,11 @@ pub fn said(event: &Event, separator: &str) -> String {
     let value = json.and_then(|text| serde_json::from_str(&text[json::root(&text)]).ok());
     match value {
         Some(Value::Object(members))
-            if event.from_interceptor && members.keys().eq(["fingerprint"]) =>
+            if (event.from_interceptor || event.is_salvaged)
+                && members.keys().eq(["fingerprint"]) =>
         {
-            format!("(text not published; its {})", members_of(&members, ""))
+            let why = if event.is_salvaged { "unreadable body" } else { "text not published" };
+            format!("({why}; its {})", members_of(&members, ""))
         }
         Some(value) => {
             let turn = if event.kind.is_llm() { last_turn(&value) } else { String::new() };
@@ -103,10 +105,21 @@ fn fields(value: &Value, separator: &str) -> String {
     match value {
         Value::Null => String::new(),
         Value::Object(members) => members_of(members, separator),
-        Value::String(text) => serde_json::from_str(text)
-            .map_or_else(|_| text.clone(), |members| members_of(&members, separator)),
+        Value::String(text) => embedded(text, separator).unwrap_or_else(|| {
+            // A prompt is often an instruction followed by a line of JSON.
+            let lines = text.split('\n');
+            let lines = lines.map(|line| embedded(line, ", ").unwrap_or_else(|| line.to_owned()));
+            lines.collect::<Vec<_>>().join("\n")
+        }),
         other => nested(other),
     }
+}
+
+/// Formats `text` if all of it is a JSON object or array.
+fn embedded(text: &str, separator: &str) -> Option<String> {
+    let is_json_like = text.trim_start().starts_with(['{', '[']);
+    let value: Value = is_json_like.then(|| serde_json::from_str(text).ok()).flatten()?;
+    Some(fields(&value, separator))
 }
 
 fn members_of(members: &Map<String, Value>, separator: &str) -> String {
@@ -170,6 +183,9 @@ mod tests {
             ),
             (json!({"model": "m", "messages": turns}), "Hi"),
             (turns, "Hi"),
+            (json!({"text": "Check this.\n{\"total\":5}"}), "Check this. total: 5"),
+            (json!({"text": r#"[{"id":"a"}]"#}), "[{id: a}]"),
+            (json!({"text": "[sic] {so}"}), "[sic] {so}"),
             (json!({"verdict": "fine"}), "verdict: fine"),
             (json!({"fingerprint": "a1"}), "(text not published; its fingerprint: a1)"),
         ] {
@@ -185,5 +201,12 @@ mod tests {
         assert_eq!(gist(order), r#"order: {n: 5, total: "12"}, tags: [a], note: "", Thanks, Ada"#);
         assert_eq!(gist(br#"{"cut":"sho"#), r#"{"cut":"sho"#);
         assert_eq!(gist(b"\0\0\x07\xff"), "(4 bytes of binary data)");
+    }
+
+    #[test]
+    fn an_unreadable_body_is_not_shown_as_a_field_named_fingerprint() {
+        let payload = r#"{"fingerprint":"a1"}"#.into();
+        let event = Event { payload, is_salvaged: true, ..Event::default() };
+        assert_eq!(gist(&event), "(unreadable body; its fingerprint: a1)");
     }
 }

@@ -21,7 +21,7 @@ pub(super) fn draw_indexing(canvas: &mut Canvas, body: Rect, share: f64) {
     draw_progress(canvas, row, share);
     canvas.text(
         row_of(inner, 1),
-        ink(canvas.theme.muted, "One pass over the file; then any moment is a key away."),
+        ink(canvas.theme.muted, "After this one pass, you can jump to any moment."),
     );
 }
 

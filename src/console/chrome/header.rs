@@ -1,6 +1,6 @@
 //! The two top rows: the session at a glance, and the tabs.
 
-use ratatui::layout::{Margin, Rect};
+use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
@@ -125,8 +125,11 @@ pub(super) fn draw_losses(canvas: &mut Canvas, beside: Rect, body: Rect, scene: 
     let losses: Vec<_> =
         losses.map(|(count, what)| format!(" {} {what} ", amount(count as f64))).collect();
     let text = ink(canvas.theme.warning, losses.concat());
-    let fits = text.width() <= usize::from(beside.width);
-    canvas.text_right(if fits { beside } else { body.inner(Margin::new(1, 0)) }, text);
+    if text.width() <= usize::from(beside.width) {
+        canvas.text_right(beside, text);
+    } else {
+        canvas.headnote(body, text);
+    }
 }
 
 /// Joins the items that fit in `width`. Those with the highest number are dropped first, and those

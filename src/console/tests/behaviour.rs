@@ -9,7 +9,7 @@ use super::story::{Story, at, reject};
 use super::{Desk, Effect, Options, Snapshot, VIEWS, live, options};
 use crate::console::Pane;
 use crate::console::courier::{Order, Outcome};
-use crate::model::{FaultKind, Finding, FindingKind, Preset};
+use crate::model::{Event, FaultKind, Finding, FindingKind, Preset, Usage};
 use crate::observe::{Board, Change};
 use crate::session::{Request, Transport};
 
@@ -122,7 +122,8 @@ fn a_rare_short_cut_does_not_decide_the_order_of_the_flow() {
     {
         (0..times).for_each(|_| _ = story.add(story.event(&json!({"agent": from, "to": to}))));
     }
-    Desk::at(&story).press("w").shows("► reader ──► archive").shows("► (archive)");
+    let mut desk = Desk::at(&story);
+    desk.press("w").shows("► reader ──► archive").shows("► (archive)").shows("▌intake reader");
 }
 
 #[test]
@@ -323,4 +324,59 @@ fn empty_views_tell_a_quiet_bus_from_a_lost_one() {
     }
     snapshot.health.connected = false;
     desk.show(snapshot).shows("OFFLINE").shows("cannot be reached");
+}
+
+#[test]
+fn tables_leave_out_the_process_that_all_agents_share() {
+    let mut story = Story::default();
+    for (from, to) in [("Triage", "Billing specialist"), ("Billing specialist", "Triage")] {
+        let body = json!({"agent": format!("{from} (app)"), "to": format!("{to} (app)")});
+        story.add(Event { usage: Some(Usage::new(8, 1)), ..story.event(&body) });
+    }
+    let mut desk = Desk::at(&story);
+    desk.shows("Billing specialist ").lacks("(app)");
+    desk.press("w").shows("Billing specialist Triage ").lacks("(app)");
+    desk.press("s").shows("▌Billing specialist ");
+}
+
+#[test]
+fn a_group_of_findings_never_shows_part_of_a_cost() {
+    let mut desk = desk();
+    desk.press("f");
+    for width in 50..100 {
+        let screen = desk.resize(width, 24).screen();
+        let heading = screen.lines().find(|line| line.contains("▲ loop ×3")).unwrap();
+        assert!(!(heading.contains("wasted") && heading.contains('…')), "{heading}");
+    }
+    desk.shows("wasted 16k tokens ($0.0720)");
+}
+
+#[test]
+fn evidence_opens_in_the_conversation_of_its_finding() {
+    let mut story = Story::default();
+    let events = [("healthy", json!(7)), ("drifted", json!("seven"))].map(|(name, n)| {
+        story.add(story.event(&json!({"agent": "a", "conversation": name, "payload": {"n": n}})))
+    });
+    let finding = story.finding(FindingKind::SchemaDrift, "n is a string", &events);
+    story.raise(Finding { conversation: Some("drifted".into()), ..finding });
+    for keys in ["f c", "f Enter c"] {
+        Desk::at(&story).press(keys).shows("Conversation drifted,");
+    }
+}
+
+#[test]
+fn a_title_under_the_counts_of_what_was_lost_ends_in_an_ellipsis() {
+    let mut story = Story::of_a_loop();
+    (story.board.unreadable, story.board.gap_count) = (1300, 2);
+    let mut desk = Desk::at(&story);
+    desk.shows("─ 1.3k unreadable").press("f c").shows("… 1.3k unreadable");
+}
+
+#[test]
+fn an_agent_without_latency_asks_only_for_fields_that_are_missing() {
+    let mut story = Story::default();
+    story.add(story.event(&json!({"agent": "intake"})));
+    Desk::at(&story).press("Enter").shows("Events need a time");
+    (story.board.coverage.time, story.board.coverage.conversation) = (1, 1);
+    Desk::at(&story).press("Enter").shows("No answer or call");
 }

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::story::{Story, at};
 use super::{Desk, live};
-use crate::model::{Event, EventKind, FindingKind, Message};
+use crate::model::{Event, EventKind, FindingKind, Message, Usage};
 use crate::observe::Change;
 use crate::session::{Request, Transcript};
 
@@ -56,6 +56,7 @@ fn what_the_board_has_let_go_is_asked_of_the_tape_once() {
     snapshot.present = Arc::clone(&snapshot.board);
     let mut desk = Desk::at(&story);
     desk.show(snapshot.clone()).press("C G Enter").shows("0 of 4 events");
+    desk.shows("Reading its events").lacks("no longer in memory");
     assert_eq!(desk.console.take_lookup(), Some(Request::Transcript("order-0".into())));
     assert_eq!(desk.console.take_lookup(), None);
     let transcript = Transcript { conversation: "order-0".into(), events, total: 4 };
@@ -98,4 +99,25 @@ fn on_a_pipeline_the_topic_tells_the_events_apart() {
     desk.press("e").shows("TOPIC").shows("intake submitted").lacks("message");
     desk.press("c").shows("intake → submitted  n: 1").shows("payout → paid  n: 1");
     desk.press("c").shows("○ submitted").lacks("message");
+}
+
+#[test]
+fn the_list_says_that_it_is_loading_until_the_tape_answers() {
+    let story = Story::of_a_loop();
+    let mut snapshot = live(&story.board);
+    snapshot.lookups.conversations = None;
+    Desk::at(&story).show(snapshot).press("C").shows("Reading the conversations");
+}
+
+#[test]
+fn a_transcript_keeps_tokens_and_their_cost_on_one_line() {
+    let mut story = Story::default();
+    let body = json!({"agent": "a", "conversation": "c", "payload": {"text": "word ".repeat(9)}});
+    let usage = Some(Usage::new(600, 40));
+    story.add(Event { usage, cost: Some(0.002), ..story.event(&body) });
+    let mut desk = Desk::at(&story);
+    desk.press("C Enter");
+    for width in 50..100 {
+        desk.resize(width, 24).shows("  640 tokens ($0.0020)");
+    }
 }

@@ -55,7 +55,7 @@ impl View for AgentView {
         };
         draw_traffic(canvas, traffic, scene, &self.name);
         let (left, right) = split_left(middle, middle.width / 2);
-        draw_histogram(canvas, left, agent);
+        draw_histogram(canvas, left, scene, agent);
         draw_transitions(canvas, right, scene, agent);
         self.tail.draw(canvas, events, scene, |event| event.agent == self.name);
     }
@@ -115,16 +115,18 @@ pub fn draw_traffic_below(
 }
 
 /// The buckets grow geometrically, so that a slow tail is visible beside the common latencies.
-fn draw_histogram(canvas: &mut Canvas, area: Rect, agent: &Agent) {
+fn draw_histogram(canvas: &mut Canvas, area: Rect, scene: &Scene, agent: &Agent) {
     let (theme, histogram) = (canvas.theme, agent.latency());
     let what = if agent.reply_latency.is_empty() { "of its calls" } else { "of its answers" };
     let inner = canvas.panel(area, "Latency", what);
     if histogram.is_empty() || inner.is_empty() {
-        return canvas.empty(
-            inner,
-            "Nothing timed yet",
-            "It needs times, and a parent_id or a conversation.",
-        );
+        let coverage = &scene.board.coverage;
+        let why = if coverage.time > 0 && (coverage.parent_id > 0 || coverage.conversation > 0) {
+            "No answer or call by this agent has been seen."
+        } else {
+            "Events need a time, and a parent_id or a conversation."
+        };
+        return canvas.empty(inner, "Nothing timed yet", why);
     }
     let quantiles =
         format!("p50 {}  p99 {}", latency(agent.latency_at(0.5)), latency(agent.latency_at(0.99)));

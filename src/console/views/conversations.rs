@@ -185,6 +185,8 @@ impl Conversations {
             let next = "Give your events a conversation or a correlation_id. Until then, c on an \
                         event shows the chain of its parents.";
             canvas.empty(inner, "No event names its conversation", next);
+        } else if scene.snapshot.lookups.conversations.is_none() {
+            canvas.empty(inner, "Reading the conversations…", "");
         }
     }
 }

@@ -44,9 +44,12 @@ pub fn account(theme: &Theme, finding: &Finding, scene: &Scene, width: u16) -> V
     lines
 }
 
-/// The index of the first event that a fault hit, or 0 if none was hit.
-pub fn starting_point(events: &[Arc<Event>], scene: &Scene) -> usize {
-    events.iter().position(|event| scene.hit_on(event).is_some()).unwrap_or(0)
+/// The index of the first event that a fault hit, or else of the first in the finding's own
+/// conversation. Evidence may begin with a healthy event from another one, for comparison.
+pub fn starting_point(finding: &Finding, events: &[Arc<Event>], scene: &Scene) -> usize {
+    let hit = events.iter().position(|event| scene.hit_on(event).is_some());
+    let own = || events.iter().position(|event| event.conversation == finding.conversation);
+    hit.or_else(own).unwrap_or(0)
 }
 
 /// Handles the keys that work on a finding in every view that shows one.
@@ -60,7 +63,7 @@ pub fn act_on(finding: &Finding, action: Action, scene: &Scene) -> Option<Intent
         Action::Revisit => Some(Intent::Revisit(finding.raised)),
         Action::Conversation => {
             let events = events_of(finding, scene);
-            Some(match events.first() {
+            Some(match events.get(starting_point(finding, &events, scene)) {
                 Some(first) => Intent::open(Conversation::around(first, &events)),
                 None => Intent::Say("Its events are no longer in memory".to_owned()),
             })
@@ -79,7 +82,7 @@ pub struct Evidence {
 impl Evidence {
     pub fn new(finding: &Finding, scene: &Scene) -> Self {
         let exhibits = events_of(finding, scene);
-        let mut cursor = Cursor::on(starting_point(&exhibits, scene));
+        let mut cursor = Cursor::on(starting_point(finding, &exhibits, scene));
         cursor.set_rows(0..exhibits.len());
         Self { finding: Finding { exhibits, ..finding.clone() }, cursor, detail: Scroll::default() }
     }

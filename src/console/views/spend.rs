@@ -7,6 +7,7 @@ use super::view::{Focus, Intent, View, count_note, draw_no_rows};
 use crate::console::actions::{Action, Scope};
 use crate::console::filter::Filter;
 use crate::console::format::{amount, money, spend};
+use crate::console::names::ShortNames;
 use crate::console::scene::Scene;
 use crate::console::widgets::chart::{Guide, bars, peak, time_chart};
 use crate::console::widgets::text::{BOLD, ink, plain};
@@ -130,11 +131,12 @@ impl Spend {
             area,
             ink(theme.muted, format!("in all {}", spend(board.usage.total(), board.cost))).into(),
         );
+        let short = ShortNames::of(board);
         let columns = [
             Column::fitting(
                 "AGENT",
-                accounts.iter().map(|account| account.agent.as_str()),
-                inner.width / 5,
+                accounts.iter().map(|account| short.agent(account.agent)),
+                inner.width / 4,
             ),
             Column::fitting(
                 "MODEL",
@@ -166,7 +168,7 @@ impl Spend {
                 None => ink(theme.muted, "learning"),
             };
             let cells = [
-                ink(BOLD, agent),
+                ink(BOLD, short.agent(agent)),
                 ink(theme.muted, model),
                 plain(amount(spend.calls as f64)),
                 plain(amount(spend.usage.input_tokens as f64)),

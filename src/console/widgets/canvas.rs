@@ -100,6 +100,16 @@ impl<'a> Canvas<'a> {
         area.inner(Margin::new(2, 1))
     }
 
+    /// Writes at the right end of the top border of the panel that takes up `area`. A title that
+    /// reaches under the text is ended with an ellipsis.
+    pub fn headnote(&mut self, area: Rect, text: impl Into<Line<'static>>) {
+        let rest = self.text_right(area.inner(Margin::new(1, 0)), text);
+        let before = self.buffer.cell((rest.right().saturating_sub(1), rest.y));
+        if before.is_some_and(|cell| !matches!(cell.symbol(), "─" | "╭" | "╮")) {
+            self.put(rest, rest.width.saturating_sub(1), 0, '…', self.theme.muted);
+        }
+    }
+
     /// Writes on the lower edge of the panel that takes up `area`.
     pub fn footnote(&mut self, area: Rect, mut text: Line<'static>) {
         if area.height > 1 && text.width() > 0 {

@@ -91,7 +91,7 @@ pub fn elide(text: &str, width: usize) -> Cow<'_, str> {
     let last = |room| &text[text.len() - bytes_within(&mut text.graphemes(true).rev(), room)..];
     // Keep whole words at the end if they fill half the width. Otherwise the end gets three fifths
     // of the width.
-    let words = last(width.saturating_sub(2)).split_once(['-', '_', '.', ':', '/']);
+    let words = last(width - 1).split_once(['-', '_', '.', ':', '/']);
     let words = words.map(|(_, words)| words).filter(|words| words.width() >= width / 2);
     let words = words.filter(|words| !words.contains(' '));
     let end = words.unwrap_or_else(|| last((width * 3 / 5).min(width - 1)));
@@ -137,7 +137,8 @@ mod tests {
 
     #[test]
     fn a_name_that_is_too_wide_keeps_both_its_ends() {
-        assert_eq!(elide("cefx-invoice-70", 12), "cefx…oice-70");
+        assert_eq!(elide("cefx-invoice-70", 12), "c…invoice-70");
+        assert_eq!(elide("claims.submitted", 12), "cl…submitted");
         assert_eq!(elide("→ transfer_to_billing", 16), "→ tra…to_billing");
         assert_eq!(elide("請求書の検証", 8), "請…検証");
         assert_eq!(

@@ -45,6 +45,11 @@ impl Gathered {
         Self { name: Some(name.clone()), total: Some(total), ..Self::default() }
     }
 
+    /// Whether the tape has yet to send the transcript.
+    pub fn is_loading(&self) -> bool {
+        self.name.is_some() && !self.has_answer
+    }
+
     pub fn has_seed(&self) -> bool {
         self.seed.is_some()
     }

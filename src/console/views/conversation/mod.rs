@@ -130,7 +130,9 @@ impl Conversation {
 
     fn draw_panel(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene) {
         let (inner, scene) = (canvas.panel(area, "Conversation", &self.note()), scene.at_end());
-        if self.gathered.events.is_empty() {
+        if self.gathered.events.is_empty() && self.gathered.is_loading() {
+            canvas.empty(inner, "Reading its events…", "");
+        } else if self.gathered.events.is_empty() {
             canvas.empty(
                 inner,
                 "Its events are no longer in memory",

@@ -79,12 +79,20 @@ impl<'a> Transcript<'a> {
             }
             paragraphs[number].push_span(text);
         }
-        if let Some((usage, last)) = event.usage.zip(paragraphs.last_mut()) {
-            let spent = spend(usage.total(), event.cost.unwrap_or(0.0));
-            last.push_span(ink(theme.muted, format!("  {spent}")));
+        let wrapped = |text: Line<'static>| wrap(text, self.width, self.indent());
+        let mut lines: Vec<_> = paragraphs.into_iter().flat_map(wrapped).collect();
+        if let Some(usage) = event.usage {
+            // Added after wrapping, so that the tokens and their cost stay on one line.
+            let spent = ink(theme.muted, spend(usage.total(), event.cost.unwrap_or(0.0)));
+            let room = usize::from(self.width).saturating_sub(spent.width() + 2);
+            match lines.last_mut().filter(|last| last.width() <= room) {
+                Some(last) => last.extend([plain("  "), spent]),
+                None => lines.push(line([self.margin(), spent])),
+            }
         }
-        paragraphs.extend(self.notes(index).into_iter().map(|note| line([self.margin(), note])));
-        paragraphs.into_iter().flat_map(|text| wrap(text, self.width, self.indent())).collect()
+        let notes = self.notes(index).into_iter().map(|note| line([self.margin(), note]));
+        lines.extend(notes.flat_map(wrapped));
+        lines
     }
 
     fn indent(&self) -> usize {

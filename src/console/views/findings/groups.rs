@@ -69,7 +69,14 @@ impl Group<'_> {
         ])
     }
 
-    pub fn heading(&self, theme: &Theme, scene: &Scene, names: &ShortNames) -> Line<'static> {
+    /// The waste is shortened or left out if it does not fit in `width`, so that no figure is cut.
+    pub fn heading(
+        &self,
+        theme: &Theme,
+        scene: &Scene,
+        names: &ShortNames,
+        width: u16,
+    ) -> Line<'static> {
         let mut text = self.title(theme);
         let agents = &self.first().agents;
         let named = agents.iter().take(MAX_AGENTS_NAMED);
@@ -85,7 +92,10 @@ impl Group<'_> {
         let tokens = self.wasted_tokens();
         if tokens > 0 {
             let cost = self.findings.iter().map(|finding| finding.wasted_cost).sum();
-            text.push_span(ink(theme.muted, format!("  wasted {}", spend(tokens, cost))));
+            let room = usize::from(width).saturating_sub(text.width());
+            let forms = [cost, 0.0]
+                .map(|cost| ink(theme.muted, format!("  wasted {}", spend(tokens, cost))));
+            text.extend(forms.into_iter().find(|form| form.width() <= room));
         }
         text
     }

@@ -39,7 +39,7 @@ pub fn draw_summary(canvas: &mut Canvas, area: Rect, scene: &Scene) {
     let lines = groups.iter().flat_map(|group| {
         if 2 * groups.len() <= room {
             return vec![
-                group.heading(theme, scene, &names),
+                group.heading(theme, scene, &names, inner.width),
                 summary(theme, scene, group.latest()),
             ];
         }
@@ -77,10 +77,7 @@ fn next_step(scene: &Scene) -> String {
     } else if present.faults.live(present.now).next().is_some() {
         "A fault is live. Whatever it breaks will show here.".to_owned()
     } else if scene.powers.arming {
-        format!(
-            "Press 1 to inject a ready-made fault, or {} to make your own.",
-            key_for(Action::NewFault)
-        )
+        format!("Press 1 to arm a preset fault, or {} to make your own.", key_for(Action::NewFault))
     } else {
         "Loops, duplicates, token spikes and the like will show here.".to_owned()
     }
@@ -149,8 +146,7 @@ impl Findings {
         if !lines.is_empty() {
             lines.insert(
                 0,
-                ink(theme.warning, "These cannot be looked for, because of what the events lack:")
-                    .into(),
+                ink(theme.warning, "These detectors cannot run, because the events lack:").into(),
             );
         }
         let (upper, lower) =
@@ -166,7 +162,7 @@ impl Findings {
         let needed = (lines.len().min(999) + events.len().min(12) + 4) as u16;
         let (area, below) =
             split_top(area, if area.height < needed + 8 { area.height } else { needed });
-        let first = events.get(evidence::starting_point(&events, scene));
+        let first = events.get(evidence::starting_point(finding, &events, scene));
         event::draw_detail(canvas, below, scene, first, &mut self.detail);
         let inner = canvas.panel(area, finding.kind.name(), &evidence::note(finding, scene));
         let (upper, lower) = split_top(inner, lines.len() as u16 + 1);
@@ -213,7 +209,7 @@ impl View for Findings {
             if is_in_group(places[..index].last()) {
                 return vec![member(theme, scene, finding)];
             }
-            let mut lines = vec![groups[group].heading(theme, scene, &names)];
+            let mut lines = vec![groups[group].heading(theme, scene, &names, inner.width)];
             let is_folded = !is_in_group(places.get(index + 1));
             lines.extend(is_folded.then(|| summary(theme, scene, finding)));
             lines

@@ -218,7 +218,7 @@ impl Diagram<'_> {
         let inner = canvas.panel(own, title, note);
         let (hidden, mut footnote) = (rows.saturating_sub(shown), Line::default());
         if hidden > 0 {
-            let text = format!("the cursor scrolls to {}", counted(hidden as u64, "more row"));
+            let text = format!("move the cursor to see {}", counted(hidden as u64, "more row"));
             footnote.push_span(ink(theme.warning, text));
         } else if layout.has_references {
             footnote.push_span(ink(theme.muted, "(name) is drawn elsewhere"));

@@ -3,6 +3,7 @@
 mod diagram;
 mod steps;
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -68,6 +69,7 @@ impl Link<'_> {
     }
 }
 
+/// The edges in the order in which work flows. Each sender's minor edges come after its others.
 fn links<'a>(scene: &Scene<'a>, filter: &Filter) -> Vec<Link<'a>> {
     let board = scene.board;
     let loops = board.findings.of_kind(FindingKind::Loop);
@@ -83,7 +85,7 @@ fn links<'a>(scene: &Scene<'a>, filter: &Filter) -> Vec<Link<'a>> {
     };
     let mut links = Vec::new();
     for (from, agent) in in_order_of_flow(board) {
-        let weight_of = tree::weights_of(agent);
+        let (weight_of, first) = (tree::weights_of(agent), links.len());
         for (to, edge) in agent.recipients.iter().filter(|(to, _)| filter.admits(&[from, to])) {
             let in_loop = loops.iter().any(|agents| agents.contains(from) && agents.contains(to));
             let on_edge = |record: &&FaultRecord| {
@@ -92,6 +94,7 @@ fn links<'a>(scene: &Scene<'a>, filter: &Filter) -> Vec<Link<'a>> {
             let fault = live.iter().copied().find(on_edge);
             links.push(Link { from, to, edge, weight: weight_of(edge), in_loop, fault });
         }
+        links[first..].sort_by_key(|link| Reverse(link.weight));
     }
     links
 }
@@ -211,7 +214,7 @@ impl Flow {
 
     fn draw_list(&mut self, canvas: &mut Canvas, area: Rect, scene: &Scene, links: &[&Link]) {
         const TREND: usize = 5;
-        let theme = canvas.theme;
+        let (theme, short) = (canvas.theme, ShortNames::of(scene.board));
         let inner =
             canvas.panel(area, "Edges", &self.sort.noted(count_note(links.len(), &self.filter)));
         let legend = [
@@ -227,12 +230,12 @@ impl Flow {
         let columns = [
             Column::fitting(
                 "FROM",
-                links.iter().map(|link| link.from.as_str()),
+                links.iter().map(|link| short.agent(link.from)),
                 (inner.width * 3 / 10).min(24),
             ),
             Column::fitting(
                 "TO",
-                links.iter().map(|link| link.to.as_str()),
+                links.iter().map(|link| short.agent(link.to)),
                 (inner.width * 3 / 10).min(24),
             ),
             Column::right("RATE", 6),
@@ -251,8 +254,8 @@ impl Flow {
             let (link, row) = (&links[index], row_of(place, height - 1));
             let style = link.style(theme);
             let cells = [
-                ink(style.unwrap_or_default(), link.from).into(),
-                ink(style.unwrap_or_default(), link.to).into(),
+                ink(style.unwrap_or_default(), short.agent(link.from)).into(),
+                ink(style.unwrap_or_default(), short.agent(link.to)).into(),
                 plain(format!("{}/s", rate(link.rate(scene)))).into(),
                 plain(amount(link.edge.events as f64)).into(),
                 link.marks(theme, wide.then_some(scene)),

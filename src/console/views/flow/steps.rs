@@ -205,7 +205,7 @@ fn draw_detail(canvas: &mut Canvas, area: Rect, step: &Stage, prefix: usize) {
                 counted(all, "healthy conversation")
             )
         }),
-        step.conversation.as_ref().map(|path| format!("Its conversation is {path}.")),
+        step.conversation.as_ref().map(|path| format!("The conversation id is read from {path}.")),
     ];
     for fact in facts.into_iter().flatten() {
         lines.extend(wrap(plain(fact), inner.width, 0));

@@ -14,9 +14,10 @@ use super::{event, findings};
 use crate::console::actions::{Action, Scope, Tab};
 use crate::console::filter::Filter;
 use crate::console::format::{amount, latency, rate};
+use crate::console::names::ShortNames;
 use crate::console::scene::Scene;
 use crate::console::tree::in_order_of_flow;
-use crate::console::widgets::text::{BOLD, ink, line, plain};
+use crate::console::widgets::text::{BOLD, elide, ink, line, plain};
 use crate::console::widgets::{
     Canvas, Column, Cursor, Grid, Rank, Sort, TimeAxis, row_of, split_left, split_top,
 };
@@ -109,11 +110,12 @@ impl Overview {
         scene: &Scene,
         agents: &[(&Text, &Arc<Agent>)],
     ) -> Line<'static> {
-        let names = agents.iter().map(|(name, _)| name.as_str());
+        let (short, name_width) = (ShortNames::of(scene.board), area.width / 4);
+        let names = agents.iter().map(|(name, _)| short.agent(name));
         let states = if area.width < 110 { 0 } else { 12 };
         let grid = Grid::new(
             [
-                Column::fitting("AGENT", names, area.width / 5).wider(2),
+                Column::fitting("AGENT", names, name_width).wider(2),
                 Column::left("STATE", states),
                 Column::right("EV/S", 4),
                 Column::right("TOK/MIN", 7).shed(2),
@@ -152,7 +154,8 @@ impl Overview {
         let states = States::of(places.iter().map(|(index, _)| agents[*index].1.as_ref()));
         for (index, place) in places {
             let ((name, agent), row) = (agents[index], row_of(place, height - 1));
-            grid.row(canvas, row, figures(canvas, scene, name, agent, &states));
+            let label = elide(short.agent(name), name_width.into());
+            grid.row(canvas, row, figures(canvas, scene, name, &label, agent, &states));
             lanes.draw_agent(canvas, lane(place), name, agent, &states);
             if index == self.cursor.index() {
                 canvas.select(split_left(row, lane(row).x.saturating_sub(row.x + 1)).0);
@@ -192,6 +195,7 @@ fn figures(
     canvas: &Canvas,
     scene: &Scene,
     name: &str,
+    label: &str,
     agent: &Agent,
     states: &States,
 ) -> [Line<'static>; 8] {
@@ -208,7 +212,11 @@ fn figures(
     };
     let tokens = amount(scene.per_minute(&agent.seconds, |second| second.tokens as f64));
     [
-        if faulted { ink(theme.fault.patch(BOLD), format!("{name} ◆")) } else { ink(BOLD, name) },
+        if faulted {
+            ink(theme.fault.patch(BOLD), format!("{label} ◆"))
+        } else {
+            ink(BOLD, label)
+        },
         state,
         plain(rate(scene.per_second(&agent.seconds, |second| second.events.into()))),
         if agent.usage.total() == 0 { plain("-") } else { plain(tokens) },
