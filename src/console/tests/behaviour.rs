@@ -337,6 +337,10 @@ fn tables_leave_out_the_process_that_all_agents_share() {
     desk.shows("Billing specialist ").lacks("(app)");
     desk.press("w").shows("Billing specialist Triage ").lacks("(app)");
     desk.press("s").shows("▌Billing specialist ");
+    for width in 60..90 {
+        let screen = desk.resize(width, 24).screen();
+        assert_eq!(screen.contains(" IN "), screen.contains(" OUT "), "{screen}");
+    }
 }
 
 #[test]

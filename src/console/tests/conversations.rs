@@ -121,3 +121,11 @@ fn a_transcript_keeps_tokens_and_their_cost_on_one_line() {
         desk.resize(width, 24).shows("  640 tokens ($0.0020)");
     }
 }
+
+#[test]
+fn a_label_that_is_too_long_for_its_arrow_keeps_its_end() {
+    let mut story = Story::default();
+    let kind = "transfer_of_the_ticket_to_the_billing_desk";
+    story.add(story.event(&json!({"agent": "a", "to": "b", "type": kind, "conversation": "c"})));
+    Desk::at(&story).press("C Enter c").lacks(kind).shows("billing_desk►");
+}

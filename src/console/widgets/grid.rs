@@ -15,7 +15,7 @@ pub struct Column {
     width: u16,
     right: bool,
     grows: bool,
-    /// The column with the highest number is hidden first. One with 0 is never hidden.
+    /// The columns with the highest number are hidden first, together. One with 0 is never hidden.
     shed: u8,
 }
 
@@ -66,9 +66,11 @@ impl<const N: usize> Grid<N> {
             widths.map(|column| column.width + gap).sum::<u16>().saturating_sub(gap)
         };
         while needed(&columns) > width {
-            let spare = columns.iter_mut().filter(|column| column.shed > 0 && column.width > 0);
-            let Some(column) = spare.max_by_key(|column| column.shed) else { break };
-            column.width = 0;
+            let shown = columns.iter().filter(|column| column.width > 0);
+            let Some(highest @ 1..) = shown.map(|column| column.shed).max() else { break };
+            for column in columns.iter_mut().filter(|column| column.shed == highest) {
+                column.width = 0;
+            }
         }
         let spare = width.saturating_sub(needed(&columns));
         if let Some(column) = columns.iter_mut().find(|column| column.grows && column.width > 0) {

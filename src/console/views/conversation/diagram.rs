@@ -94,8 +94,9 @@ pub fn draw(
         put(from, if in_chain { '●' } else { '○' });
         let (_, label) = split_left(split_left(lanes, end.max(0) as u16).0, start.max(0) as u16);
         let mut text = line([plain(" "), event::kind(theme, &short, event), plain(" ")]);
-        if usize::from(label.width) < text.width() && to.is_some() {
-            text = event::kind(theme, &short, event).into();
+        if usize::from(label.width) < text.width() {
+            let kind = event::kind(theme, &short, event);
+            text = ink(kind.style, elide(&kind.content, label.width.into())).into();
         }
         let margin =
             if to.is_some() { label.width.saturating_sub(text.width() as u16) / 2 } else { 0 };
