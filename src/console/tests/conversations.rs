@@ -48,6 +48,23 @@ fn a_transcript_has_its_faults_and_findings_in_line() {
 }
 
 #[test]
+fn evicted_events_are_called_gone_only_once_the_tape_has_answered() {
+    let mut story = Story::of_a_loop();
+    let newest = story.board.recent.back().cloned();
+    story.board = story.board.without_recent();
+    story.board.recent.extend(newest);
+    let mut desk = Desk::at(&story);
+    desk.press("f Enter c").shows("Conversation order-").lacks("no longer in memory");
+    let Some(Request::Transcript(conversation)) = desk.console.take_lookup() else {
+        panic!("the tape was not asked")
+    };
+    let mut snapshot = live(&story.board);
+    snapshot.lookups.transcript =
+        Some(Arc::new(Transcript { conversation, events: Vec::new(), total: 0 }));
+    desk.show(snapshot).shows("the rest is no longer in memory");
+}
+
+#[test]
 fn what_the_board_has_let_go_is_asked_of_the_tape_once() {
     let story = Story::of_a_loop();
     let mut snapshot = live(&story.board);

@@ -62,7 +62,8 @@ impl Gathered {
     /// Whether the board has evicted events that can be seen only by going back in time.
     pub fn is_partly_forgotten(&self, board: &Board) -> bool {
         let oldest = board.recent.front().map(|event| event.seen);
-        self.total.is_none() && self.seed.as_ref().is_some_and(|seed| oldest > Some(seed.seen))
+        let is_evicted = self.seed.as_ref().is_some_and(|seed| oldest > Some(seed.seen));
+        is_evicted && self.total.is_none() && !self.is_loading()
     }
 
     /// Requests the transcript from the tape once, unless the board already had every event.
