@@ -1,11 +1,13 @@
 """An agent on the plain `openai` SDK that answers one question. It knows nothing of faultdeck.
 
-    python examples/order_agent.py
+    python examples/order_agent.py [--max-turns N]
 
-It has one bug on purpose: nothing limits how often the model may ask for the tool.
+It has one bug on purpose: without `--max-turns`, the model may ask for the tool for ever.
 `docs/guides/agent-script.md` finds that bug, with `scripted_model.py` as the model.
 """
 
+import argparse
+import itertools
 import json
 import os
 from typing import Any
@@ -35,11 +37,11 @@ def run_tool(arguments: str) -> str:
         return f"Error: {error}"
 
 
-def answer(question: str) -> str:
+def answer(question: str, max_turns: int | None = None) -> str:
     client = OpenAI()
     model = os.environ.get("MODEL", "gpt-4o-mini")
     messages: list[Any] = [{"role": "user", "content": question}]
-    while True:
+    for _ in itertools.count() if max_turns is None else range(max_turns):
         completion = client.chat.completions.create(
             model=model, messages=messages, tools=[FIND_ORDER]
         )
@@ -50,7 +52,10 @@ def answer(question: str) -> str:
         for call in message.tool_calls:
             result = run_tool(call.function.arguments) if call.type == "function" else "Error"
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+    return "Sorry, I cannot look up that order now."
 
 
 if __name__ == "__main__":
-    print(answer("Where is order 7?"))
+    parser = argparse.ArgumentParser(description="Asks a model where order 7 is.")
+    parser.add_argument("--max-turns", type=int, help="give up after this many calls to the model")
+    print(answer("Where is order 7?", parser.parse_args().max_turns))
