@@ -5,8 +5,8 @@ export FAULTDECK_BUS=localhost:9092   # or the URL that `faultdeck broker` print
 python examples/kafka_agent.py
 faultdeck watch
 faultdeck arm duplicate --agent billing --on consume   # it charges every order twice
-faultdeck arm lost-ack --tool charge --rate 50%        # so does its retry, for some
-faultdeck arm crash --agent billing --for 5s           # and so does its next run, for one
+faultdeck arm lost-ack --tool charge --rate 50%        # its retries charge some orders twice
+faultdeck arm crash --agent billing --for 5s           # after a restart, it charges one order again
 """
 
 import itertools

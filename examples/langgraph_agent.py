@@ -1,6 +1,6 @@
 """A LangGraph agent that answers questions about orders. Lines for faultdeck are marked `# +`.
 
-Its tool takes faults through the decorator, and its model through the sidecar that `wrap` starts.
+The decorator applies faults to its tool. The sidecar that `wrap` starts applies them to its model.
 Any OpenAI-compatible server will do; `scripted_model.py` needs no account.
 
     pip install './python[confluent-kafka]' langgraph langchain-openai

@@ -1,8 +1,8 @@
-"""Stands in for a model, so that `langgraph_agent.py` runs without an account.
+"""A mock model, so that `order_agent.py` and `langgraph_agent.py` run without an API key.
 
     python examples/scripted_model.py [PORT]
 
-It asks for the order that the user names, and asks again until it gets a result that makes sense.
+It calls `find_order` for the order that the user names, again and again until the result is valid.
 """
 
 import contextlib
@@ -53,7 +53,7 @@ class ChatCompletions(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Lines on the terminal would spoil the console."""
+        """Logs nothing, because log lines would draw over the console."""
 
 
 if __name__ == "__main__":

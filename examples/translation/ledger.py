@@ -1,4 +1,4 @@
-"""The bureau's own book of what it did. Nothing of it goes on Kafka."""
+"""The bureau's own log of what it did. None of it is sent to Kafka."""
 
 import json
 import threading

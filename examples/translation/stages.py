@@ -1,4 +1,4 @@
-"""What each stage does with a record. The three bugs are where `repaired` is tested."""
+"""What each stage does with a record. The three bugs are at the checks of `repaired`."""
 
 import logging
 import random
@@ -93,7 +93,7 @@ class Translator(Stage):
 
 
 class Proofreader(Stage):
-    """Sends back one draft in five, and is content with any third."""
+    """Rejects one draft in five, but always accepts a job's third draft."""
 
     name = "proofreader"
     reads: ClassVar = ["drafts"]
@@ -113,7 +113,7 @@ class Proofreader(Stage):
 
 
 class Printer(Stage):
-    """Has a sign made of each clean proof, which costs money every time."""
+    """Prints a sign for each clean proof, which costs money every time."""
 
     name = "printer"
     reads: ClassVar = ["proofs"]
