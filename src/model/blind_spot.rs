@@ -46,6 +46,8 @@ pub enum Cause {
     Evicted(Subjects),
     /// The observer found out late that it had been assigning events to the wrong conversations.
     Relinked,
+    /// Dead letters named no conversation and no parent, so work that looks lost may be among them.
+    UntracedDeadLetters,
     /// A fault put deliveries at risk, and nothing shows whether their recipient handled them.
     Assumed {
         recipient: Option<Text>,
@@ -158,6 +160,8 @@ impl BlindSpot {
                 DELIVERIES - Subjects::from(Subject::Conversations).only_if(*endings_are_named)
             }
             Cause::UnseenStart { .. } => DELIVERIES,
+            // They can only make work look lost. They cannot hide a loss.
+            Cause::UntracedDeadLetters => Subjects::NONE,
             Cause::Relinked => {
                 DELIVERIES | FindingKind::Stall | FindingKind::Loop | FindingKind::DuplicateEffect
             }
@@ -189,6 +193,7 @@ impl BlindSpot {
             | Cause::Relinked
             | Cause::UnknownEnding { .. } => (Hides::ItsTime, self.blinds()),
             Cause::ReadLate { .. } => (Hides::ItsTime, self.carried),
+            Cause::UntracedDeadLetters => (Hides::ItsCount, FindingKind::LostEvent.into()),
             Cause::Unreadable { .. } | Cause::Opaque { .. } => (Hides::ItsCount, self.blinds()),
             Cause::Assumed { .. }
             | Cause::UnknownInput { .. }
@@ -234,6 +239,7 @@ impl BlindSpot {
             | Cause::Undecided(_)
             | Cause::UnknownAgent { .. } => true,
             Cause::Opaque { .. }
+            | Cause::UntracedDeadLetters
             | Cause::Assumed { .. }
             | Cause::UnknownInput { .. }
             | Cause::UnseenStart { .. }
@@ -299,6 +305,10 @@ impl fmt::Display for BlindSpot {
             ),
             Cause::Evicted(_) => "what it needed may have been evicted to stay within memory; raise `--memory`".into(),
             Cause::Relinked => "the value that first seemed to tie a conversation together was the wrong one, so earlier conversations were not judged; name the right one with `--map conversation=PATH`".into(),
+            Cause::UntracedDeadLetters => format!(
+                "{} named no conversation, so the missing work may be there; keep the failed message's key and headers on its dead letter, or say where it names its conversation with `--map TOPIC:conversation=PATH`",
+                count("dead letter")
+            ),
             Cause::Assumed { recipient, .. } => format!(
                 "a fault put {}{on} at risk, and nothing shows that {} handled them; set `completed_by` and expect `completed`, turn on `send_receipts` in its middleware, or use a [[probe]]",
                 count("message"),

@@ -58,6 +58,8 @@ pub struct Trial {
     commands: Commands,
     /// What the faults touched. Empty until the trial is closed.
     reach: Reach,
+    /// How many dead letters since the faults began could not be traced to any earlier event.
+    untraced_dead_letters: u64,
     /// The number of the first finding that is raised after the warm-up.
     first_finding: u64,
     /// The reasons why the system was already unhealthy in the warm-up.
@@ -83,6 +85,7 @@ impl Trial {
             trace: Trace::new(memory),
             commands: Commands::new(plan.command.as_ref()),
             reach: Reach::default(),
+            untraced_dead_letters: 0,
             first_finding: u64::MAX,
             unsteady: Vec::new(),
             aborted: None,
@@ -118,6 +121,11 @@ impl Trial {
         }
         look.checked |= Subjects::from(Subject::Recovery).only_if(phase == Phase::Cooldown);
         look.checked |= self.commands.vouches_for(event);
+        if link.is_dead_letter && phase >= Phase::Faults {
+            let is_traced =
+                link.is_copy || link.parent.is_some() || (link.thread.is_some() && !link.opens);
+            self.untraced_dead_letters += u64::from(!is_traced);
+        }
         self.meters.on_event(event, link, *look, lacks_usage, (phase, at));
         self.ledger.on_event(event, link, at, phase < Phase::Cooldown);
         self.conversations.on_event(event, link, at, phase < Phase::Cooldown, is_ending);
@@ -246,6 +254,9 @@ impl Observer {
         };
         let mut blind_spots = sight.blind_spots(is_touched, |topic| workflow.sees_on(topic));
         blind_spots.extend(trial.evictions());
+        if let count @ 1.. = trial.untraced_dead_letters {
+            blind_spots.push(BlindSpot::new(Cause::UntracedDeadLetters, count));
+        }
         let cooldown =
             trial.start_of(Phase::Cooldown).zip(trial.closed).filter(|_| trial.ran_in_full);
         let excuses = Excuses::new(Subject::Finding(FindingKind::LostEvent), &blind_spots);

@@ -115,6 +115,33 @@ fn a_malformed_record_must_not_vanish() {
 }
 
 #[test]
+fn dead_letters_that_name_no_conversation_prove_no_loss_and_no_pass() {
+    for_each_seed(|seed| {
+        let shape = without_dead_letters(Shape::new(seed + 6000));
+        let (mishap, stage, end) = (Mishap::Malformed, shape.plain_stage(), 3 * PHASE_MS);
+        let trouble = Trouble {
+            mishap,
+            stage,
+            during: PHASE_MS..2 * PHASE_MS,
+            share: 0.3,
+            is_repaired: true,
+        };
+        let mut world = fleet::run(&shape, Some(&trouble), end);
+        for (_, letter) in world.messages.iter_mut().filter(|(_, it)| it.topic == "work.dlq") {
+            let bare = Message::new("work.dlq", json!({"why": "not JSON"}).to_string());
+            *letter = Message { position: letter.position.clone(), time: letter.time, ..bare };
+        }
+        let steps = control(&shape.agent(stage), mishap, none_of(FindingKind::LostEvent), &world);
+        let board = observe(&world, steps, end, "");
+        let Standing { verdict, reasons, .. } = &**board.experiment.as_ref().unwrap();
+        let names_the_cause = reasons.iter().any(|it| it.contains("named no conversation"));
+        (*verdict == Verdict::Inconclusive && names_the_cause)
+            .then_some(())
+            .ok_or_else(|| format!("{shape:?}\n  {verdict}: {reasons:?}"))
+    });
+}
+
+#[test]
 fn a_redelivered_record_must_not_repeat_the_last_step() {
     for_each_seed(|seed| {
         let shape = Shape::new(seed + 7000);

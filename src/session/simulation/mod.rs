@@ -86,7 +86,7 @@ fn blindness_of(cause: &Cause) -> Blindness {
         Cause::UnreadTail { .. } => Blindness::UnreadTail,
         Cause::ReadLate { .. } => Blindness::ReadLate,
         Cause::Unpublished { .. } => Blindness::Unpublished,
-        Cause::Unreadable { .. } => Blindness::Unreadable,
+        Cause::Unreadable { .. } | Cause::UntracedDeadLetters => Blindness::Unreadable,
         Cause::Opaque { .. } => Blindness::Opaque,
         Cause::Evicted(_) | Cause::Relinked => Blindness::Evicted,
         Cause::Assumed { .. } => Blindness::SilentSink,
