@@ -11,6 +11,9 @@ pub struct Gate {
     pub verdict: Verdict,
     pub reasons: Vec<String>,
     pub expectations: Vec<Check>,
+    /// The kinds that were found, if only the command's exit code was judged.
+    #[serde(skip)]
+    unjudged: Vec<&'static str>,
 }
 
 /// The check of the command under `wrap`, if that ended by itself.
@@ -59,6 +62,7 @@ impl Gate {
                 verdict: Verdict::Inconclusive,
                 reasons: vec![reason],
                 expectations,
+                unjudged: Vec::new(),
             });
         }
         let of = |outcome| expectations.iter().filter(move |check| check.outcome == outcome);
@@ -72,14 +76,24 @@ impl Gate {
         } else {
             Verdict::Inconclusive
         };
-        Some(Self { verdict, reasons, expectations })
+        let found = board.findings.counts().filter(|(_, count)| *count > 0 && fail_on.is_empty());
+        let unjudged = found.map(|(kind, _)| kind.name()).collect();
+        Some(Self { verdict, reasons, expectations, unjudged })
     }
 
     pub(super) fn judgement(&self) -> Judgement<'_> {
         let decisive = self.expectations.iter().filter(|check| check.outcome == self.verdict);
         let names: Vec<_> = decisive.map(|check| check.name.as_str()).collect();
         let names = if names.is_empty() { "the faults".to_owned() } else { names.join(", ") };
-        let headline = format!("{}: {names}", self.verdict.to_string().to_uppercase());
+        let caveat = if self.verdict == Verdict::Pass && !self.unjudged.is_empty() {
+            format!(
+                " (its exit code only; to fail on what was found, add --fail-on {})",
+                self.unjudged.join(",")
+            )
+        } else {
+            String::new()
+        };
+        let headline = format!("{}: {names}{caveat}", self.verdict.to_string().to_uppercase());
         Judgement {
             verdict: self.verdict,
             headline,

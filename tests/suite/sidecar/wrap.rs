@@ -150,6 +150,17 @@ fn a_finding_can_fail_it_and_a_company_s_proxy_is_kept_off_loopback() {
 }
 
 #[test]
+fn a_pass_of_the_command_names_the_findings_that_it_did_not_judge() {
+    let upstream = Upstream::of_json(completion("Fine"));
+    let script = "for n in 1 2 3 4 5 6 7 8 9; do bash triage.sh; done";
+    let line = format!("wrap --headless --fault 'error --times 1' -- sh -c '{script}'");
+    let outcome = user_of(&upstream).run(&line);
+    let headline =
+        "PASS: command (its exit code only; to fail on what was found, add --fail-on loop)";
+    assert!(outcome.code == Some(0) && outcome.stdout.contains(headline), "{outcome:?}");
+}
+
+#[test]
 fn in_the_console_the_command_runs_again_under_the_fault_that_a_key_armed() {
     let upstream = Upstream::of_json(completion("Fine"));
     let user = user_of(&upstream);
