@@ -61,7 +61,7 @@ pub struct Run {
 }
 
 impl Run {
-    /// `hits` are the names of the calls that the run's last fault hit.
+    /// `hits` are the names of the calls to mark as hit, usually by the run's last fault.
     pub fn of<'a>(events: impl IntoIterator<Item = &'a Arc<Event>>, hits: &[&Text]) -> Self {
         let events: Vec<_> = events.into_iter().filter(|event| event.from_interceptor).collect();
         let child = |parent: &Event, holds: fn(EventKind) -> bool| {
@@ -305,12 +305,25 @@ impl Trial<'_> {
 
     /// Why it may be correct for the command to fail under this fault.
     fn excuse(&self, last: &Injection) -> Option<String> {
-        let hits = self.board.faults.iter().next_back()?.hits();
         if last.kind == FaultKind::Set {
             return Some("the command failed, which may be right for that answer".to_owned());
         }
-        (self.faults.len() == 1 && last.span == Span::Outage && hits >= TRIES_BEFORE_GIVING_UP).then(
-            || format!("the command tried {hits} times and then failed, which may be all that it can do"),
-        )
+        let callee = (last.site.point, &last.site.name);
+        if !self.faults.iter().all(|it| (it.site.point, &it.site.name) == callee) {
+            return None;
+        }
+        // Faults that hit one try after another are one outage, as far as the command can tell.
+        let samples = self.board.faults.iter().flat_map(|record| &record.samples);
+        let run = Run::of(&self.board.recent, &samples.map(|it| &it.event).collect::<Vec<_>>());
+        let calls = run.calls.iter().rev().filter(|call| call.callee() == callee);
+        let mut tries = calls.take_while(|call| call.was_hit).count() as u64;
+        if last.span == Span::Outage {
+            tries = tries.max(self.board.faults.iter().next_back()?.hits());
+        }
+        (tries >= TRIES_BEFORE_GIVING_UP).then(|| {
+            format!(
+                "the command tried {tries} times and then failed, which may be all that it can do"
+            )
+        })
     }
 }

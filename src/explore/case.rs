@@ -221,6 +221,9 @@ impl Case {
             return self.doubts.last().cloned().unwrap_or_default();
         };
         let tries = counted(self.tries() as u64, "trial");
+        if self.reproduced() == self.tries() {
+            return format!("{} in {tries}, and there was no time to confirm that", harm.effect);
+        }
         format!("{}, but only in {} of {tries}", harm.effect, self.reproduced())
     }
 }

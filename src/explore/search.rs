@@ -114,7 +114,7 @@ impl Search {
         let (number, what) = (self.trials, self.describe(id));
         self.news.push(match &outcome {
             Outcome::Held | Outcome::NotJudged(_) if self.cases[id].is_reduction => {
-                format!("{number:>4}  not enough  {what}")
+                format!("{number:>4}  reduced     {what}: this alone did not break it")
             }
             Outcome::Held => format!("{number:>4}  held        {what}"),
             Outcome::Broke(it) => {
