@@ -111,6 +111,8 @@ impl Shared {
         request: &Request,
         body: &[u8],
     ) -> String {
+        let second_run = call.ran_again.then(|| self.publish_second_run(call));
+        let call = second_run.as_ref().unwrap_or(call);
         let has_failed = result.failed || reports_failure(&result.content);
         let mut shown = result.clone();
         let failure = (!has_failed).then(|| self.apply_faults(call, &mut shown, request.api, body));
@@ -133,6 +135,21 @@ impl Shared {
             CallEvent { type_name, tool, parent_id, payload, ..CallEvent::default() },
         );
         shown.content
+    }
+
+    /// Publishes `call` once more, and returns it with the id of the new event.
+    fn publish_second_run(&self, call: &Awaited) -> Awaited {
+        let arguments = call.arguments.as_deref().unwrap_or_default();
+        let event = CallEvent {
+            type_name: "tool_call",
+            tool: Some(&call.tool),
+            parent_id: Some(&call.reply),
+            payload: self.controller.telemetry.payload(arguments.as_bytes()),
+            ..CallEvent::default()
+        };
+        let mut second_run = call.clone();
+        second_run.event = self.publish(&call.seat, event);
+        second_run
     }
 
     /// Applies the faults that select `call` to its `result`. If one turns the result into an

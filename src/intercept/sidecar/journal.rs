@@ -160,7 +160,13 @@ impl PublishedCall {
                 payload: self.telemetry().payload(arguments.as_bytes()),
                 ..self.event("tool_call")
             });
-            self.shared.histories.note_call(&self.seat, call, &arguments, tool, event);
+            self.shared.histories.note_call(
+                &self.seat,
+                call,
+                &arguments,
+                tool,
+                [result.clone(), event],
+            );
         }
     }
 

@@ -64,6 +64,23 @@ fn an_effect_whose_result_a_fault_hid_counts_but_one_that_failed_does_not() {
 }
 
 #[test]
+fn a_retried_prompt_with_another_result_shows_that_the_tool_ran_again() {
+    let first = "Paid, with receipt 1";
+    for (second, repeats) in [("Paid, with receipt 2", 1), (first, 0), ("Paid, w…", 0)] {
+        let app = App::start("", "--effect refund");
+        let call = calls("refund", &json!({"invoice": 1}));
+        app.ask(CLERK, &[user("Refund me")], &call);
+        app.broker.user().run("arm error --on llm --times 1").ok();
+        for result in [first, second] {
+            let history = [user("Refund me"), call.clone(), result_of(&call, result)];
+            app.ask(CLERK, &history, &says("Done"));
+        }
+        let (_, report) = app.finish();
+        assert_eq!(findings(&report, "duplicate_effect").len(), repeats, "{second}: {report}");
+    }
+}
+
+#[test]
 fn a_tool_that_is_seen_on_the_wire_is_one_call_and_is_hit_once() {
     let app = App::start("", "--effect refund");
     app.broker.user().run("arm malformed --on tool --mode fence").ok();

@@ -14,10 +14,12 @@ use tables::Tables;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::agents::{Clue, Speaker, names};
-use crate::fault::api::{Request, ToolCall};
+use crate::fault::api::{Request, ToolCall, ToolResult};
 use crate::model::Text;
 
 const MAX_KEPT_CALL_BYTES: usize = 2048;
+/// A result that has shrunk below this share of its length is taken for a shortened copy.
+const CUT_SHORT_BELOW: f64 = 0.9;
 
 /// The conversation and the history that a call belongs to, and the agent that makes it.
 #[derive(Clone)]
@@ -31,6 +33,8 @@ pub struct Seat {
 #[derive(Clone)]
 pub struct Awaited {
     pub seat: Seat,
+    /// The ids of the events for the model's reply and for this call.
+    pub reply: Text,
     pub event: Text,
     pub tool: Text,
     /// As JSON with sorted keys, unless they are too long to keep.
@@ -40,6 +44,28 @@ pub struct Awaited {
     /// The call was a hand-off that another agent took, so its result is only the framework's note.
     pub is_hand_off: bool,
     pub is_answered: bool,
+    /// The hash and the length of its latest result in a prompt.
+    result: Option<(u64, usize)>,
+    /// The agent has run the tool a second time for this call.
+    pub ran_again: bool,
+}
+
+impl Awaited {
+    /// Notes a result for this call in a prompt, and returns whether the result is new.
+    ///
+    /// A request that `is_retry` normally repeats its results. If one differs, the agent has run
+    /// the tool again, unless it has only cut the result short to fit the model's context.
+    fn note_result(&mut self, content: &str, is_retry: bool) -> bool {
+        let hash = key(content, 0);
+        let earlier = self.result.replace((hash, content.len()));
+        let is_other = earlier.is_some_and(|(earlier, length)| {
+            earlier != hash && content.len() as f64 >= length as f64 * CUT_SHORT_BELOW
+        });
+        // A tool that makes its own request is counted there.
+        let is_inside_agent = self.went_out_as.is_none() && !self.is_hand_off;
+        self.ran_again = is_retry && is_other && is_inside_agent && self.arguments.is_some();
+        !std::mem::replace(&mut self.is_answered, true) || self.ran_again
+    }
 }
 
 /// Work that passed from one agent to another.
@@ -53,7 +79,7 @@ pub struct Handover {
 /// Where a request to a model belongs, and the tool results and handovers that it reveals.
 pub struct Arrival {
     pub seat: Seat,
-    /// The call for each of the request's results, unless that is unknown or was answered before.
+    /// The call for each of the request's results, unless the call is unknown or the result is not new.
     pub answered: Vec<Option<Awaited>>,
     pub handovers: Vec<Handover>,
 }
@@ -108,12 +134,16 @@ impl Histories {
         let seat = Seat { conversation, history, speaker };
         tables.enter(&seat, request, is_new);
         let handovers = tables.take_over(request, &seat, &keys);
-        let answer = |key: &Option<u64>| {
+        let is_retry = tables.broken_off.contains_key(&seat.conversation);
+        let answer = |(key, result): (&Option<u64>, &ToolResult)| {
             let call = tables.awaited.get_mut(key.as_ref()?)?;
-            // Only once, so that a retried request does not report its results again.
-            (!std::mem::replace(&mut call.is_answered, true)).then(|| call.clone())
+            call.note_result(&result.content, is_retry).then(|| call.clone())
         };
-        Arrival { answered: keys.iter().map(answer).collect(), seat, handovers }
+        Arrival {
+            answered: keys.iter().zip(&request.results).map(answer).collect(),
+            seat,
+            handovers,
+        }
     }
 
     /// A call to a model has ended.
@@ -140,8 +170,15 @@ impl Histories {
     }
 
     /// Records a tool call that the model asked for. `arguments` is JSON with sorted keys, and
-    /// `event` is the id of the event that reported the call.
-    pub fn note_call(&self, seat: &Seat, call: ToolCall, arguments: &str, tool: Text, event: Text) {
+    /// `reply` and `event` are the ids of the events that reported the reply and the call.
+    pub fn note_call(
+        &self,
+        seat: &Seat,
+        call: ToolCall,
+        arguments: &str,
+        tool: Text,
+        [reply, event]: [Text; 2],
+    ) {
         let (mut tables, awaited) = (self.tables(), key(&call.id, seat.history));
         let remarked = Some(Call::new(awaited, tool.clone(), &call));
         tables.remarks.add(Remark::new(seat, arguments, remarked));
@@ -154,12 +191,15 @@ impl Histories {
         }
         let call = Awaited {
             seat,
+            reply,
             event,
             tool,
             arguments,
             went_out_as: None,
             is_hand_off: false,
             is_answered: false,
+            result: None,
+            ran_again: false,
         };
         tables.awaited.insert(awaited, call);
     }
