@@ -309,9 +309,6 @@ impl Trial<'_> {
             return Some("the command failed, which may be right for that answer".to_owned());
         }
         let callee = (last.site.point, &last.site.name);
-        if !self.faults.iter().all(|it| (it.site.point, &it.site.name) == callee) {
-            return None;
-        }
         // Faults that hit one try after another are one outage, as far as the command can tell.
         let samples = self.board.faults.iter().flat_map(|record| &record.samples);
         let run = Run::of(&self.board.recent, &samples.map(|it| &it.event).collect::<Vec<_>>());

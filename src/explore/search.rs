@@ -113,7 +113,7 @@ impl Search {
         self.trials += 1;
         let (number, what) = (self.trials, self.describe(id));
         self.news.push(match &outcome {
-            Outcome::Held | Outcome::NotJudged(_) if self.cases[id].is_reduction => {
+            Outcome::Held if self.cases[id].is_reduction => {
                 format!("{number:>4}  reduced     {what}: this alone did not break it")
             }
             Outcome::Held => format!("{number:>4}  held        {what}"),

@@ -80,7 +80,7 @@ fn a_sound_script_passes_and_leaves_no_folder() {
 
 #[test]
 fn giving_up_after_three_tries_is_no_weakness_however_the_faults_share_them() {
-    let user = shop("call weather; call primary 1 || call primary 2 || call primary 3");
+    let user = shop("call weather || call backup 1 || call backup 2 || call backup 3");
     let outcome = user.run("explore --url-var SHOP_URL --allow error --format json -- bash app.sh");
     let found: Value = serde_json::from_str(&outcome.stdout).unwrap();
     assert_eq!(found["weaknesses"], json!([]), "{found:#}");
