@@ -13,11 +13,13 @@ class Ledger:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
+        self._highest_revision = 0
         path.write_text("")
 
-    def note(self, act: Act, job: str) -> None:
+    def note(self, act: Act, job: str, revision: int = 0) -> None:
         with self._lock, self._path.open("a") as file:
             file.write(json.dumps({"act": act, "job": job}) + "\n")
+            self._highest_revision = max(self._highest_revision, revision)
 
     def _jobs(self, act: Act) -> Counter[str]:
         with self._lock:
@@ -34,5 +36,6 @@ class Ledger:
             "set_aside": len(set_aside),
             "vanished": len(ordered.keys() - printed.keys() - escalated.keys() - set_aside.keys()),
             "printed_twice": sum(times > 1 for times in printed.values()),
-            "most_drafts": max(self._jobs("drafted").values(), default=0),
+            # A redelivered record repeats a draft, which is not a further round.
+            "most_drafts": self._highest_revision,
         }

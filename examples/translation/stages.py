@@ -87,7 +87,7 @@ class Translator(Stage):
         ask_the_model()
         words = (value.get("notice") or value["wording"]).split()
         wording = " ".join(random.sample(words, len(words)))
-        self.ledger.note("drafted", job)
+        self.ledger.note("drafted", job, revision)
         draft = Draft(job_no=job, language=language, revision=revision, wording=wording)
         self.connection.send("drafts", job, draft, record)
 
