@@ -13,22 +13,21 @@ class Ledger:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._lock = threading.Lock()
-        self._highest_revision = 0
         path.write_text("")
 
     def note(self, act: Act, job: str, revision: int = 0) -> None:
         with self._lock, self._path.open("a") as file:
-            file.write(json.dumps({"act": act, "job": job}) + "\n")
-            self._highest_revision = max(self._highest_revision, revision)
-
-    def _jobs(self, act: Act) -> Counter[str]:
-        with self._lock:
-            lines = [json.loads(line) for line in self._path.read_text().splitlines()]
-        return Counter(line["job"] for line in lines if line["act"] == act)
+            file.write(json.dumps({"act": act, "job": job, "revision": revision}) + "\n")
 
     def audit(self) -> dict[str, int]:
-        ordered, printed = self._jobs("ordered"), self._jobs("printed")
-        escalated, set_aside = self._jobs("escalated"), self._jobs("set aside")
+        with self._lock:
+            lines = [json.loads(line) for line in self._path.read_text().splitlines()]
+
+        def jobs(act: Act) -> Counter[str]:
+            return Counter(line["job"] for line in lines if line["act"] == act)
+
+        ordered, printed = jobs("ordered"), jobs("printed")
+        escalated, set_aside = jobs("escalated"), jobs("set aside")
         return {
             "ordered": len(ordered),
             "printed": len(printed),
@@ -37,5 +36,5 @@ class Ledger:
             "vanished": len(ordered.keys() - printed.keys() - escalated.keys() - set_aside.keys()),
             "printed_twice": sum(times > 1 for times in printed.values()),
             # A redelivered record repeats a draft, which is not a further round.
-            "most_drafts": self._highest_revision,
+            "most_drafts": max((line["revision"] for line in lines), default=0),
         }
