@@ -95,7 +95,11 @@ impl Forgotten {
     }
 
     fn add(&mut self, key: u64, remnant: Remnant, now: u64) {
-        if self.remnants.len() >= self.room {
+        if self.remnants.capacity() == 0 {
+            // Take the whole budget at once. A map that doubles would make the process jump in size
+            // long after it had seemed to settle.
+            self.remnants.reserve(self.room);
+        } else if self.remnants.len() >= self.room {
             self.thin_out(now);
         }
         if key.is_multiple_of(self.step) {
@@ -111,13 +115,15 @@ impl Forgotten {
         let age = |remnant: &Remnant| (now as u32).wrapping_sub(remnant.used);
         self.has_lost_samples = std::mem::replace(&mut self.step, SAMPLE) == SAMPLE;
         let oldest = self.remnants.values().map(age).max().filter(|_| self.has_lost_samples);
-        self.remnants.retain(|key, remnant| {
-            let stays =
-                key.is_multiple_of(SAMPLE) && oldest.is_none_or(|oldest| age(remnant) < oldest / 2);
+        let mut kept = Vec::new();
+        // Draining keeps the map's memory, and leaves no deleted buckets that would make it grow.
+        for (key, remnant) in self.remnants.drain() {
+            let stays = key.is_multiple_of(SAMPLE)
+                && oldest.is_none_or(|oldest| age(&remnant) < oldest / 2);
             self.unkept |= remnant.subjects.only_if(!stays);
-            stays
-        });
-        self.remnants.shrink_to_fit();
+            kept.extend(stays.then_some((key, remnant)));
+        }
+        self.remnants.extend(kept);
     }
 
     /// Call this for a conversation that has no record. Returns what was lost, if the conversation
@@ -202,5 +208,22 @@ impl Conversations {
             slot.used as u32 & !COUNTED | u32::from(slot.is_counted || slot.has_open_question);
         let subjects = slot.record.at_stake(Stake::History);
         self.forgotten.add(key, Remnant { used, subjects }, self.events);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_keys_of_evicted_conversations_take_the_same_memory_from_first_to_last() {
+        let (mut forgotten, mut capacities) = (Forgotten::new(1 << 14), Vec::new());
+        for key in 0..50_000 {
+            forgotten.add(key, Remnant { used: key as u32, subjects: Subjects::NONE }, key);
+            capacities.push(forgotten.remnants.capacity());
+        }
+        capacities.dedup();
+        assert_eq!(capacities, [forgotten.room]);
+        assert!(forgotten.has_lost_samples);
     }
 }
