@@ -237,7 +237,7 @@ impl Trial<'_> {
     pub fn observe(&self, run: &Run, before: &Run, playbook: &Playbook) -> Observation {
         let (was_retried, detours) = run.compare(before, playbook);
         let hit = run.calls.iter().find(|call| call.was_hit);
-        let outcome = match (self.outcome(), self.faults.last(), hit) {
+        let outcome = match (self.outcome(run), self.faults.last(), hit) {
             (Outcome::Held, Some(last), Some(hit)) if was_retried && hit.took_effect => {
                 judge::repeated(last, playbook)
             }
@@ -252,7 +252,7 @@ impl Trial<'_> {
         Observation { outcome, was_retried, detours }
     }
 
-    fn outcome(&self) -> Outcome {
+    fn outcome(&self, run: &Run) -> Outcome {
         let (Some(standing), Some(last)) = (&self.board.experiment, self.faults.last()) else {
             return Outcome::NotJudged("the run gave no verdict".to_owned());
         };
@@ -287,7 +287,7 @@ impl Trial<'_> {
             Reading::Unknown(reason) => return Outcome::NotJudged(reason),
             Reading::Failed(failed) => failed,
         };
-        if let ([check], Some(excuse)) = (&failed[..], self.excuse(last))
+        if let ([check], Some(excuse)) = (&failed[..], self.excuse(last, run))
             && check.name == Check::COMMAND
         {
             return Outcome::NotJudged(excuse);
@@ -304,16 +304,16 @@ impl Trial<'_> {
     }
 
     /// Why it may be correct for the command to fail under this fault.
-    fn excuse(&self, last: &Injection) -> Option<String> {
+    fn excuse(&self, last: &Injection, run: &Run) -> Option<String> {
         if last.kind == FaultKind::Set {
             return Some("the command failed, which may be right for that answer".to_owned());
         }
         let callee = (last.site.point, &last.site.name);
         // Faults that hit one try after another are one outage, as far as the command can tell.
-        let samples = self.board.faults.iter().flat_map(|record| &record.samples);
-        let run = Run::of(&self.board.recent, &samples.map(|it| &it.event).collect::<Vec<_>>());
+        let hits = || self.board.faults.iter().flat_map(|record| &record.samples);
+        let was_hit = |call: &&Call| hits().any(|hit| call.event.is_named(&hit.event));
         let calls = run.calls.iter().rev().filter(|call| call.callee() == callee);
-        let mut tries = calls.take_while(|call| call.was_hit).count() as u64;
+        let mut tries = calls.take_while(was_hit).count() as u64;
         if last.span == Span::Outage {
             tries = tries.max(self.board.faults.iter().next_back()?.hits());
         }

@@ -44,7 +44,7 @@ pub enum Outcome {
     Suspicious(String),
     /// The fault turns out not to work at its site.
     Inapplicable,
-    /// Conversations that the trial did not touch failed too, so the case is tried again alone.
+    /// What went wrong may not be this trial's doing, so the case is tried again alone.
     Disturbed,
 }
 
@@ -96,7 +96,8 @@ pub struct Case {
     pub held: usize,
     /// The reason for each trial that could not be judged.
     pub doubts: Vec<String>,
-    pub is_suspicious: bool,
+    /// The reason of a trial that showed signs of harm without proving it.
+    pub suspicion: Option<String>,
     is_inapplicable: bool,
     pub disturbances: u32,
     /// The system did not recover, so the case counts as confirmed without being repeated.
@@ -119,7 +120,7 @@ impl Case {
             breaches: Vec::new(),
             held: 0,
             doubts: Vec::new(),
-            is_suspicious: false,
+            suspicion: None,
             is_inapplicable: false,
             disturbances: 0,
             is_taken_on_trust: false,
@@ -175,7 +176,7 @@ impl Case {
             Outcome::Broke(breach) => self.breaches.push(breach),
             Outcome::NotJudged(reason) => self.doubts.push(reason),
             Outcome::Suspicious(reason) => {
-                self.is_suspicious = true;
+                self.suspicion = Some(reason.clone());
                 self.doubts.push(reason);
             }
             Outcome::Inapplicable => self.is_inapplicable = true,
@@ -206,7 +207,7 @@ impl Case {
         let reproduced = self.reproduced();
         match reproduced {
             0 if self.is_inapplicable => State::Superseded,
-            0 if self.held > 0 && !self.is_suspicious => State::Held,
+            0 if self.held > 0 && self.suspicion.is_none() => State::Held,
             0 if self.doubts.is_empty() => State::Untried,
             0 => State::NotJudged,
             _ if reproduced >= REPEATS || self.is_taken_on_trust => State::Confirmed,

@@ -85,6 +85,16 @@ pub struct Drift<'a> {
     pub mode: Option<&'static str>,
 }
 
+/// The messages of one step that have the same value in the field that decides the next step, such
+/// as the approvals among all verdicts.
+pub struct Branch<'a> {
+    pub path: &'a str,
+    /// As JSON.
+    pub value: &'a str,
+    /// The share of the step's messages that take this branch.
+    pub share: f64,
+}
+
 impl Fields {
     /// Adds a sample. `names` are the values that identify its conversation, and `next` is the step
     /// that followed it.
@@ -144,6 +154,16 @@ impl Fields {
         decisions
     }
 
+    /// The branches of the first field that decides the next step, if there is such a field.
+    pub fn branches(&self) -> Vec<Branch<'_>> {
+        let Some((path, field)) = self.dependable().find(|(_, field)| field.decides()) else {
+            return Vec::new();
+        };
+        let share = |count: usize| count as f64 / self.samples as f64;
+        let values = field.values.iter();
+        values.map(|(value, (count, _))| Branch { path, value, share: share(*count) }).collect()
+    }
+
     /// The fields that were always true or always false, each with the other value.
     pub fn flags(&self) -> Vec<(&str, &str)> {
         let opposite = |field: &Field| {
@@ -173,6 +193,8 @@ mod tests {
             fields.add(leaves(&[("mark", mark), ("colour", colour)]), &[], next);
         }
         assert_eq!(fields.decisions(), [("mark", "\"no\"")]);
+        let branches: Vec<_> = fields.branches().iter().map(|it| (it.value, it.share)).collect();
+        assert_eq!(branches, [("\"no\"", 0.25), ("\"ok\"", 0.75)]);
     }
 
     #[test]

@@ -31,11 +31,17 @@ pub enum Reading<'a> {
 }
 
 impl Rule<'_> {
+    fn is_default(&self, check: &Check) -> bool {
+        self.defaults.contains(&check.name)
+    }
+
+    /// Whether this is the baseline's check on `kind`, rather than one that the user wrote.
+    pub fn is_default_on(&self, kind: FindingKind, check: &Check) -> bool {
+        self.is_default(check) && check.name == kind.name()
+    }
+
     pub fn read<'a>(&self, standing: &'a Standing) -> Reading<'a> {
-        let is_default = |check: &Check| self.defaults.contains(&check.name);
-        let is_waived = |check: &Check| {
-            is_default(check) && self.waived.iter().any(|kind| kind.name() == check.name)
-        };
+        let is_waived = |check: &Check| self.waived.iter().any(|it| self.is_default_on(*it, check));
         let checks = || standing.checks.iter().filter(|check| !is_waived(check));
         let mut failed: Vec<_> = checks().filter(|it| it.outcome == Verdict::Fail).collect();
         if !failed.is_empty() {
@@ -53,7 +59,8 @@ impl Rule<'_> {
             checks.next().filter(|_| !is_seen)
         });
         let is_needed = |check: &&Check| {
-            check.outcome == Verdict::Inconclusive && (check.under_fault > 0 || !is_default(check))
+            check.outcome == Verdict::Inconclusive
+                && (check.under_fault > 0 || !self.is_default(check))
         };
         match unseen.or_else(|| checks().find(is_needed)) {
             Some(check) => Reading::Unknown(

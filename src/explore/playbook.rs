@@ -155,6 +155,20 @@ impl Playbook {
     }
 
     pub fn injections(&self, site: Site, traits: &Traits) -> Vec<Injection> {
+        // A reader may act on one branch and ignore another, so a hit on any one message says
+        // little about the rest. Each branch gets its own trials, after those of the whole site.
+        let branches =
+            traits.fields.branches().into_iter().filter(|_| site.point == Point::Consume);
+        let mut later: Vec<_> =
+            branches.flat_map(|it| self.injections_at(site.narrowed_to(it), traits)).collect();
+        for injection in &mut later {
+            let earliest = if injection.reaches_neighbours { ALONE } else { SECOND };
+            injection.rank = injection.rank.max(earliest);
+        }
+        [self.injections_at(site, traits), later].concat()
+    }
+
+    fn injections_at(&self, site: Site, traits: &Traits) -> Vec<Injection> {
         let site = Arc::new(site);
         let mut plays = Plays { site: &site, list: Vec::new() };
         match site.point {

@@ -2,6 +2,10 @@
 
 use std::sync::Arc;
 
+use compact_str::format_compact;
+
+use super::fields::Branch;
+use crate::fault::json;
 use crate::model::{Fault, FaultKind, Nth, Point, Text};
 
 /// The upper end of `--nth` for an outage that begins at a later call, since a range needs both
@@ -36,6 +40,16 @@ pub struct Site {
 impl Site {
     pub fn is_in_fleet(&self) -> bool {
         self.flows != 0
+    }
+
+    /// The part of this site whose messages take `branch`.
+    pub fn narrowed_to(&self, Branch { path, value, share }: Branch<'_>) -> Self {
+        let mut site = self.clone();
+        site.key = format_compact!("{} {path}={value}", self.key);
+        site.label = format!("{} with `{path}` {value}", self.label);
+        site.selectors.push(("where", format!("{path}={}", json::plain(value))));
+        site.per_second *= share;
+        site
     }
 }
 

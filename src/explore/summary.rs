@@ -125,8 +125,9 @@ pub struct Exploration {
     /// The cases that broke something and could not be repeated often enough.
     #[serde(skip)]
     unconfirmed: usize,
+    /// The signs of harm that some case showed without proving it.
     #[serde(skip)]
-    has_suspicious_case: bool,
+    suspicion: Option<String>,
     /// Most of the likeliest faults have been tried.
     #[serde(skip)]
     is_past_first_round: bool,
@@ -193,7 +194,7 @@ impl Exploration {
         }
         (self.coverage, self.unconfirmed) = (cells.into_values().collect(), unconfirmed);
         self.in_hand = all().filter(|it| it.1.is_running).map(|it| search.describe(it.0)).collect();
-        self.has_suspicious_case = search.cases.iter().any(|case| case.is_suspicious);
+        self.suspicion = search.cases.iter().find_map(|case| case.suspicion.clone());
         let first_round = search.cases.iter().filter(|it| it.faults.len() == 1 && it.rank == FIRST);
         let (untried, tried): (Vec<_>, Vec<_>) =
             first_round.partition(|it| it.state == State::Untried);
@@ -216,8 +217,8 @@ impl Exploration {
         if self.weaknesses.is_empty() && doubts.is_empty() {
             if self.unconfirmed > 0 {
                 doubts.push("a trial broke something, but could not be repeated often enough; raise --budget".to_owned());
-            } else if self.has_suspicious_case {
-                doubts.push("a tool with side effects may have acted twice".to_owned());
+            } else if let Some(suspicion) = &self.suspicion {
+                doubts.push(suspicion.clone());
             } else if not_judged > held {
                 doubts.push(
                     "most trials could not be judged; each says what would settle it".to_owned(),

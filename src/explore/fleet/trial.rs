@@ -12,7 +12,8 @@ use crate::explore::judge::{self, Reading, Rule};
 use crate::explore::site::{Injection, Span};
 use crate::explore::story::{self, step_name};
 use crate::model::{
-    Check, Event, FaultKind, FindingKind, Point, ProbeResult, Slot, Text, Timestamp,
+    BlindSpot, Cause, Check, Event, FaultKind, FindingKind, Point, ProbeResult, Slot, Text,
+    Timestamp,
 };
 use crate::observe::Board;
 
@@ -203,17 +204,11 @@ impl Fleet {
         let unfinished = own.iter().find(|it| self.progress(it) == Progress::Unfinished);
         match (rule.read(standing), unfinished.and_then(|it| it.messages().next_back())) {
             (Reading::Failed(mut failed), _) => {
-                // Beside a dead letter, a message with no answer may be lost, or may be set aside
-                // on purpose with the rest of its conversation. That proves neither outcome.
-                if unfinished.is_none()
-                    && self.is_confined_to_dead_letters(FindingKind::LostEvent, own, board)
-                {
-                    let is_default = |check: &Check| self.judge.defaults.contains(&check.name);
-                    failed
-                        .retain(|it| !(it.name == FindingKind::LostEvent.name() && is_default(it)));
-                }
-                if failed.is_empty() {
-                    return Outcome::NotJudged(UNANSWERED_BESIDE_DEAD_LETTER.to_owned());
+                if let Some(doubt) = self.doubt_about_losses(trial, own, board) {
+                    failed.retain(|check| !rule.is_default_on(FindingKind::LostEvent, check));
+                    if failed.is_empty() {
+                        return doubt;
+                    }
                 }
                 Outcome::Broke(self.breach(trial, own, board, &failed))
             }
@@ -228,6 +223,37 @@ impl Fleet {
                 judge::repeated(last, &self.reach.playbook)
             }
             (Reading::Held, None) => Outcome::Held,
+        }
+    }
+
+    /// If a dead letter may account for work that seems lost, returns the outcome to give in place
+    /// of a loss.
+    fn doubt_about_losses(
+        &self,
+        trial: &Trial,
+        own: &[&Conversation],
+        board: &Board,
+    ) -> Option<Outcome> {
+        // Beside a dead letter, a message with no answer may be lost, or may be set aside on
+        // purpose with the rest of its conversation.
+        if own.iter().all(|it| self.progress(it) != Progress::Unfinished)
+            && self.is_confined_to_dead_letters(FindingKind::LostEvent, own, board)
+        {
+            return Some(Outcome::NotJudged(UNANSWERED_BESIDE_DEAD_LETTER.to_owned()));
+        }
+        // A dead letter that is tied to no work shows up as a conversation of its own.
+        let is_untraced = |it: &&Conversation| {
+            it.all().next().is_some_and(|event| self.judge.settings.is_dead_letter(event))
+        };
+        let newest_first = self.traffic.conversations.values().rev();
+        let untraced = newest_first.take_while(|it| it.began >= trial.armed).filter(is_untraced);
+        match untraced.count() as u64 {
+            0 => None,
+            // They may come from another trial, so this one is tried again alone.
+            _ if !trial.is_alone => Some(Outcome::Disturbed),
+            count => Some(Outcome::Suspicious(
+                BlindSpot::new(Cause::UntracedDeadLetters, count).to_string(),
+            )),
         }
     }
 

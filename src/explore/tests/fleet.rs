@@ -26,7 +26,11 @@ enum OnBroken {
     DeadLetter,
     /// It also tells the biller, which has nothing to say to that.
     DeadLetterAndTell,
+    /// Its dead letter names neither the job nor the message.
+    BareDeadLetter,
     Skip,
+    /// It makes a dead letter of an ordinary job, but skips a quote.
+    SkipQuotes,
     TryAgainMuchLater,
     Die,
 }
@@ -46,6 +50,10 @@ struct World {
     parked: HashSet<String>,
     jobs_hit: HashSet<String>,
     serial: u64,
+}
+
+fn number_of(job: &str) -> u64 {
+    job["job-".len()..].parse().unwrap()
 }
 
 impl World {
@@ -69,6 +77,12 @@ impl World {
         }
     }
 
+    /// A quote is a rare kind of job that ends at the worker.
+    fn wants(&self, job: &str) -> &'static str {
+        let is_quote = self.on_broken == OnBroken::SkipQuotes && number_of(job) % 7 == 6;
+        if is_quote { "quote" } else { "work" }
+    }
+
     fn publish(
         &mut self,
         agent: &str,
@@ -80,7 +94,11 @@ impl World {
         self.serial += 1;
         let effect = (kind == "billed").then(|| format!("bill:{job}"));
         let (id, parent_id) = (format!("e{}", self.serial), parent.and_then(|it| it.id.as_ref()));
-        let body = json!({"id": id, "agent": agent, "to": to, "type": kind, "conversation": job, "parent_id": parent_id, "effect": effect});
+        let mut body = json!({"id": id, "agent": agent, "to": to, "type": kind, "parent_id": parent_id, "effect": effect});
+        if !job.is_empty() {
+            body["conversation"] = job.into();
+            body["payload"] = json!({"wants": self.wants(job)});
+        }
         let message =
             Message::new(to.unwrap_or(kind), body.to_string()).with_position(0, self.serial);
         let event = Arc::new(observed::events(&message).remove(0));
@@ -113,9 +131,16 @@ impl World {
 
     fn deliver(&mut self, event: &Arc<Event>) {
         let (agent, job) = (event.to.as_deref().unwrap(), event.conversation.as_deref().unwrap());
+        let wants = self.wants(job);
         let selects = |arm: &Arm| {
             let lane = arm.fault.conversation.as_deref().unwrap_or("*");
-            arm.fault.selects_agent(agent) && WildMatch::new(lane).matches(job)
+            arm.fault.selects_agent(agent)
+                && WildMatch::new(lane).matches(job)
+                && arm
+                    .fault
+                    .conditions
+                    .iter()
+                    .all(|it| it.path == "payload.wants" && it.value == wants)
         };
         let arm = self.live.iter().position(selects).map(|index| self.live.remove(index));
         if let Some(arm) = &arm {
@@ -126,7 +151,7 @@ impl World {
         if kind == "duplicate" {
             self.due.entry(self.ticks + 1).or_default().push(Arc::clone(event));
         }
-        let number: u64 = job["job-".len()..].parse().unwrap();
+        let number = number_of(job);
         match (agent, (kind == "malformed").then_some(self.on_broken)) {
             ("biller", _) if self.parked.contains(job) => {}
             ("worker", Some(OnBroken::DeadLetterAndTell)) => {
@@ -134,8 +159,12 @@ impl World {
                 self.publish(agent, None, "dead_letter", job, Some(event));
                 self.publish(agent, Some("biller"), "bill", job, Some(event));
             }
-            ("biller", Some(_)) | (_, Some(OnBroken::DeadLetter)) => {
+            (_, Some(OnBroken::SkipQuotes)) if wants == "quote" => {}
+            ("biller", Some(_)) | (_, Some(OnBroken::DeadLetter | OnBroken::SkipQuotes)) => {
                 self.publish(agent, None, "dead_letter", job, Some(event));
+            }
+            (_, Some(OnBroken::BareDeadLetter)) => {
+                self.publish(agent, None, "dead_letter", "", None);
             }
             (_, Some(OnBroken::Skip)) => {}
             (_, Some(OnBroken::Die)) => self.is_worker_dead = true,
@@ -143,6 +172,9 @@ impl World {
                 self.due.entry(self.ticks + 90).or_default().push(Arc::clone(event));
             }
             ("worker", None) if self.is_worker_dead || number.is_multiple_of(self.loses_every) => {}
+            ("worker", None) if wants == "quote" => {
+                self.publish(agent, None, "quoted", job, Some(event));
+            }
             ("worker", None) => self.publish(agent, Some("biller"), "bill", job, Some(event)),
             _ if !self.billed.insert(job.to_owned()) && self.is_idempotent => {
                 self.publish(agent, None, "ignored", job, Some(event));
@@ -296,6 +328,22 @@ fn an_unanswered_message_beside_a_dead_letter_is_neither_a_weakness_nor_held() {
         (0, Some(Mark::NotJudged)),
         "{found:#?}"
     );
+}
+
+#[test]
+fn a_loss_on_a_rare_branch_is_found_though_the_usual_one_holds() {
+    let found = World::new(OnBroken::SkipQuotes, true).explore();
+    let sentence =
+        r#"When `job` with `payload.wants` "quote" reaches worker cut off, worker loses the work."#;
+    assert_eq!(sentences(&found), [sentence], "{found:#?}");
+    assert!(found.weaknesses[0].faults[0].arguments().contains("--where payload.wants=quote"));
+}
+
+#[test]
+fn a_dead_letter_that_names_no_conversation_proves_no_loss_and_no_pass() {
+    let found = World::new(OnBroken::BareDeadLetter, true).explore();
+    assert_eq!(found.verdict, Some(Verdict::Inconclusive), "{found:#?}");
+    assert!(found.reasons[0].contains("named no conversation"), "{:?}", found.reasons);
 }
 
 #[test]
