@@ -2,9 +2,6 @@
 
 use crate::model::{BlindSpot, Cause, Hides, Subject, Subjects, Timestamp, Verdict};
 
-/// One unreadable message can explain two absences: a request that seems unanswered, and a later
-/// event that seems to have no parent.
-const ABSENCES_PER_MESSAGE: u64 = 2;
 const SPOTS_EXPLAINED: usize = 3;
 const SPOTS_ADDED_UP: usize = 200;
 
@@ -109,6 +106,12 @@ pub fn explain(blind_spots: &[BlindSpot]) -> Option<String> {
     distinct.iter().map(BlindSpot::to_string).reduce(|all, next| format!("{all}. Also, {next}"))
 }
 
+/// An unreadable message can explain two absences: a request that seems unanswered, and a later
+/// event that seems to have no parent. A dead letter has no later event, so it explains one.
+fn absences_per_message(cause: &Cause) -> u64 {
+    if *cause == Cause::UntracedDeadLetters { 1 } else { 2 }
+}
+
 /// The blind spots that could make a healthy system look as if it had lost something.
 pub struct Excuses {
     times: Vec<(Timestamp, Timestamp)>,
@@ -123,7 +126,7 @@ impl Excuses {
         for spot in blind_spots.into_iter().filter(|spot| counts(spot)) {
             match spot.hides(subject) {
                 Hides::Nothing => continue,
-                Hides::ItsCount => excuses.count += spot.count * ABSENCES_PER_MESSAGE,
+                Hides::ItsCount => excuses.count += spot.count * absences_per_message(&spot.cause),
                 Hides::ItsTime => excuses.times.push((spot.since, spot.until)),
             }
             excuses.blind_spots.push(spot.clone());

@@ -142,7 +142,12 @@ impl Workflow {
                 counted(habit.sample(), "conversation")
             )
         };
-        let summary = format!("{agent} did {} {times}; {grounds}", step.name);
+        // Where events name no sender, the agent and the step are both called after the topic.
+        let summary = if agent == step.name {
+            format!("{agent} happened {times}; {grounds}")
+        } else {
+            format!("{agent} did {} {times}; {grounds}", step.name)
+        };
         let episode = if let Some((episode, _)) = run.repeat {
             context.extend(episode, |finding| {
                 finding.summary = summary;

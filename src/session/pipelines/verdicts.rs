@@ -114,31 +114,42 @@ fn a_malformed_record_must_not_vanish() {
     });
 }
 
+/// Judges a repaired fleet whose dead letters name no conversation. The last `unsent` of them are
+/// never sent, so that much work is really lost.
+fn judge_bare_dead_letters(shape: &Shape, unsent: usize) -> Standing {
+    let (mishap, stage, end) = (Mishap::Malformed, shape.plain_stage(), 3 * PHASE_MS);
+    let trouble =
+        Trouble { mishap, stage, during: PHASE_MS..2 * PHASE_MS, share: 0.3, is_repaired: true };
+    let mut world = fleet::run(shape, Some(&trouble), end);
+    for (_, letter) in world.messages.iter_mut().filter(|(_, it)| it.topic == "work.dlq") {
+        let bare = Message::new("work.dlq", json!({"why": "not JSON"}).to_string());
+        *letter = Message { position: letter.position.clone(), time: letter.time, ..bare };
+    }
+    for _ in 0..unsent {
+        let last = world.messages.iter().rposition(|(_, it)| it.topic == "work.dlq").unwrap();
+        world.messages.remove(last);
+    }
+    let steps = control(&shape.agent(stage), mishap, none_of(FindingKind::LostEvent), &world);
+    Standing::clone(observe(&world, steps, end, "").experiment.as_ref().unwrap())
+}
+
 #[test]
 fn dead_letters_that_name_no_conversation_prove_no_loss_and_no_pass() {
     for_each_seed(|seed| {
         let shape = without_dead_letters(Shape::new(seed + 6000));
-        let (mishap, stage, end) = (Mishap::Malformed, shape.plain_stage(), 3 * PHASE_MS);
-        let trouble = Trouble {
-            mishap,
-            stage,
-            during: PHASE_MS..2 * PHASE_MS,
-            share: 0.3,
-            is_repaired: true,
-        };
-        let mut world = fleet::run(&shape, Some(&trouble), end);
-        for (_, letter) in world.messages.iter_mut().filter(|(_, it)| it.topic == "work.dlq") {
-            let bare = Message::new("work.dlq", json!({"why": "not JSON"}).to_string());
-            *letter = Message { position: letter.position.clone(), time: letter.time, ..bare };
-        }
-        let steps = control(&shape.agent(stage), mishap, none_of(FindingKind::LostEvent), &world);
-        let board = observe(&world, steps, end, "");
-        let Standing { verdict, reasons, .. } = &**board.experiment.as_ref().unwrap();
+        let Standing { verdict, reasons, .. } = judge_bare_dead_letters(&shape, 0);
         let names_the_cause = reasons.iter().any(|it| it.contains("named no conversation"));
-        (*verdict == Verdict::Inconclusive && names_the_cause)
+        (verdict == Verdict::Inconclusive && names_the_cause)
             .then_some(())
             .ok_or_else(|| format!("{shape:?}\n  {verdict}: {reasons:?}"))
     });
+}
+
+#[test]
+fn each_such_dead_letter_excuses_only_one_loss() {
+    let shape = Shape { stages: vec![Stage::Plain; 3], ..Shape::plain() };
+    let standing = judge_bare_dead_letters(&shape, 1);
+    assert_eq!(standing.verdict, Verdict::Fail, "{:?}", standing.reasons);
 }
 
 #[test]
@@ -152,6 +163,29 @@ fn a_redelivered_record_must_not_repeat_the_last_step() {
             none_of(FindingKind::DuplicateEffect),
         )
     });
+}
+
+#[test]
+fn a_repeat_with_no_sender_names_its_topic_once() {
+    let (shape, end) = (Shape::plain(), 3 * PHASE_MS);
+    let trouble = Trouble {
+        mishap: Mishap::Redelivery,
+        stage: shape.stages.len() - 1,
+        during: PHASE_MS..2 * PHASE_MS,
+        share: 0.3,
+        is_repaired: false,
+    };
+    let (mut world, kind) = (fleet::run(&shape, Some(&trouble), end), FindingKind::DuplicateEffect);
+    for (_, message) in &mut world.messages {
+        let mut body: serde_json::Value = serde_json::from_slice(message.body()).unwrap();
+        body["meta"].take();
+        let bare = Message::new(&message.topic, body.to_string()).with_key(message.key().unwrap());
+        *message = Message { position: message.position.clone(), time: message.time, ..bare };
+    }
+    let steps = control(&shape.agent(trouble.stage), trouble.mishap, none_of(kind), &world);
+    let board = observe(&world, steps, end, "");
+    let summary = &board.findings.of_kind(kind).next().unwrap().summary;
+    assert!(summary.starts_with("work.done happened twice"), "{summary}");
 }
 
 #[test]
