@@ -43,6 +43,9 @@ pub fn dry_run(experiment: &Experiment, board: Option<&Board>, signs: bool) -> S
         };
         lines.push(format!("Expects {} {}{state}", expectation.name(), expectation.limit_text()));
     }
+    if checks.is_some_and(|checks| checks.iter().any(|check| check.note.is_some())) {
+        lines.push("  A real run watches for longer, so it may learn enough to judge more.".into());
+    }
     lines.extend(plan.command.as_ref().map(|_| "Expects exit code 0".to_owned()));
     for (name, probe) in plan.probes.iter().zip(&experiment.probes) {
         lines.push(format!("Would run the probe `{name}`: {}", probe.program.display()));

@@ -1,5 +1,6 @@
 //! Turns the readings of an experiment's expectations into checks, a verdict and its reasons.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -198,7 +199,13 @@ impl Evidence<'_> {
                 format!("had no hit: no agent matches `{glob}`; {}", suggest(glob, agents.take(50).map(Text::as_str)))
             }
             Some(record) if record.answers.is_empty() => {
-                "had no hit: no interceptor answered; check its `agent`, and that an interceptor runs with the same `--namespace`".to_owned()
+                let peers = self.board.faults.peers(self.board.now);
+                let listening: BTreeSet<_> = peers.map(|peer| peer.hello.agent.as_str()).collect();
+                let advice = match record.arm.fault.agent.as_deref().filter(|_| !listening.is_empty()) {
+                    Some(glob) => format!("for its `agent`, {}", suggest(glob, listening.into_iter().take(50))),
+                    None => "check that an interceptor runs with the same `--namespace`".to_owned(),
+                };
+                format!("had no hit: no interceptor answered; {advice}")
             }
             Some(record) if !record.was_active() => {
                 format!("was refused by {}; `--dry-run` shows what each interceptor can apply", record.refusal().unwrap_or_default())

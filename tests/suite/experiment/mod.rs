@@ -102,6 +102,7 @@ fn a_fault_that_hits_nothing_is_inconclusive_and_a_dry_run_foretells_it() {
         "interceptors: billing\n  matches 0 of",
         "interceptors: none matches; listening: billing",
         "cannot be judged so far",
+        "A real run watches for longer",
     ] {
         assert!(dry.ok().contains(line), "{}", dry.ok());
     }
@@ -111,7 +112,8 @@ fn a_fault_that_hits_nothing_is_inconclusive_and_a_dry_run_foretells_it() {
         report(&shop.user.run("run e.toml --format json"), 3, "inconclusive", "had no hit; check");
     let reasons = live["experiment"]["reasons"].to_string();
     assert!(
-        reasons.contains("no interceptor answered") && reasons.contains("had no price"),
+        reasons.contains("no interceptor answered; for its `agent`, did you mean `billing`?")
+            && reasons.contains("had no price"),
         "{reasons}"
     );
 }
