@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -70,7 +71,7 @@ pub async fn relay(
         outcome = session.relay_answers(BufReader::new(from_server)) => outcome,
         outcome = requests => outcome,
     };
-    for (_, awaiting) in std::mem::take(&mut *locked(&session.calls)) {
+    for (_, awaiting) in std::mem::take(&mut *session.calls.lock()) {
         if let Awaiting::Passing(mut entry) = awaiting {
             entry.failed(502, "the server has ended", &Value::Null);
         }
@@ -78,10 +79,6 @@ pub async fn relay(
     // Answers that a fault is delaying still go out.
     session.finish_faulted().await;
     outcome
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 async fn write(
@@ -123,7 +120,7 @@ impl Session {
         let patience = Instant::now() + FIRST_CALL_PATIENCE;
         while let Some(line) = next_line(&mut client, &self.to_server).await? {
             let request = Request::read("", Some(&line)).filter(|request| request.api.is_rpc());
-            if let Some(request) = request.filter(|_| locked(&self.calls).len() < MAX_OPEN_CALLS) {
+            if let Some(request) = request.filter(|_| self.calls.lock().len() < MAX_OPEN_CALLS) {
                 let _ =
                     self.sidecar.ready(patience.saturating_duration_since(Instant::now())).await;
                 if let Some((entry, plan)) =
@@ -134,11 +131,11 @@ impl Session {
                         self.start_faulted(id, line, entry, plan);
                         continue;
                     }
-                    locked(&self.calls).insert(id, Awaiting::Passing(Box::new(entry)));
+                    self.calls.lock().insert(id, Awaiting::Passing(Box::new(entry)));
                 }
             } else if let Some(id) = api::cancelled_call(&line) {
                 // A cancelled call that a fault is holding back must not reach the server later.
-                locked(&self.calls).remove(&id.to_string());
+                self.calls.lock().remove(&id.to_string());
             }
             write(&mut *self.to_server.lock().await, &line).await?;
         }
@@ -148,7 +145,7 @@ impl Session {
     }
 
     async fn finish_faulted(&self) {
-        while std::future::poll_fn(|context| locked(&self.faulted).poll_join_next(context))
+        while std::future::poll_fn(|context| self.faulted.lock().poll_join_next(context))
             .await
             .is_some()
         {}
@@ -156,8 +153,8 @@ impl Session {
 
     fn start_faulted(self: &Arc<Self>, id: String, line: Bytes, entry: PublishedCall, plan: Plan) {
         let (answer, answered) = oneshot::channel();
-        locked(&self.calls).insert(id, Awaiting::Faulted(answer));
-        let mut faulted = locked(&self.faulted);
+        self.calls.lock().insert(id, Awaiting::Faulted(answer));
+        let mut faulted = self.faulted.lock();
         while faulted.try_join_next().is_some() {}
         faulted.spawn(Arc::clone(self).call(line, entry, plan, answered));
     }
@@ -166,7 +163,7 @@ impl Session {
         while let Some(line) = next_line(&mut server, &self.to_client).await? {
             let head: Head = serde_json::from_slice(&line).unwrap_or_default();
             let id = head.id.filter(|_| head.method.is_none());
-            let awaiting = id.and_then(|id| locked(&self.calls).remove(&id.to_string()));
+            let awaiting = id.and_then(|id| self.calls.lock().remove(&id.to_string()));
             match awaiting {
                 Some(Awaiting::Faulted(answer)) => {
                     let _ = answer.send(line);
@@ -193,7 +190,7 @@ impl Session {
             _ = &mut answered => return Ok(()),
         };
         if let Err(refusal) = admitted {
-            locked(&self.calls).remove(&plan.rpc_id.to_string());
+            self.calls.lock().remove(&plan.rpc_id.to_string());
             let line = [&plan.refusal_message(&refusal, &mut entry)[..], b"\n"].concat();
             return write(&mut *self.to_client.lock().await, &line).await;
         }

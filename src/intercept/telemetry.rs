@@ -1,10 +1,11 @@
 //! Publishes an agent's model and tool calls as events. It never holds traffic up.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use compact_str::format_compact;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
@@ -88,7 +89,7 @@ impl Telemetry {
     }
 
     pub fn connect(&self, producer: Arc<dyn Producer>) {
-        let mut backlog = self.backlog.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut backlog = self.backlog.lock();
         for message in std::mem::take(&mut backlog.0) {
             if producer.send(&message).is_err() {
                 self.count_dropped();
@@ -99,7 +100,7 @@ impl Telemetry {
 
     fn send(&self, message: Message) -> bool {
         if self.producer.get().is_none() {
-            let mut backlog = self.backlog.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut backlog = self.backlog.lock();
             if self.producer.get().is_none() && backlog.1 + message.size() <= MAX_BACKLOG_BYTES {
                 backlog.1 += message.size();
                 backlog.0.push(message);
@@ -154,12 +155,12 @@ impl Telemetry {
     }
 
     pub fn add_receipt(&self, event: Text) {
-        let mut receipts = self.receipts.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut receipts = self.receipts.lock();
         if receipts.len() < MAX_RECEIPTS { receipts.push(event) } else { self.count_dropped() }
     }
 
     pub fn take_receipts(&self) -> Vec<Text> {
-        std::mem::take(&mut self.receipts.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut self.receipts.lock())
     }
 
     pub fn count_dropped(&self) {
@@ -168,7 +169,7 @@ impl Telemetry {
 
     /// What was dropped, what the bus never took, and what still waits for it.
     pub fn unpublished(&self) -> u64 {
-        let waiting = self.backlog.lock().unwrap_or_else(PoisonError::into_inner).0.len();
+        let waiting = self.backlog.lock().0.len();
         self.dropped()
             + waiting as u64
             + self.producer.get().map_or(0, |producer| producer.failed() + producer.waiting())

@@ -1,11 +1,12 @@
 use std::io::Write;
-use std::sync::{Mutex, mpsc};
+use std::sync::mpsc;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::Request;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
@@ -35,7 +36,7 @@ impl Rig {
         let (address, gate, (sender, entries)) =
             (listener.address, Mutex::new(gate), mpsc::channel());
         let receiver = listener.serve(move |delivered| {
-            let _ = gate.lock().unwrap().recv();
+            let _ = gate.lock().recv();
             for entry in delivered {
                 sender.send(entry)?;
             }
@@ -153,7 +154,7 @@ async fn overload_is_answered_with_a_retry_and_leaves_a_gap() {
     body.resize(body.len() + (14 << 20), 0);
     let send = async |_| {
         let (status, retry_after, _) = rig.post("/v1/traces", &[PROTOBUF], &body).await;
-        open.lock().unwrap().take();
+        open.lock().take();
         (status, retry_after)
     };
     let replies = futures_util::future::join_all((0..5).map(send)).await;

@@ -5,11 +5,12 @@
 //! later waits. A dead or slow registry therefore delays traffic once, and after that for at most
 //! 2% of the time.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use hashlink::LruCache;
+use parking_lot::{Condvar, Mutex};
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 use tokio::sync::Semaphore;
 
@@ -91,12 +92,12 @@ impl Cache {
 
     /// Starts a fetch if one is needed. Returns whether [`Self::find`] would wait.
     pub fn prefetch(&self, key: &SchemaKey, patience: Duration) -> bool {
-        let mut state = self.shared.lock();
+        let mut state = self.shared.state.lock();
         self.known(&mut state, key, patience).is_none() && !state.wait_for(key, patience).is_zero()
     }
 
     pub fn find(&self, key: &SchemaKey, patience: Duration) -> Answer {
-        let mut state = self.shared.lock();
+        let mut state = self.shared.state.lock();
         if let Some(answer) = self.known(&mut state, key, patience) {
             return answer;
         }
@@ -107,9 +108,8 @@ impl Cache {
         }
         without_stalling_tasks(|| {
             let is_pending = |state: &mut State| state.pending.contains_key(key);
-            let waited =
-                self.shared.answered.wait_timeout_while(self.shared.lock(), limit, is_pending);
-            let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+            let mut state = self.shared.state.lock();
+            self.shared.answered.wait_while_for(&mut state, is_pending, limit);
             let answer = state.answers.get(key).map(|known| known.answer.clone());
             let answer = answer.unwrap_or_else(|| Err(SLOW.to_owned()));
             if answer.is_err() {
@@ -149,17 +149,13 @@ impl Drop for Cache {
 }
 
 impl Shared {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn fetch(self: Arc<Self>, key: SchemaKey, pause: Duration) {
         let _turn = self.fetches.acquire().await;
         let answer = self.client.schema(&key).await.and_then(|it| Schema::compile(Arc::new(it)));
         if let Err(reason) = &answer {
             tracing::warn!("{key} is unavailable: {reason}");
         }
-        let mut state = self.lock();
+        let mut state = self.state.lock();
         state.pending.remove(&key);
         state.answers.insert(key, Remembered { answer, at: Instant::now(), pause });
         self.answered.notify_all();

@@ -22,8 +22,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
+use super::Service;
 use super::status::Status;
-use super::{Service, locked};
 use crate::report::{Format, Report};
 
 /// Further connections wait until one closes. Each connection serves one request.
@@ -142,7 +142,7 @@ impl Pages {
             refusal.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
             return Ok(refusal);
         }
-        let status = locked(&self.service.status).clone();
+        let status = self.service.status.lock().clone();
         Ok(match request.uri().path().trim_end_matches('/') {
             "" => sentence(StatusCode::OK, PAGES),
             "/healthz" => probe(status.health()),
@@ -166,7 +166,7 @@ impl Pages {
     async fn report(&self, format: Format) -> Answer {
         let turn = Arc::clone(&self.reports).acquire_owned().await.ok();
         let (status, shows_bodies) =
-            (locked(&self.service.status).clone(), self.service.shows_bodies);
+            (self.service.status.lock().clone(), self.service.shows_bodies);
         let rendered = spawn_blocking(move || {
             let mut report = Report::of(&status.board()?);
             report.shows_bodies = shows_bodies;

@@ -9,7 +9,7 @@ mod status;
 mod teller;
 mod webhook;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -17,6 +17,7 @@ use group::Share;
 pub use group::{GroupOptions, Member};
 pub use http::Listener;
 use metrics::Metrics;
+use parking_lot::Mutex;
 use status::Status;
 use teller::Teller;
 pub use webhook::Target;
@@ -81,10 +82,6 @@ pub struct Service {
     notices: Notices,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Service {
     pub fn new(options: Options) -> (Arc<Self>, flume::Receiver<Notice>) {
         let Options { source, quiet, webhook, recording, shows_bodies } = options;
@@ -116,19 +113,19 @@ impl Service {
         options: LiveOptions,
         share: Option<Arc<Mutex<Share>>>,
     ) -> Result<Option<Inlet>> {
-        *locked(&self.status) =
+        *self.status.lock() =
             Status { told: share.as_ref().map(|_| Arc::default()), ..Status::default() };
         let witness = Box::new(Teller::new(Arc::clone(self), share));
         let session = Session::live(link, LiveOptions { witness: Some(witness), ..options })?;
-        locked(&self.status).snapshots = Some(session.snapshots.clone());
-        Ok(locked(&self.session).insert(session).inlet.clone())
+        self.status.lock().snapshots = Some(session.snapshots.clone());
+        Ok(self.session.lock().insert(session).inlet.clone())
     }
 
     /// Stops the session. Returns only when all its findings have been passed to the outputs, even
     /// if another thread is the one that is stopping it.
     pub fn stop_observing(&self) -> Result<()> {
-        let mut running = locked(&self.session);
-        locked(&self.status).snapshots = None;
+        let mut running = self.session.lock();
+        self.status.lock().snapshots = None;
         let last = running.take().map(Session::stop).transpose()?;
         last.and_then(|last| last.warning).into_iter().for_each(|it| self.notices.warn(it));
         Ok(())
@@ -136,12 +133,12 @@ impl Service {
 
     /// Whether the session has ended by itself. [`Self::stop_observing`] then says why.
     pub fn has_failed(&self) -> bool {
-        locked(&self.status).snapshots.as_ref().is_some_and(|it| it.has_changed().is_err())
+        self.status.lock().snapshots.as_ref().is_some_and(|it| it.has_changed().is_err())
     }
 
     /// The latest snapshot of the running session, if there is one.
     pub fn snapshot(&self) -> Option<Arc<Snapshot>> {
-        locked(&self.status).snapshot()
+        self.status.lock().snapshot()
     }
 
     /// Delivers the queued lines and webhook posts, and warns if that times out.

@@ -1,14 +1,15 @@
 //! Follows one session on the observer's thread, and passes its findings, metrics and entries to
 //! the service's outputs.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use parking_lot::Mutex;
 
+use super::Service;
 use super::group::{SPANNING, Share};
 use super::line::Line;
-use super::{Service, locked};
 use crate::model::{Entry, Finding, Timestamp};
 use crate::observe::{Change, Observer};
 use crate::recording::{Preamble, Rolling};
@@ -36,7 +37,7 @@ impl Teller {
 
     /// Runs `write` on the rolling recording, if there is one. An error is only counted and logged.
     fn record<T>(&self, write: impl FnOnce(&mut Rolling) -> Result<T>) -> Option<T> {
-        let outcome = write(&mut locked(self.service.recording.as_ref()?));
+        let outcome = write(&mut self.service.recording.as_ref()?.lock());
         let report = |error: &anyhow::Error| {
             self.service.metrics.recording_errors.inc();
             self.service.notices.warn(format!("the recording pauses for a minute: {error:#}"));
@@ -67,7 +68,7 @@ impl Teller {
             self.service.notices.warn(format!("findings are lost on standard output: {reason}"));
         }
         let (mut split, mut told) = (None, None);
-        if let Some(mut share) = self.share.as_deref().map(locked) {
+        if let Some(mut share) = self.share.as_deref().map(Mutex::lock) {
             metrics.suppressed.inc_by(std::mem::take(&mut share.suppressed));
             split = share.problem().filter(|_| share.is_blind()).map(str::to_owned);
             let mut numbers: Vec<_> = self.log.told().map(|it| (it.number, it.kind)).collect();
@@ -81,7 +82,7 @@ impl Teller {
             .evicted
             .inc_by(evicted.saturating_sub(std::mem::replace(&mut self.evicted, evicted)));
         let checks = Arc::new(observer.checks_given(&blind_spots));
-        let mut status = locked(&self.service.status);
+        let mut status = self.service.status.lock();
         (status.checks, status.updated) = (checks, Some(Instant::now()));
         (status.split, status.told) = (split, told);
         status.has_caught_up |= !self.is_behind;
@@ -91,7 +92,7 @@ impl Teller {
 impl Witness for Teller {
     fn on_start(&mut self, preamble: &Preamble) {
         if let Some(recording) = &self.service.recording {
-            locked(recording).start(preamble);
+            recording.lock().start(preamble);
         }
     }
 
@@ -101,7 +102,7 @@ impl Witness for Teller {
         {
             self.next_update = at;
         }
-        self.share.iter().for_each(|share| locked(share).on_entries(entries, at));
+        self.share.iter().for_each(|share| share.lock().on_entries(entries, at));
         self.record(|rolling| rolling.write(entries, at));
     }
 
@@ -109,7 +110,7 @@ impl Witness for Teller {
         let now = observer.board().now;
         // Hold the lock until the lines are queued, so that no commit lists them as reported too
         // early.
-        let mut share = self.share.as_deref().map(locked);
+        let mut share = self.share.as_deref().map(Mutex::lock);
         if let Some(share) = &mut share {
             share.on_changes(changes);
         }

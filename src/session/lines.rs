@@ -2,8 +2,10 @@
 
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
 
 /// When this many bytes are queued, further lines are dropped and counted.
 const MAX_WAITING_BYTES: usize = 32 << 20;
@@ -37,12 +39,6 @@ struct Shared {
     changed: Condvar,
 }
 
-impl Shared {
-    fn lock(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 pub struct LineWriter(Arc<Shared>);
 
 impl LineWriter {
@@ -55,7 +51,7 @@ impl LineWriter {
 
     /// Queues `line`, which must not contain a line break. Never blocks.
     pub fn write(&self, line: &str) {
-        let mut queue = self.0.lock();
+        let mut queue = self.0.queue.lock();
         if queue.text.len() + line.len() > MAX_WAITING_BYTES {
             queue.drop_lines(1, &"its reader does not keep up");
         } else {
@@ -67,42 +63,41 @@ impl LineWriter {
 
     /// Waits for the lines queued so far to be written. Returns false on a timeout.
     pub fn flush(&self, patience: Duration) -> bool {
-        let queue = self.0.lock();
+        let mut queue = self.0.queue.lock();
         let accepted = queue.accepted;
-        let waited = self.0.changed.wait_timeout_while(queue, patience, |it| it.handled < accepted);
-        waited.is_ok_and(|(_queue, timeout)| !timeout.timed_out())
+        self.0.changed.wait_while_for(&mut queue, |it| it.handled < accepted, patience);
+        queue.handled >= accepted
     }
 
     /// Why lines are being dropped. The reason is returned only once for each run of failures.
     pub fn take_failure(&self) -> Option<String> {
-        self.0.lock().failure.take()
+        self.0.queue.lock().failure.take()
     }
 
     /// How many lines were dropped, because the queue was full or a write failed.
     pub fn dropped(&self) -> u64 {
-        self.0.lock().dropped
+        self.0.queue.lock().dropped
     }
 }
 
 impl Drop for LineWriter {
     fn drop(&mut self) {
-        self.0.lock().is_closed = true;
+        self.0.queue.lock().is_closed = true;
         self.0.changed.notify_all();
     }
 }
 
 fn keep_writing(shared: &Shared, mut output: impl Write) {
     loop {
-        let waited =
-            shared.changed.wait_while(shared.lock(), |it| it.text.is_empty() && !it.is_closed);
-        let mut queue = waited.unwrap_or_else(PoisonError::into_inner);
+        let mut queue = shared.queue.lock();
+        shared.changed.wait_while(&mut queue, |it| it.text.is_empty() && !it.is_closed);
         let (text, count) = (std::mem::take(&mut queue.text), queue.accepted - queue.handled);
         drop(queue);
         if text.is_empty() {
             return;
         }
         let written = output.write_all(text.as_bytes()).and_then(|()| output.flush());
-        let mut queue = shared.lock();
+        let mut queue = shared.queue.lock();
         queue.handled += count;
         match written {
             Ok(()) => queue.is_failing = false,

@@ -1,9 +1,10 @@
 //! Arms and disarms faults.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::{Link, wall_clock};
@@ -58,7 +59,7 @@ impl Operator {
 
     /// Whether a fault that it armed may still be running.
     pub fn has_armed(&self) -> bool {
-        !self.own().is_empty()
+        !self.own.lock().is_empty()
     }
 
     /// Creates faultdeck's topics if they are missing, reads the broker's clock, and asks every
@@ -94,7 +95,7 @@ impl Operator {
         let issued = self.clock.now();
         let deadline = issued + duration;
         // Remember it before sending, because a request that times out may still reach the broker.
-        self.own().push((id.clone(), deadline));
+        self.own.lock().push((id.clone(), deadline));
         let duration_ms = duration.as_millis() as u64;
         let arm = Arm {
             id: id.clone(),
@@ -114,15 +115,20 @@ impl Operator {
         let disarm =
             Disarm { id: id.clone(), operator: self.name.clone(), issued: self.clock.now() };
         self.send(producer, &Command::Disarm(disarm)).await?;
-        self.own().retain(|(own, _)| id.as_ref().is_some_and(|id| id != own));
+        self.own.lock().retain(|(own, _)| id.as_ref().is_some_and(|id| id != own));
         Ok(())
     }
 
     /// Disarms what this operator armed and is still running. Returns how many that was.
     pub async fn disarm_own(&self) -> Result<usize> {
         let now = self.clock.now();
-        let running: Vec<_> =
-            self.own().iter().filter(|(_, end)| *end > now).map(|(id, _)| id.clone()).collect();
+        let running: Vec<_> = self
+            .own
+            .lock()
+            .iter()
+            .filter(|(_, end)| *end > now)
+            .map(|(id, _)| id.clone())
+            .collect();
         for id in &running {
             self.disarm(Some(id.clone())).await?;
         }
@@ -134,10 +140,6 @@ impl Operator {
         let (topic, key) = (self.link.options.namespace.status(), exit.interceptor.clone());
         let message = Message::new(&topic, wire::encode_status(&Status::Exit(exit)));
         self.prepare().await?.send(&message.with_key(key.as_bytes()))?.await.map(drop)
-    }
-
-    fn own(&self) -> std::sync::MutexGuard<'_, Vec<(Text, Timestamp)>> {
-        self.own.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn send(&self, producer: &Arc<dyn Producer>, command: &Command) -> Result<()> {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 /// The most threads used by default. One thread consumes all results, so more would sit idle.
 const USUAL_THREADS: usize = 4;
@@ -66,14 +66,11 @@ struct Shared<R> {
     changed: Condvar,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl<R> Shared<R> {
     fn wait_until(&self, holds: impl Fn(&Queue<R>) -> bool) -> MutexGuard<'_, Queue<R>> {
-        let waits = |queue: &mut Queue<R>| !holds(queue) && !queue.is_stopped;
-        self.changed.wait_while(lock(&self.queue), waits).unwrap_or_else(PoisonError::into_inner)
+        let mut queue = self.queue.lock();
+        self.changed.wait_while(&mut queue, |queue| !holds(queue) && !queue.is_stopped);
+        queue
     }
 }
 
@@ -86,7 +83,7 @@ struct Stopper<'a, R> {
 
 impl<R> Drop for Stopper<'_, R> {
     fn drop(&mut self) {
-        lock(&self.shared.queue).is_stopped |= self.is_caller || std::thread::panicking();
+        self.shared.queue.lock().is_stopped |= self.is_caller || std::thread::panicking();
         self.shared.changed.notify_all();
     }
 }
@@ -106,9 +103,9 @@ pub fn in_order<J: Send, R: Send>(
     let shared = Shared { queue: Mutex::new(queue), changed: Condvar::new() };
     let has_room = |queue: &Queue<R>| queue.ready.len() < RESULTS_AHEAD * (crew.helpers + 1);
     let do_a_job = || {
-        let Some((place, job)) = lock(&jobs).next() else { return false };
+        let Some((place, job)) = jobs.lock().next() else { return false };
         let result = job.map(|job| job.map(&work));
-        let mut queue = lock(&shared.queue);
+        let mut queue = shared.queue.lock();
         queue.has_more_jobs &= result.is_some();
         queue.ready.insert(place, result);
         shared.changed.notify_all();

@@ -92,8 +92,8 @@ async fn serve(line: &mut Line, topic: &str, turn: u64, supply: &Supply) -> Resu
     let Line { channel, consumer, .. } = line;
     // Each tag is removed when acknowledged, because acknowledging it twice would close the
     // channel.
-    let unacknowledged = std::sync::Mutex::new(HashMap::<Position, u64>::new());
-    let tags = || unacknowledged.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
+    let unacknowledged = parking_lot::Mutex::new(HashMap::<Position, u64>::new());
+    let tags = || unacknowledged.lock();
     let deliver = async {
         loop {
             let delivery = consumer.next().await.context("the broker ended the consumer")?;

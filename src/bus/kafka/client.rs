@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
+use parking_lot::Mutex;
 use rdkafka::admin::AdminClient;
 use rdkafka::client::{Client, OAuthToken};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
@@ -256,11 +257,11 @@ impl<State> Context<State> {
     /// The latest connection failure. A final one, such as a bad password, is not replaced by a
     /// transient one.
     pub fn trouble(&self) -> Option<Trouble> {
-        self.trouble.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.trouble.lock().clone()
     }
 
     pub fn clear_trouble(&self) {
-        *self.trouble.lock().unwrap_or_else(PoisonError::into_inner) = None;
+        *self.trouble.lock() = None;
     }
 
     fn note(&self, reason: &str, is_final: bool) {
@@ -272,7 +273,7 @@ impl<State> Context<State> {
             .filter(|(broker, _)| broker.contains('/'))
             .map_or(reason, |(_, r)| r);
         let cause = reason.rsplit_once(" (after ").map_or(reason, |(cause, _)| cause).to_owned();
-        let mut trouble = self.trouble.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut trouble = self.trouble.lock();
         if is_final || !trouble.as_ref().is_some_and(|earlier| earlier.is_final) {
             *trouble = Some(Trouble { cause, is_final });
         }

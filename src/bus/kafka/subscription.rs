@@ -4,12 +4,12 @@
 //! the group, which takes seconds.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use bytes::Bytes;
 use foldhash::HashMap;
+use parking_lot::Mutex;
 use rdkafka::admin::AdminOptions;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
@@ -100,7 +100,7 @@ impl KafkaSubscription {
     }
 
     fn take_new_partitions(&self) -> Result<()> {
-        let mut assigned = self.assigned.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut assigned = self.assigned.lock();
         let (count, checked) = &mut *assigned;
         if checked.elapsed() < PARTITION_CHECK {
             return Ok(());
@@ -119,14 +119,10 @@ impl KafkaSubscription {
         Ok(())
     }
 
-    fn outstanding(&self) -> MutexGuard<'_, HashMap<i32, Outstanding>> {
-        self.outstanding.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn commit(&self, position: &Position) -> Result<()> {
         let (partition, offset) = (position.partition.parse()?, position.offset.parse()?);
         // The lock is held until the commit is queued, so that commits are sent in order.
-        let mut outstanding = self.outstanding();
+        let mut outstanding = self.outstanding.lock();
         if let Some(next) = outstanding.get_mut(&partition).and_then(|it| it.settle(offset)) {
             let mut list = TopicPartitionList::new();
             list.add_partition_offset(&self.topic, partition, Offset::Offset(next))?;
@@ -143,7 +139,7 @@ impl Subscription for KafkaSubscription {
         }
         // The client retries after an error by itself, and the log has it.
         let record = self.consumer.poll(timeout)?.ok()?;
-        self.outstanding().entry(record.partition()).or_default().add(record.offset());
+        self.outstanding.lock().entry(record.partition()).or_default().add(record.offset());
         let message = Message {
             topic: record.topic().into(),
             position: Position::default(),

@@ -2,12 +2,13 @@
 
 use std::io::Read;
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use parking_lot::Mutex;
 use rdkafka::client::OAuthToken;
 use serde_json::Value;
 
@@ -44,7 +45,7 @@ impl TokenCommand {
     }
 
     pub fn token(&self) -> Result<OAuthToken> {
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = self.latest.lock();
         let now = Timestamp::from(SystemTime::now());
         let fresh =
             |token: &Token| now.since(token.fetched) < token.expires.since(token.fetched) / 2;

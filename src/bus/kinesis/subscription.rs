@@ -2,10 +2,11 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::checkpoint::{Checkpoint, Progress};
@@ -56,7 +57,7 @@ pub async fn start(
 
 async fn serve(mut reader: Reader, mut saved: Checkpoint, path: &Path, supply: Supply) {
     let progress = Mutex::new(Progress::new(saved.clone()));
-    let progress = || progress.lock().unwrap_or_else(PoisonError::into_inner);
+    let progress = || progress.lock();
     let deliver = async {
         loop {
             let entries = reader.round(POLL).await;

@@ -1,9 +1,10 @@
 //! A producer that is drained by a background task.
 
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use parking_lot::{Condvar, Mutex};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -25,12 +26,6 @@ struct Account {
     settled: Condvar,
 }
 
-impl Account {
-    fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 /// A message waiting to be sent. If it is dropped without being settled, it counts as failed.
 pub struct Parcel {
     pub message: Message,
@@ -47,7 +42,7 @@ impl Parcel {
 
     fn tell(&mut self, outcome: Result<()>) {
         let Some(waiter) = self.waiter.take() else { return };
-        let mut counts = self.account.counts();
+        let mut counts = self.account.counts.lock();
         counts.waiting_bytes -= weight(&self.message);
         counts.failed += u64::from(outcome.is_err());
         let topic = &self.message.topic;
@@ -80,7 +75,7 @@ struct ChannelProducer {
 
 impl Producer for ChannelProducer {
     fn send(&self, message: &Message) -> Result<Delivery> {
-        let mut counts = self.account.counts();
+        let mut counts = self.account.counts.lock();
         ensure!(
             counts.waiting_bytes < MAX_WAITING_BYTES,
             "cannot write to {}: too much is waiting to be sent",
@@ -100,12 +95,12 @@ impl Producer for ChannelProducer {
     }
 
     fn flush(&self, timeout: Duration) {
-        let (counts, settled) = (self.account.counts(), &self.account.settled);
-        drop(settled.wait_timeout_while(counts, timeout, |counts| counts.waiting_bytes > 0));
+        let (mut counts, settled) = (self.account.counts.lock(), &self.account.settled);
+        settled.wait_while_for(&mut counts, |counts| counts.waiting_bytes > 0, timeout);
     }
 
     fn failed(&self) -> u64 {
-        self.account.counts().failed
+        self.account.counts.lock().failed
     }
 }
 

@@ -1,9 +1,10 @@
 //! An agent's SQLite file, which its outbox and its idempotency keys share.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use anyhow::Result;
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::Connection;
 
 use crate::session::wall_clock;
@@ -26,6 +27,6 @@ impl Database {
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Connection> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }

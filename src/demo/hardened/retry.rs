@@ -2,8 +2,9 @@
 //!
 //! Each call earns a fifth of a retry. However much fails, retries then add a fifth to the load.
 
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use crate::demo::runtime::CallError;
 
@@ -95,7 +96,7 @@ impl Retries {
 
     /// Whether `change` was possible.
     fn adjust(&self, change: impl FnOnce(u32) -> Option<u32>) -> bool {
-        let mut credit = self.credit.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut credit = self.credit.lock();
         change(*credit).map(|changed| *credit = changed).is_some()
     }
 }

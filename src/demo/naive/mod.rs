@@ -4,11 +4,12 @@
 
 mod agents;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use hashlink::LruCache;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::event::{Incoming, Origin};
@@ -38,7 +39,7 @@ impl Naive {
     }
 
     fn recall<T>(&self, event: &Incoming, with: impl FnOnce(&mut Conversation) -> T) -> T {
-        let mut memory = self.memory.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut memory = self.memory.lock();
         let mut conversation = memory.remove(&event.conversation).unwrap_or_default();
         let result = with(&mut conversation);
         memory.insert(event.conversation.clone(), conversation);

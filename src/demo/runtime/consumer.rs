@@ -1,9 +1,10 @@
 //! Hands a subscription's messages to a worker: conversations side by side, each one in order.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -94,7 +95,7 @@ pub async fn consume<W: Worker>(
     };
     let (mut inbox, messages) = (chaos.inbox(), tokio::sync::Mutex::new(messages));
     let in_inbox = Mutex::new(HashSet::new());
-    let in_inbox = || in_inbox.lock().unwrap_or_else(PoisonError::into_inner);
+    let in_inbox = || in_inbox.lock();
     let receive = || async {
         let message = messages.lock().await.recv().await.ok_or(())?;
         in_inbox().insert(message.position.clone());

@@ -2,7 +2,7 @@
 //! does, limits the tokens of all its callers together.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -13,6 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::time::Instant;
@@ -93,7 +94,7 @@ impl ModelServer {
         let prompt_tokens = instructions * INSTRUCTION_TOKENS + body.len() / BYTES_PER_TOKEN;
         let completion_tokens = answer.len() / BYTES_PER_TOKEN + chance.usize(20..60);
         let tokens = prompt_tokens + completion_tokens;
-        let admitted = self.allowance.lock().unwrap_or_else(PoisonError::into_inner).spend(tokens);
+        let admitted = self.allowance.lock().spend(tokens);
         if let Err(wait) = admitted {
             let body = error("rate_limit_exceeded", "Rate limit reached for the simulated model");
             let wait = wait.as_millis() as u64 + 1;

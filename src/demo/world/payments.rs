@@ -3,10 +3,10 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use hashlink::LruCache;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 const KEYS_REMEMBERED: usize = 50_000;
@@ -34,7 +34,7 @@ impl Payments {
     /// Moves money and returns the receipt. A request with an `idempotency_key` that it has seen
     /// moves none, and gets the first one's receipt.
     pub fn book(&self, kind: &str, request: &Value) -> std::io::Result<String> {
-        let mut books = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut books = self.0.lock();
         let key = request["idempotency_key"].as_str();
         if let Some(receipt) = key.and_then(|key| books.receipts_by_key.get(key)) {
             return Ok(receipt.clone());

@@ -1,8 +1,8 @@
 //! Tests records against one fault at a time. This is for an interceptor that handles records in
 //! large batches, and may see the same record more than once.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, PoisonError};
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -31,14 +31,13 @@ pub struct Candidate {
 impl Engine {
     pub fn is_armed_for(&self, agent: &str, point: Point) -> bool {
         let applies = |live: &Arc<LiveFault>| live.selector.reaches(agent, point, None);
-        self.any_armed.load(Ordering::Acquire)
-            && self.faults.read().unwrap_or_else(PoisonError::into_inner).iter().any(applies)
+        self.any_armed.load(Ordering::Acquire) && self.faults.read().iter().any(applies)
     }
 
     /// The live faults that could select this agent's traffic, in the order of arming.
     pub fn candidates(self: &Arc<Self>, agent: &str, point: Point, topic: &str) -> Vec<Candidate> {
         let place = self.place_of(Some(agent));
-        let faults = self.faults.read().unwrap_or_else(PoisonError::into_inner);
+        let faults = self.faults.read();
         (faults.iter())
             .filter(|live| live.is_live() && live.selector.reaches(agent, point, Some(topic)))
             .map(|live| Candidate {
@@ -91,7 +90,7 @@ impl Candidate {
         let dice = Dice::new(self.fault(), &identity, attempt);
         let is_counted = live.matches.is_some() || live.quota.is_some();
         let record = (is_counted && sighting != Sighting::Attempt).then(|| self.key_of(traffic));
-        let records = || live.hit_records.lock().unwrap_or_else(PoisonError::into_inner);
+        let records = || live.hit_records.lock();
         if let (Some(record), Sighting::Again) = (record, sighting) {
             let is_hit = records().get(&record).cloned()?;
             // If the edit was not a hit on the first fetch, making it now would bypass `--times`.

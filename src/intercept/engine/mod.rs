@@ -11,12 +11,13 @@ mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock};
 
 pub use candidate::{Candidate, Sighting};
 use dashmap::DashMap;
 use hashlink::LruCache;
 use indexmap::IndexSet;
+use parking_lot::{Mutex, RwLock};
 pub use pending_hit::{Pause, PendingHit};
 use quota::Quota;
 use reads::Reads;
@@ -114,7 +115,7 @@ impl Engine {
     /// Registers `agent` as a guest: an agent that uses this interceptor besides its own agent.
     pub fn admit_guest(&self, agent: &str) {
         if self.place_of(Some(agent)) == 0 {
-            let mut guests = self.guests.write().unwrap_or_else(PoisonError::into_inner);
+            let mut guests = self.guests.write();
             if guests.len() < MAX_AGENTS {
                 guests.insert(agent.into());
             }
@@ -123,13 +124,7 @@ impl Engine {
 
     /// The guests in order of arrival, skipping the first `known`.
     pub fn guests(&self, known: usize) -> Vec<Text> {
-        self.guests
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .iter()
-            .skip(known)
-            .cloned()
-            .collect()
+        self.guests.read().iter().skip(known).cloned().collect()
     }
 
     /// Notes that `agent`, or else the interceptor's own, consumes `topic`.
@@ -139,14 +134,13 @@ impl Engine {
 
     /// The index of `agent` in `tallies`. It is 0 for any agent that is not a guest.
     fn place_of(&self, agent: Option<&str>) -> usize {
-        let index =
-            |agent| self.guests.read().unwrap_or_else(PoisonError::into_inner).get_index_of(agent);
+        let index = |agent| self.guests.read().get_index_of(agent);
         agent.and_then(index).map_or(0, |index| index + 1)
     }
 
     /// Makes exactly these faults live. Any other fault ends, and so do the delays that it caused.
     pub fn set_armed<'a>(&self, armed: impl Iterator<Item = &'a Armed>) {
-        let mut faults = self.faults.write().unwrap_or_else(PoisonError::into_inner);
+        let mut faults = self.faults.write();
         let mut before = std::mem::take(&mut *faults);
         for armed in armed {
             let known = before.iter().position(|live| live.armed.id == armed.id);
@@ -226,13 +220,13 @@ impl Engine {
             return Vec::new();
         }
         self.decode(traffic, || {
-            let faults = self.faults.read().unwrap_or_else(PoisonError::into_inner);
+            let faults = self.faults.read();
             faults.iter().any(|live| live.is_live() && live.selector.concerns(traffic))
         });
         let own_identity =
             std::cell::LazyCell::new(|| identity.map(str::to_owned).or_else(|| traffic.identity()));
         let agent = self.place_of(traffic.agent());
-        let faults = self.faults.read().unwrap_or_else(PoisonError::into_inner);
+        let faults = self.faults.read();
         let pending_hit = |live: &Arc<LiveFault>| {
             match live.selector.select(traffic) {
                 Selection::Selected => {}
@@ -259,7 +253,7 @@ impl Engine {
 
     /// The faults that have had all the hits that `--times` allows, and delay nothing any more.
     pub fn spent(&self) -> Vec<Text> {
-        let faults = self.faults.read().unwrap_or_else(PoisonError::into_inner);
+        let faults = self.faults.read();
         let spent =
             faults.iter().filter(|live| live.quota.as_ref().is_some_and(|it| it.is_spent()));
         spent.map(|live| live.armed.id.clone()).collect()
@@ -267,9 +261,9 @@ impl Engine {
 
     /// Counts a delivery of `event` that an earlier process of this agent crashed on.
     pub fn count_earlier_crash(&self, fault: &str, event: &str) {
-        let faults = self.faults.read().unwrap_or_else(PoisonError::into_inner);
+        let faults = self.faults.read();
         if let Some(live) = faults.iter().find(|live| live.armed.id == fault) {
-            let mut crashes = live.crashes.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut crashes = live.crashes.lock();
             *crashes.entry(event.into()).or_default() += 1;
             live.quota.as_ref().inspect(|quota| quota.count_earlier_hit());
         }
@@ -305,7 +299,7 @@ impl LiveFault {
             return (format!("#{}", self.ordinal.fetch_add(1, Ordering::Relaxed)), 0);
         };
         let key = xxh3_64_with_seed(identity.as_bytes(), traffic.point() as u64);
-        let mut attempts = self.attempts.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut attempts = self.attempts.lock();
         let next = attempts.get(&key).map(|last| last.saturating_add(1));
         let attempt = next.unwrap_or_else(|| self.earlier_crashes(&identity, traffic));
         attempts.insert(key, attempt);
@@ -317,13 +311,13 @@ impl LiveFault {
         self.matches.as_ref().is_none_or(|matches| {
             let (conversation, crashes) =
                 (traffic.conversation(), self.earlier_crashes(identity, traffic));
-            let mut matches = matches.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut matches = matches.lock();
             matches.count(reader, &conversation, crashes)
         })
     }
 
     fn earlier_crashes(&self, identity: &str, traffic: &Traffic<'_>) -> u32 {
-        let crashes = self.crashes.lock().unwrap_or_else(PoisonError::into_inner);
+        let crashes = self.crashes.lock();
         if crashes.is_empty() {
             return 0;
         }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::sync::watch;
@@ -106,7 +106,7 @@ impl PendingHit {
     /// Calls `change` with the fault's rate-limit bucket and the current uptime. All of the fault's
     /// traffic shares that bucket.
     pub fn with_bucket<T>(&self, change: impl FnOnce(&mut Bucket, Duration) -> T) -> T {
-        let mut bucket = self.live.bucket.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut bucket = self.live.bucket.lock();
         change(&mut bucket, self.engine.started.elapsed())
     }
 

@@ -3,9 +3,10 @@
 //! A pending hit claims one of the allowed hits before it takes effect. If it is dropped without
 //! any effect, the claim is released for a later one to use.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub struct Quota {
@@ -29,14 +30,10 @@ impl Quota {
         Arc::new(Self { times, counts: Mutex::default() })
     }
 
-    fn counts(&self) -> MutexGuard<'_, Counts> {
-        self.counts.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Claims a hit, or returns `None` if none is left. If `is_hit` is already set, the hit was
     /// counted before, and claiming it again always succeeds.
     pub fn claim(self: &Arc<Self>, is_hit: &Arc<AtomicBool>) -> Option<Arc<Claim>> {
-        let mut counts = self.counts();
+        let mut counts = self.counts.lock();
         let is_pending = !is_hit.load(Ordering::Relaxed);
         if is_pending && counts.hits.saturating_add(counts.pending) >= self.times {
             return None;
@@ -49,21 +46,21 @@ impl Quota {
 
     /// For a hit in an earlier process of the same agent.
     pub fn count_earlier_hit(&self) {
-        self.counts().hits += 1;
+        self.counts.lock().hits += 1;
     }
 
     pub fn keep_until(&self, until: Instant) {
-        let mut counts = self.counts();
+        let mut counts = self.counts.lock();
         counts.needed_until = counts.needed_until.max(Some(until));
     }
 
     pub fn has_all_hits(&self) -> bool {
-        self.counts().hits >= self.times
+        self.counts.lock().hits >= self.times
     }
 
     /// Whether the fault has had all its hits, and ending it would cut none of them short.
     pub fn is_spent(&self) -> bool {
-        let counts = self.counts();
+        let counts = self.counts.lock();
         counts.hits >= self.times
             && counts.held == 0
             && counts.needed_until.is_none_or(|until| Instant::now() >= until)
@@ -81,7 +78,7 @@ pub struct Claim {
 impl Claim {
     /// Counts the hit. Returns false if it had been counted already.
     pub fn count_hit(&self) -> bool {
-        let mut counts = self.quota.counts();
+        let mut counts = self.quota.counts.lock();
         counts.pending -= u32::from(self.is_pending.swap(false, Ordering::Relaxed));
         let is_new = !self.is_hit.swap(true, Ordering::Relaxed);
         counts.hits += u32::from(is_new);
@@ -91,7 +88,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let mut counts = self.quota.counts();
+        let mut counts = self.quota.counts.lock();
         counts.pending -= u32::from(self.is_pending.load(Ordering::Relaxed));
         counts.held -= 1;
     }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{PoisonError, RwLock};
+
+use parking_lot::RwLock;
 
 use crate::model::Text;
 
@@ -19,22 +20,16 @@ pub struct Reads {
 impl Reads {
     pub(super) fn note(&self, agent: usize, topic: &str) {
         let is_settled = |known: &BTreeSet<Text>| known.len() > MAX_TOPICS || known.contains(topic);
-        if self
-            .topics
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .get(&agent)
-            .is_some_and(is_settled)
-        {
+        if self.topics.read().get(&agent).is_some_and(is_settled) {
             return;
         }
-        let mut topics = self.topics.write().unwrap_or_else(PoisonError::into_inner);
+        let mut topics = self.topics.write();
         topics.entry(agent).or_default().insert(topic.into());
         self.changed.store(true, Ordering::Release);
     }
 
     pub fn of(&self, agent: usize) -> Vec<Text> {
-        let topics = self.topics.read().unwrap_or_else(PoisonError::into_inner);
+        let topics = self.topics.read();
         let known = topics.get(&agent).filter(|known| known.len() <= MAX_TOPICS);
         known.into_iter().flatten().cloned().collect()
     }

@@ -1,7 +1,5 @@
 //! Rewrites A2A agent cards to point at the sidecar, because a client calls the URL in the card.
 
-use std::sync::Mutex;
-
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::header::{
@@ -11,13 +9,14 @@ use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, Response, Uri};
 use indexmap::IndexSet;
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::body::Body;
 use super::coding::{Decoder, accept_only_readable};
 use super::incoming::Incoming;
+use super::notices;
 use super::target::{Target, climbs, is_under};
-use super::{locked, notices};
 use crate::fault::api;
 use crate::intercept::sidecar::BUDGET;
 use crate::model::text::shorten;
@@ -85,7 +84,7 @@ impl Cards {
         let Some(rest) = marked.and_then(|it| it.as_str().strip_prefix(AT_ORIGIN)) else {
             return target.locate(uri);
         };
-        let is_named = locked(&self.0).iter().any(|path| is_under(rest, path));
+        let is_named = self.0.lock().iter().any(|path| is_under(rest, path));
         if !is_named || !rest.starts_with('/') || climbs(rest) {
             return Err("no agent card has named this path; fetch the card through the sidecar");
         }
@@ -152,7 +151,7 @@ impl Cards {
         interface["url"] = if is_under(path, target.base()) {
             format!("{own_url}{path}")
         } else {
-            let mut paths = locked(&self.0);
+            let mut paths = self.0.lock();
             paths.insert(path.split('?').next()?.trim_end_matches('/').to_owned());
             let excess = paths.len().saturating_sub(MAX_OUTSIDE_PATHS);
             paths.drain(..excess);

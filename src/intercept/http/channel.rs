@@ -2,12 +2,13 @@
 //! their answers come on that stream.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH};
 use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode, Uri};
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{Mutex as AsyncMutex, mpsc, oneshot};
 use tokio::time::Instant;
@@ -17,7 +18,6 @@ use super::coding::Decoder;
 use super::events::Events;
 use super::failures::unreachable;
 use super::incoming::{Broken, Incoming};
-use super::locked;
 use super::target::Target;
 use super::upstream::Upstream;
 use super::watch::is_event_stream;
@@ -37,11 +37,11 @@ pub struct Channel {
 
 impl Channels {
     pub fn announced(&self, target: &Uri) -> Option<Arc<Channel>> {
-        locked(&self.0).get(target.path_and_query()?.as_str())?.upgrade()
+        self.0.lock().get(target.path_and_query()?.as_str())?.upgrade()
     }
 
     fn announce(&self, target: &str, channel: &Arc<Channel>) {
-        let mut channels = locked(&self.0);
+        let mut channels = self.0.lock();
         channels.retain(|_, known| known.upgrade().is_some_and(|it| !Arc::ptr_eq(&it, channel)));
         channels.insert(target.to_owned(), Arc::downgrade(channel));
     }
@@ -78,7 +78,7 @@ impl Channels {
                 () = channels.relay(&sidecar, &target, &channel, &path, events) => {}
                 () = sender.closed() => {}
             }
-            locked(&channel.calls).clear();
+            channel.calls.lock().clear();
         });
         Response::from_parts(head, stream)
     }
@@ -130,7 +130,7 @@ impl Channel {
         mut plan: Plan,
     ) -> Response<Body> {
         let (answer, mut answered) = oneshot::channel();
-        locked(&self.calls).insert(plan.rpc_id.to_string(), answer);
+        self.calls.lock().insert(plan.rpc_id.to_string(), answer);
         let (receipt, received) = oneshot::channel();
         let receipt = plan.is_empty().then_some(receipt);
         tokio::spawn(async move {
@@ -169,12 +169,12 @@ impl Channel {
     }
 
     pub fn cancel(&self, rpc_id: &Value) {
-        locked(&self.calls).remove(&rpc_id.to_string());
+        self.calls.lock().remove(&rpc_id.to_string());
     }
 
     fn take_caller(&self, data: &str) -> Option<oneshot::Sender<Bytes>> {
         let message = serde_json::from_str(data).ok().filter(api::is_rpc_answer)?;
-        locked(&self.calls).remove(&message["id"].to_string())
+        self.calls.lock().remove(&message["id"].to_string())
     }
 
     async fn send(&self, message: &[u8], plan: &Plan) {

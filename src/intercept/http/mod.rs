@@ -22,7 +22,7 @@ mod upstream;
 mod watch;
 
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -43,10 +43,6 @@ const MAX_CONNECTIONS: usize = 10_000;
 const LANES: usize = 2;
 const LISTEN_QUEUE: u32 = 4096;
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// One port, which forwards to one upstream. Dropping it closes the port.
 pub struct Listener {

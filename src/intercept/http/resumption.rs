@@ -1,16 +1,16 @@
 //! Resumes MCP streams. A server may close a stream before its answer. The client then asks for the
 //! rest with a GET that names the last event it saw, and the sidecar continues the same call.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 use hyper::Method;
 use hyper::header::HeaderMap;
 use hyper::http::request::Parts;
+use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::locked;
 use crate::intercept::sidecar::{Plan, PublishedCall};
 
 pub const SESSION: &str = "mcp-session-id";
@@ -101,14 +101,14 @@ impl<T> Default for Suspended<T> {
 impl<T: Send + 'static> Suspended<T> {
     /// Keeps `item` for the client, and hands it to `give_up` if the client does not come back.
     pub fn suspend(self: &Arc<Self>, bookmark: Bookmark, item: T, give_up: fn(T)) {
-        let (number, mut items) = (fastrand::u64(..), locked(&self.0));
+        let (number, mut items) = (fastrand::u64(..), self.0.lock());
         let replaced = items.insert(bookmark.clone(), (number, item));
         let oldest = if items.len() > MAX_SUSPENDED { items.pop_front() } else { None };
         replaced.into_iter().chain(oldest.map(|it| it.1)).for_each(|(_, item)| give_up(item));
         let suspended = Arc::clone(self);
         tokio::spawn(async move {
             tokio::time::sleep(PATIENCE).await;
-            let mut items = locked(&suspended.0);
+            let mut items = suspended.0.lock();
             if items.get(&bookmark).is_some_and(|(waiting, _)| *waiting == number)
                 && let Some((_, item)) = items.remove(&bookmark)
             {
@@ -122,6 +122,6 @@ impl<T: Send + 'static> Suspended<T> {
         if request.method != Method::GET || !request.headers.contains_key("last-event-id") {
             return None;
         }
-        locked(&self.0).remove(&Bookmark::of(&request.headers)).map(|(_, item)| item)
+        self.0.lock().remove(&Bookmark::of(&request.headers)).map(|(_, item)| item)
     }
 }

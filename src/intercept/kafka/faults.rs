@@ -1,8 +1,9 @@
 //! What all connections share about faults: which are armed, and what they have done so far.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use hashlink::LruCache;
+use parking_lot::Mutex;
 
 use super::Notices;
 use super::batch::Content;
@@ -10,7 +11,7 @@ use super::moves::Moves;
 use super::redelivery::Redeliveries;
 use super::sightings::Sightings;
 use super::soundness::LIMITATIONS;
-use super::tables::{key_of, lock};
+use super::tables::key_of;
 use crate::fault::{Edit, Rewrite};
 use crate::intercept::engine::{Candidate, Engine, PendingHit};
 use crate::model::{Namespace, Point};
@@ -63,7 +64,7 @@ impl Faults {
 
     /// Whether this is the first time that the fault has selected the batch.
     pub fn is_first_hit(&self, fault: &str, batch: u64) -> bool {
-        lock(&self.hit_batches).insert(key_of((fault, batch)), ()).is_none()
+        self.hit_batches.lock().insert(key_of((fault, batch)), ()).is_none()
     }
 }
 

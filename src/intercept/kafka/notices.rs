@@ -1,11 +1,9 @@
 //! What the user is told while the sidecar runs. A client that retries does not flood the terminal.
 
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
-
-use super::tables::lock;
+use parking_lot::Mutex;
 
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 const REMEMBERED: usize = 256;
@@ -26,13 +24,13 @@ impl Notices {
     }
 
     pub(super) fn note_once(&self, text: &str) {
-        if lock(&self.warned).insert(text.to_owned(), Instant::now()).is_none() {
+        if self.warned.lock().insert(text.to_owned(), Instant::now()).is_none() {
             self.note(text);
         }
     }
 
     pub(super) fn warn(&self, text: &str) {
-        let mut warned = lock(&self.warned);
+        let mut warned = self.warned.lock();
         if warned.get(text).is_none_or(|last| last.elapsed() >= REPEAT_AFTER) {
             warned.insert(text.to_owned(), Instant::now());
             drop(warned);

@@ -2,12 +2,11 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpSocket};
 
-use super::tables::lock;
 use super::wire::addresses::HostPort;
 
 const MAX_BROKERS: usize = 1000;
@@ -75,7 +74,7 @@ impl Ports {
 
     /// The port that leads to this broker. If the broker is new, a listener on that port comes too.
     pub fn for_broker(&self, id: i32, real: &HostPort) -> Result<(u16, Option<TcpListener>)> {
-        let mut brokers = lock(&self.brokers);
+        let mut brokers = self.brokers.lock();
         if let Some((port, known)) = brokers.get_mut(&id) {
             known.clone_from(real);
             return Ok((*port, None));
@@ -89,6 +88,6 @@ impl Ports {
     }
 
     pub fn real_address(&self, broker: i32) -> Option<HostPort> {
-        lock(&self.brokers).get(&broker).map(|(_, real)| real.clone())
+        self.brokers.lock().get(&broker).map(|(_, real)| real.clone())
     }
 }

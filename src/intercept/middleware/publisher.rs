@@ -1,9 +1,10 @@
 //! Faults on `publish`.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::treatment::{Held, Reorder, Treatment, overtake, try_hold};
@@ -27,8 +28,7 @@ struct Shared<F> {
 
 impl<F> Shared<F> {
     fn is_empty_handed(&self) -> bool {
-        !self.ever_held.load(Ordering::Acquire)
-            || self.hold.lock().unwrap_or_else(PoisonError::into_inner).0.held().is_none()
+        !self.ever_held.load(Ordering::Acquire) || self.hold.lock().0.held().is_none()
     }
 }
 
@@ -49,7 +49,7 @@ impl<F> Publisher<F> {
     }
 
     fn hold(&self) -> MutexGuard<'_, (Hold<Held>, u64)> {
-        self.0.hold.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.hold.lock()
     }
 }
 

@@ -1,9 +1,10 @@
 //! Each fault through the public API, on simulated time and with no bus.
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use super::*;
@@ -43,13 +44,13 @@ impl Wire {
     fn sender(&self) -> impl Fn(Message) -> std::future::Ready<Result<(), Infallible>> + use<> {
         let wire = self.clone();
         move |message| {
-            wire.0.lock().unwrap().push(String::from_utf8_lossy(message.body()).into_owned());
+            wire.0.lock().push(String::from_utf8_lossy(message.body()).into_owned());
             std::future::ready(Ok(()))
         }
     }
 
     fn seen(&self) -> String {
-        self.0.lock().unwrap().join(" ")
+        self.0.lock().join(" ")
     }
 }
 
@@ -190,7 +191,7 @@ async fn hits_follow_ids_not_order_and_a_retry_rolls_anew() {
     let survivors = async |ids: Vec<u32>| {
         let bodies: Vec<_> = ids.iter().map(|id| format!(r#"{{"id":{id}}}"#)).collect();
         let wire = published(&armed(&[("drop", &[("rate", "50%")])]), &bodies.join(" ")).await;
-        let mut seen = wire.0.lock().unwrap().clone();
+        let mut seen = wire.0.lock().clone();
         seen.sort();
         seen
     };

@@ -5,11 +5,12 @@
 //! finish. The total is at most the limit plus what that one call needs.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -55,17 +56,13 @@ impl Budget {
         self.numbers.fetch_add(1, Ordering::Relaxed)
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn take(&self, account: u64, bytes: usize) -> Option<()> {
         let mut wait = None;
         loop {
             // Create this before reading the ledger, so that no change in between is missed.
             let changed = self.changed.notified();
             let since = {
-                let mut ledger = self.ledger();
+                let mut ledger = self.ledger.lock();
                 let may_overdraw = match ledger.overdrawn {
                     Some((overdrawn, _)) => overdrawn == account,
                     None => ledger.waiting.first().is_none_or(|(oldest, _)| account <= *oldest),
@@ -93,7 +90,7 @@ impl Budget {
     }
 
     fn give_back(&self, bytes: usize) {
-        let mut ledger = self.ledger();
+        let mut ledger = self.ledger.lock();
         ledger.used -= bytes;
         if ledger.used <= self.limit {
             ledger.overdrawn = None;
@@ -110,7 +107,7 @@ struct Wait<'a> {
 
 impl Drop for Wait<'_> {
     fn drop(&mut self) {
-        let mut ledger = self.budget.ledger();
+        let mut ledger = self.budget.ledger.lock();
         ledger.waiting.remove(&self.place);
         if ledger.overdrawn.is_none() {
             self.budget.changed.notify_waiters();
@@ -235,13 +232,13 @@ mod tests {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
             let _workspace = account.workspace(4 * MIB).await.unwrap();
-            budget.ledger().used
+            budget.ledger.lock().used
         };
         let started = Instant::now();
         let peak = join_all((0..50).map(call)).await.into_iter().max().unwrap();
         assert!(peak <= (8 + 4 + 4 * WORKING_COPIES) * MIB, "{peak}");
         assert!(started.elapsed() > PATIENCE, "a queue that moves is waited for however long");
-        assert_eq!(budget.ledger().used, 0);
+        assert_eq!(budget.ledger.lock().used, 0);
     }
 
     #[tokio::test(start_paused = true)]
@@ -272,8 +269,8 @@ mod tests {
     async fn a_body_counts_until_its_last_part_is_gone() {
         let budget = budget_of(8 * MIB);
         let part = overdraw(budget).await.attach(vec![0; MIB]).slice(..1);
-        assert_eq!(budget.ledger().used, MIB - FREE_BYTES);
+        assert_eq!(budget.ledger.lock().used, MIB - FREE_BYTES);
         drop(part);
-        assert_eq!(budget.ledger().used, 0);
+        assert_eq!(budget.ledger.lock().used, 0);
     }
 }

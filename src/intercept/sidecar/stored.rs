@@ -1,9 +1,10 @@
 //! What the sidecar must remember of the replies that a provider stores.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use hashlink::LruCache;
+use parking_lot::Mutex;
 use serde_json::Value;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -29,18 +30,14 @@ pub struct Stored {
     has_amendments: AtomicBool,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Stored {
     pub(super) fn note_unpaid(&self, id: &str) {
-        locked(&self.unpaid).insert(xxh3_64(id.as_bytes()), ());
+        self.unpaid.lock().insert(xxh3_64(id.as_bytes()), ());
     }
 
     /// Whether the usage of this reply is still to be counted. That is true only once.
     pub(super) fn take_unpaid(&self, id: &str) -> bool {
-        locked(&self.unpaid).remove(&xxh3_64(id.as_bytes())).is_some()
+        self.unpaid.lock().remove(&xxh3_64(id.as_bytes())).is_some()
     }
 
     /// The provider has stored the reply `real`, but the agent is given `told`.
@@ -48,7 +45,7 @@ impl Stored {
         let (id, items) = api.dialect()?.amendment(real, told)?;
         let items =
             Some(Value::from(items).to_string()).filter(|it| it.len() <= MAX_AMENDMENT_BYTES)?;
-        locked(&self.amendments).insert(xxh3_64(id.as_bytes()), items);
+        self.amendments.lock().insert(xxh3_64(id.as_bytes()), items);
         self.has_amendments.store(true, Ordering::Release);
         Some(())
     }
@@ -57,7 +54,7 @@ impl Stored {
     pub fn amended(&self, api: Api, request: &[u8]) -> Option<String> {
         let dialect = api.dialect().filter(|_| self.has_amendments.load(Ordering::Acquire))?;
         let (id, is_conversation) = api::continued(api, request)?;
-        let (key, mut amendments) = (xxh3_64(id.as_bytes()), locked(&self.amendments));
+        let (key, mut amendments) = (xxh3_64(id.as_bytes()), self.amendments.lock());
         // A reply can be continued many times, but a conversation stores the items, so send them
         // once.
         let items =

@@ -13,16 +13,17 @@ mod tests;
 mod told;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use parking_lot::Mutex;
 use share::notes_in;
 pub use share::{SPANNING, Share};
 use takeover::{Takeover, TakeoverContext};
 
-use super::{Notice, Service, locked};
+use super::{Notice, Service};
 use crate::bus::{Commits, Membership, Partition, Rebalance, Start};
 use crate::model::Timestamp;
 use crate::model::text::counted;
@@ -115,7 +116,7 @@ impl Member {
     }
 
     fn work(&mut self) {
-        let has_news = self.share.as_ref().is_some_and(|share| locked(share).has_news);
+        let has_news = self.share.as_ref().is_some_and(|share| share.lock().has_news);
         let interval = if has_news { COMMIT_INTERVAL_WITH_NEWS } else { COMMIT_INTERVAL };
         if self.tried.is_some_and(|at| at.elapsed() < interval) {
             return;
@@ -179,7 +180,7 @@ impl Member {
     }
 
     fn commit(&mut self, share: &Mutex<Share>) -> Result<()> {
-        self.last_commits = locked(share).commits();
+        self.last_commits = share.lock().commits();
         // The commit lists findings as reported, so their lines must be written first.
         self.service.lines.flush(FLUSH_PATIENCE);
         self.membership.commit(&self.last_commits)
@@ -187,7 +188,7 @@ impl Member {
 
     fn hear_others(&mut self, share: &Mutex<Share>) -> Result<()> {
         let notes = notes_in(&self.membership.committed()?);
-        let mut share = locked(share);
+        let mut share = share.lock();
         share.hear(&notes, self.membership.topics());
         let kinds = SPANNING.map(|kind| kind.name()).join(", ");
         let problem = share.problem().map(|problem| {

@@ -2,17 +2,16 @@
 
 mod agents;
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use agents::Agents;
+use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::{Metric, Registry};
 
-use super::locked;
 use crate::model::{BlindSpot, Cause, FaultKind, FindingKind, Timestamp};
 use crate::observe::{Board, Change};
 use crate::session::{FindingStatus, Snapshot};
@@ -178,7 +177,7 @@ impl Metrics {
     }
 
     pub fn count<'a>(&self, changes: impl Iterator<Item = &'a Change>, now: Timestamp) {
-        let mut agents = locked(&self.agents);
+        let mut agents = self.agents.lock();
         for change in changes {
             match change {
                 Change::Event(event) => agents.count(event, now),
@@ -210,7 +209,7 @@ impl Metrics {
     /// Sets the gauges for blind spots and detectors. `split` has the kinds of finding that cannot
     /// be detected because conversations are split between members.
     pub fn show_sight(&self, blind_spots: &[BlindSpot], split: &[FindingKind], board: &Board) {
-        let _whole = locked(&self.consistency);
+        let _whole = self.consistency.lock();
         self.blind_spots.clear();
         let recent =
             blind_spots.iter().filter(|it| board.now.since(it.until) < BLIND_SPOT_AFTERMATH);
@@ -232,7 +231,7 @@ impl Metrics {
 
     /// In Prometheus's text format. There is no `snapshot` between two sessions.
     pub fn render(&self, snapshot: Option<&Snapshot>, lines_dropped: u64) -> String {
-        let _whole = locked(&self.consistency);
+        let _whole = self.consistency.lock();
         let idle = Snapshot::default();
         let Snapshot { present: board, health, .. } = snapshot.unwrap_or(&idle);
         self.connected.set(health.connected.into());

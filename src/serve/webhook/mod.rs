@@ -4,11 +4,12 @@
 mod batch;
 mod target;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use batch::Batch;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 pub use target::Target;
 use tokio::sync::{Notify, watch};
@@ -16,7 +17,7 @@ use tokio::task::JoinHandle;
 
 use super::line::Line;
 use super::metrics::Metrics;
-use super::{Notice, Notices, locked};
+use super::{Notice, Notices};
 use crate::model::text::counted;
 
 /// Findings come in bursts, so a post waits this long after the first for more to arrive.
@@ -55,14 +56,14 @@ impl Webhook {
     }
 
     pub fn add(&self, line: Line) {
-        locked(&self.outbox.batch).add(line);
+        self.outbox.batch.lock().add(line);
         self.outbox.has_news.notify_one();
     }
 
     /// Posts any queued findings immediately, and waits up to `patience` for that to finish.
     pub async fn finish(&self, patience: Duration) {
         self.stopping.send_replace(true);
-        let Some(task) = locked(&self.task).take() else { return };
+        let Some(task) = self.task.lock().take() else { return };
         if tokio::time::timeout(patience, task).await.is_err() {
             self.notices.warn("the webhook did not take the last findings in time".to_owned());
         }
@@ -89,7 +90,7 @@ impl Courier {
                 _ = self.is_stopping.wait_for(|is_stopping| *is_stopping) => {}
             }
             let is_last = self.pause(gathering).await;
-            let batch = std::mem::take(&mut *locked(&self.outbox.batch));
+            let batch = std::mem::take(&mut *self.outbox.batch.lock());
             if batch.count() > 0 {
                 self.deliver(&batch).await;
                 self.pause(self.target.interval.saturating_sub(gathering)).await;

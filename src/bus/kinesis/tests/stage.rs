@@ -3,9 +3,10 @@
 use std::collections::{HashMap, VecDeque};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::bus::conformance::Rig;
@@ -40,7 +41,7 @@ impl Stage {
     }
 
     pub fn on(self, cue: &str, replies: impl IntoIterator<Item = Reply>) -> Self {
-        self.script.lock().unwrap().insert(cue.to_owned(), replies.into_iter().collect());
+        self.script.lock().insert(cue.to_owned(), replies.into_iter().collect());
         self
     }
 
@@ -50,15 +51,15 @@ impl Stage {
     }
 
     pub fn requests(&self, operation: &str) -> Vec<Value> {
-        let requests = self.requests.lock().unwrap();
+        let requests = self.requests.lock();
         requests.iter().filter(|(name, _)| name == operation).map(|(_, it)| it.clone()).collect()
     }
 
     fn reply(&self, operation: &str, request: &Value) -> Reply {
-        self.requests.lock().unwrap().push((operation.to_owned(), request.clone()));
+        self.requests.lock().push((operation.to_owned(), request.clone()));
         let subject = request.get("ShardIterator").or(request.get("ShardId"));
         let subject = subject.and_then(Value::as_str).unwrap_or_default();
-        let mut script = self.script.lock().unwrap();
+        let mut script = self.script.lock();
         match script.get_mut(format!("{operation} {subject}").trim_end()) {
             Some(replies) if replies.len() > 1 => replies.pop_front().unwrap(),
             Some(replies) => replies[0].clone(),

@@ -4,13 +4,12 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{BufWriter, ErrorKind, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
 
 use super::format;
 use super::library::{Library, Recording};
-use crate::intercept::http::locked;
 
 pub const MAX_FILE_BYTES: usize = 256 << 20;
 
@@ -61,11 +60,11 @@ impl CassetteFile {
         let mut bytes = Vec::new();
         File::open(&self.path)?.take(MAX_FILE_BYTES as u64).read_to_end(&mut bytes)?;
         let calls = format::split(&bytes)?;
-        let lacking = locked(library).lacking(calls);
+        let lacking = library.lock().lacking(calls);
         for (text, number) in lacking.into_iter().zip(1..) {
             let recording = Recording::read(text)
                 .with_context(|| format!("call {number} is damaged; repair it or delete it"))?;
-            locked(library).add(recording);
+            library.lock().add(recording);
         }
         self.known = Some(stamp(&metadata));
         Ok(true)
@@ -78,7 +77,7 @@ impl CassetteFile {
         let folder = File::open(self.folder())?;
         let _ = folder.lock();
         self.load(library)?;
-        let calls = locked(library).in_order();
+        let calls = library.lock().in_order();
         let mut builder = tempfile::Builder::new();
         builder.prefix(".cassette-").permissions(
             fs::metadata(&self.path).map_or(Permissions::from_mode(0o666), |it| it.permissions()),

@@ -20,7 +20,7 @@ mod tests;
 mod today;
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -31,12 +31,13 @@ pub(super) use library::Delivery;
 use library::{Library, Recording};
 use matching::Outline;
 use miss::Miss;
+use parking_lot::Mutex;
 use question::Question;
 pub(super) use replay::Took;
 pub(super) use slot::Slot;
 use tokio::sync::RwLock;
 
-use super::{locked, notices};
+use super::notices;
 use crate::model::text::shorten;
 
 const MAX_CALLS: usize = 100_000;
@@ -96,8 +97,8 @@ impl Cassette {
 
     /// Makes every recording available again, for another run of the same command.
     pub fn rewind(&self) {
-        locked(&self.0.library).rewind();
-        let tally = &mut *locked(&self.0.tally);
+        self.0.library.lock().rewind();
+        let tally = &mut *self.0.tally.lock();
         (tally.missed, tally.first_miss) = (0, None);
     }
 
@@ -108,7 +109,7 @@ impl Cassette {
     }
 
     pub fn tally(&self) -> Tally {
-        locked(&self.0.tally).clone()
+        self.0.tally.lock().clone()
     }
 
     fn take(&self, question: &Question) -> Option<Call> {
@@ -116,13 +117,13 @@ impl Cassette {
         // depends on timing and on faults.
         let is_repeatable = self.is_offline() && question.is_housekeeping;
         let text =
-            locked(&self.0.library).take(question.wanted(), question.delivery, is_repeatable)?;
-        locked(&self.0.tally).replayed += 1;
+            self.0.library.lock().take(question.wanted(), question.delivery, is_repeatable)?;
+        self.0.tally.lock().replayed += 1;
         Call::read(&text).ok()
     }
 
     fn explain(&self, question: &Question) -> Miss {
-        let library = locked(&self.0.library);
+        let library = self.0.library.lock();
         if let count @ 1.. = library.count(question.wanted()) {
             return Miss::used_up(count);
         }
@@ -136,7 +137,7 @@ impl Cassette {
 
     /// Counts a miss of a call to `callee`, and returns the message for it.
     fn note_miss(&self, callee: &str, miss: &Miss) -> String {
-        let (mut tally, callee) = (locked(&self.0.tally), shorten(callee, 80));
+        let (mut tally, callee) = (self.0.tally.lock(), shorten(callee, 80));
         tally.missed += 1;
         tally.first_miss.get_or_insert_with(|| format!("a call to {callee}: {}", miss.summary));
         let message = format!("the cassette lacks a call to {callee}: {}", miss.detail);
@@ -149,7 +150,7 @@ impl Cassette {
         let delivery = draft.question.delivery;
         let Some(call) = draft.finish() else { return };
         let added = call.write().and_then(Recording::read).and_then(|mut recording| {
-            let mut library = locked(&self.0.library);
+            let mut library = self.0.library.lock();
             if library.bytes + recording.text.len() > MAX_RECORDED_BYTES
                 || library.len() >= MAX_CALLS
             {
@@ -160,7 +161,7 @@ impl Cassette {
             Ok(())
         });
         match added {
-            Ok(()) => locked(&self.0.tally).added += 1,
+            Ok(()) => self.0.tally.lock().added += 1,
             Err(error) => notices::warn(format!("an answer is not in the cassette: {error:#}")),
         }
         self.save();
@@ -168,8 +169,8 @@ impl Cassette {
 
     /// Answers that end at the same time share one write.
     fn save(&self) {
-        let (file, saved) = &mut *locked(&self.0.file);
-        let added = locked(&self.0.tally).added;
+        let (file, saved) = &mut *self.0.file.lock();
+        let added = self.0.tally.lock().added;
         if *saved < added {
             match file.save(&self.0.library) {
                 Ok(()) => *saved = added,

@@ -3,7 +3,7 @@
 //! The client gets a session id made by faultdeck. A session is opened on the server only when a
 //! call has to be fetched, so a replay with no misses never contacts the server.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use hashlink::LruCache;
@@ -11,13 +11,13 @@ use http_body_util::BodyExt;
 use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::replay;
 use crate::intercept::http::body::Body;
 use crate::intercept::http::incoming::Incoming;
-use crate::intercept::http::locked;
 use crate::intercept::http::resumption::{PROTOCOL_VERSION, SESSION, is_mcp};
 use crate::intercept::http::server::Server;
 
@@ -43,12 +43,12 @@ impl Sessions {
     /// Returns the new session's id.
     pub fn open(&self, handshake: Bytes) -> Option<HeaderValue> {
         let id = HeaderValue::try_from(format!("faultdeck-{:032x}", fastrand::u128(..))).ok()?;
-        locked(&self.0).insert(id.clone(), Arc::new(Session { handshake, real: OnceCell::new() }));
+        self.0.lock().insert(id.clone(), Arc::new(Session { handshake, real: OnceCell::new() }));
         Some(id)
     }
 
     pub fn of(&self, headers: &HeaderMap) -> Option<Arc<Session>> {
-        locked(&self.0).get(headers.get(SESSION)?).cloned()
+        self.0.lock().get(headers.get(SESSION)?).cloned()
     }
 }
 

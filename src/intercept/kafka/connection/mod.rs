@@ -8,11 +8,12 @@ mod requests;
 mod responses;
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::mpsc;
@@ -24,7 +25,6 @@ use super::frames::Frames;
 use super::ports::Route;
 use super::produce::Plan;
 use super::redelivery::FollowUp;
-use super::tables::lock;
 use super::wire::Call;
 use crate::model::Text;
 
@@ -113,7 +113,7 @@ async fn relay(shared: &Arc<Shared>, client: TcpStream, route: Route) -> Result<
 
 impl Link<'_> {
     fn agent(&self) -> Text {
-        lock(&self.agent).clone()
+        self.agent.lock().clone()
     }
 
     /// Resolves when `crash --mode disconnect` hits this connection's agent, on any connection.

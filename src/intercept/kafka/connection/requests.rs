@@ -17,7 +17,7 @@ use crate::intercept::kafka::fetch::Asked;
 use crate::intercept::kafka::frames::{Frames, Writer};
 use crate::intercept::kafka::produce::{Gaps, Plan};
 use crate::intercept::kafka::redelivery::Exchanges;
-use crate::intercept::kafka::tables::{key_of, lock};
+use crate::intercept::kafka::tables::key_of;
 use crate::intercept::kafka::wire::{self, Decoded, RequestHead, versions};
 use crate::model::Point;
 use crate::model::text::shorten;
@@ -124,7 +124,7 @@ impl Reader<'_> {
             Some(ApiKey::Fetch) if call.shows_records() => {
                 let mut request = Decoded::<FetchRequest>::request(&frame, &head)?;
                 self.note_fetch(&request.body);
-                let asked = Asked::new(&mut request.body, &mut lock(&self.link.stashes));
+                let asked = Asked::new(&mut request.body, &mut self.link.stashes.lock());
                 if asked.changed_request {
                     outgoing.frames = vec![request.frame()?];
                 }
@@ -167,7 +167,7 @@ impl Reader<'_> {
         let name = shorten(name.trim(), MAX_AGENT_CHARS);
         if !name.is_empty() && *name != *shared.agent {
             shared.faults.engine.admit_guest(&name);
-            *lock(&self.link.agent) = name.into();
+            *self.link.agent.lock() = name.into();
         }
     }
 
@@ -178,7 +178,7 @@ impl Reader<'_> {
             for wanted in &topic.partitions {
                 let partition = key_of((&**topic.topic, wanted.partition));
                 if self.begun.len() < MAX_PARTITIONS_BEGUN && self.begun.insert(partition) {
-                    lock(&faults.redeliveries).note_start(&agent, partition, wanted.fetch_offset);
+                    faults.redeliveries.lock().note_start(&agent, partition, wanted.fetch_offset);
                 }
             }
         }
@@ -186,7 +186,7 @@ impl Reader<'_> {
 
     fn group(&mut self, frame: &Bytes, head: &RequestHead<'_>, out: &mut Outgoing) {
         let (call, agent) = (head.call, self.link.agent());
-        let mut redeliveries = lock(&self.link.shared.faults.redeliveries);
+        let mut redeliveries = self.link.shared.faults.redeliveries.lock();
         // A request that cannot be read is left for the broker to reject.
         let Ok(routing) = self.exchanges.route(&mut redeliveries, &agent, frame, head) else {
             return;

@@ -16,7 +16,6 @@ use crate::intercept::engine::Pause;
 use crate::intercept::kafka::fetch::Asked;
 use crate::intercept::kafka::frames::{Frames, Start, Writer};
 use crate::intercept::kafka::produce::Plan;
-use crate::intercept::kafka::tables::lock;
 use crate::intercept::kafka::wire::{Call, Decoded, addresses, versions};
 
 struct Responder<'a> {
@@ -66,7 +65,7 @@ impl Responder<'_> {
     /// How long the response is to wait for the client's next request.
     fn patience(&self, pending: &Pending) -> Option<Pause> {
         let Handling::Group(follow_up) = &pending.handling else { return None };
-        follow_up.patience(&mut lock(&self.link.shared.faults.redeliveries), &self.link.agent())
+        follow_up.patience(&mut self.link.shared.faults.redeliveries.lock(), &self.link.agent())
     }
 
     async fn respond(&mut self, (Pending { call, handling }, sent): Sent) -> Result<()> {
@@ -84,7 +83,7 @@ impl Responder<'_> {
             }
             Handling::Group(follow_up) => {
                 let (frame, agent) = (self.broker.take(start).await?, self.link.agent());
-                let mut redeliveries = lock(&self.link.shared.faults.redeliveries);
+                let mut redeliveries = self.link.shared.faults.redeliveries.lock();
                 // A response that cannot be read is left for the client to reject.
                 follow_up.respond(&mut redeliveries, &agent, frame.clone(), call).unwrap_or(frame)
             }
@@ -154,7 +153,7 @@ impl Responder<'_> {
             &shared.faults,
             &agent,
             &mut response.body,
-            &mut lock(&self.link.stashes),
+            &mut self.link.stashes.lock(),
         );
         if outcome.changed_response {
             frame = response.frame()?;

@@ -10,7 +10,6 @@ use crate::intercept::kafka::batch::{Batch, Codec, Record};
 use crate::intercept::kafka::faults::Faults;
 use crate::intercept::kafka::moves::Moved;
 use crate::intercept::kafka::redelivery::Selected;
-use crate::intercept::kafka::tables::lock;
 
 /// A record's part in a reorder.
 pub enum Role {
@@ -109,7 +108,7 @@ impl Delivery {
             }
             at = end;
         }
-        let mut moves = lock(&faults.moves);
+        let mut moves = faults.moves.lock();
         let counted = moves.forget(place.agents_key, place.from..self.end.unwrap_or(next));
         for (span, pending_hit) in spans {
             if counted.binary_search(&span[0].offset).is_err() {

@@ -15,7 +15,7 @@ use crate::intercept::kafka::faults::{Faults, change_value};
 use crate::intercept::kafka::moves::Span;
 use crate::intercept::kafka::redelivery::Selected;
 use crate::intercept::kafka::sightings::Seen;
-use crate::intercept::kafka::tables::{key_of, lock};
+use crate::intercept::kafka::tables::key_of;
 use crate::model::{FaultKind, Point};
 
 /// How much one record's value may grow.
@@ -58,7 +58,7 @@ impl<'a> Judge<'a> {
         begun: Option<Span>,
         budget: &'a mut Budget,
     ) -> Self {
-        let mut sightings = lock(&faults.sightings);
+        let mut sightings = faults.sightings.lock();
         let seen = |candidate: &'a Candidate| {
             (candidate, sightings.of(key_of((place.agents_key, candidate.id()))))
         };
@@ -101,7 +101,7 @@ impl<'a> Judge<'a> {
             }
             next = next.max(batch.last_offset() + 1);
         }
-        let mut sightings = lock(&self.faults.sightings);
+        let mut sightings = self.faults.sightings.lock();
         for (candidate, _) in &self.candidates {
             let key = key_of((self.place.agents_key, candidate.id()));
             sightings.add(key, self.place.from..next, self.now);

@@ -21,7 +21,7 @@ use tokio::time::Instant;
 use super::batch::{self, Batch};
 use super::faults::Faults;
 use super::redelivery::Selected;
-use super::tables::{key_of, lock};
+use super::tables::key_of;
 use crate::fault::reorder::MAX_HOLD;
 use crate::intercept::engine::Candidate;
 use crate::model::Point;
@@ -90,8 +90,8 @@ impl Asked {
     pub fn concerns_response(&self, faults: &Faults, agent: &str) -> bool {
         !self.stashes.0.is_empty()
             || faults.engine.is_armed_for(agent, Point::Consume)
-            || !lock(&faults.moves).is_empty()
-            || lock(&faults.redeliveries).is_busy()
+            || !faults.moves.lock().is_empty()
+            || faults.redeliveries.lock().is_busy()
     }
 
     /// Edits `response` as the armed faults say.
@@ -173,9 +173,9 @@ impl Pass<'_> {
             return candidates.iter().for_each(Candidate::count_undecodable);
         };
         let Some(next) = batches.last().map(|last| last.last_offset() + 1) else { return };
-        let begun = lock(&self.faults.moves).begun(place.agents_key, place.from);
+        let begun = self.faults.moves.lock().begun(place.agents_key, place.from);
         if candidates.is_empty() && begun.is_none() {
-            lock(&self.faults.moves).forget(place.agents_key, place.from..next);
+            self.faults.moves.lock().forget(place.agents_key, place.from..next);
             return self.note_delivery(
                 place,
                 |offset| (place.from..next).contains(&offset),
@@ -212,7 +212,7 @@ impl Pass<'_> {
 
     fn note_delivery(&self, place: &Place<'_>, has: impl Fn(i64) -> bool, selected: Vec<Selected>) {
         let partition = (place.topic, place.partition);
-        lock(&self.faults.redeliveries).note_delivery(place.agent, partition, has, selected);
+        self.faults.redeliveries.lock().note_delivery(place.agent, partition, has, selected);
     }
 }
 

@@ -14,7 +14,6 @@ use super::*;
 use crate::intercept::engine::Pause;
 use crate::intercept::kafka::faults::Faults;
 use crate::intercept::kafka::fetch::tests::{Consumer, Log, simulate};
-use crate::intercept::kafka::tables::lock;
 use crate::intercept::kafka::tests::{AGENT, TOPIC, armed, counts, disarm, said};
 use crate::intercept::kafka::wire::{Decoded, RequestHead, Shaped};
 use crate::testing::seeded;
@@ -60,7 +59,7 @@ impl<'a> Client<'a> {
         frame.put_slice(b"\0\0\0\x07\xff\xff");
         frame.extend((version >= Q::FLEXIBLE).then_some(0));
         request.encode(&mut frame, version).unwrap();
-        let (frame, mut state) = (Bytes::from(frame), lock(&self.faults.redeliveries));
+        let (frame, mut state) = (Bytes::from(frame), self.faults.redeliveries.lock());
         let head = RequestHead::read(&frame).unwrap();
         assert!(Exchanges::is_concerned(head.call));
         let routing = self.exchanges.route(&mut state, self.agent, &frame, &head).unwrap();
@@ -214,7 +213,7 @@ impl<'a> Client<'a> {
 fn patience(faults: &Faults, session: u64) -> Option<Pause> {
     let member = Member::new("billing", "member-1").unwrap();
     let heartbeat = FollowUp::Heartbeat(member, Duration::from_secs(session));
-    heartbeat.patience(&mut lock(&faults.redeliveries), AGENT)
+    heartbeat.patience(&mut faults.redeliveries.lock(), AGENT)
 }
 
 fn second_of_three() -> Log {
@@ -295,7 +294,7 @@ async fn a_reordered_record_comes_again_and_a_dropped_one_does_not() {
 async fn a_partition_with_no_commit_resumes_where_it_began_even_if_the_fault_ends_meanwhile() {
     let (faults, log) = (armed(&[CRASH]), second_of_three());
     let connect_at =
-        |offset| lock(&faults.redeliveries).note_start(AGENT, key_of((TOPIC, 1)), offset);
+        |offset| faults.redeliveries.lock().note_start(AGENT, key_of((TOPIC, 1)), offset);
     // An earlier group under the same name began further back.
     connect_at(7);
     let mut client = Client::new(&faults, &log);
@@ -333,7 +332,7 @@ async fn only_the_member_that_processed_it_rejoins_and_only_its_group_goes_back(
         [3, 3, 1]
     );
     let fetch =
-        |agent| lock(&faults.redeliveries).note_delivery(agent, (TOPIC, 0), |_| true, Vec::new());
+        |agent| faults.redeliveries.lock().note_delivery(agent, (TOPIC, 0), |_| true, Vec::new());
     fetch("monitor");
     assert_eq!(counts(&faults), (0, 0));
     fetch("payment-2");
@@ -436,7 +435,7 @@ async fn a_consumer_that_is_no_member_is_left_alone_and_the_operator_hears_why()
             _ => assert!(client.commit_in_transaction()),
         }
         tokio::time::advance(Duration::from_secs(1)).await;
-        assert!(!lock(&faults.redeliveries).is_busy());
+        assert!(!faults.redeliveries.lock().is_busy());
         let said = said();
         assert!(said.len() == 1 && said[0].contains(reason), "{said:?}");
         assert_eq!(counts(&faults), (0, 0));

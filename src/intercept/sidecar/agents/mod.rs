@@ -3,9 +3,8 @@
 pub(super) mod names;
 mod profile;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use hashlink::LruCache;
+use parking_lot::{Mutex, MutexGuard};
 use profile::Profile;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
@@ -78,7 +77,7 @@ impl Roster {
     }
 
     fn members(&self) -> MutexGuard<'_, Members> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     pub fn identify(&self, request: &Request, clue: impl FnOnce() -> Clue) -> Speaker {
