@@ -23,6 +23,24 @@ impl Shared {
         self.controller.telemetry.publish(&CallEvent { agent: Some(&agent), conversation, ..event })
     }
 
+    /// Publishes a call to `tool` that a model asked for in the event `reply`, and returns its id.
+    pub(super) fn publish_tool_call(
+        &self,
+        seat: &Seat,
+        tool: &str,
+        arguments: &str,
+        reply: &str,
+    ) -> Text {
+        let event = CallEvent {
+            type_name: "tool_call",
+            tool: Some(tool),
+            parent_id: Some(reply),
+            payload: self.controller.telemetry.payload(arguments.as_bytes()),
+            ..CallEvent::default()
+        };
+        self.publish(seat, event)
+    }
+
     /// Publishes a call to a model. Also returns the new request body, if faults changed a tool
     /// result in it.
     pub(super) fn open_model_call(

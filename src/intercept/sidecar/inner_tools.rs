@@ -2,13 +2,13 @@
 //! that is where it reads them and where faults change them.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use hashlink::LruCache;
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::json;
 
 use super::Shared;
-use super::histories::{Awaited, key};
+use super::histories::{Answered, Awaited, key};
 use super::journal::raw;
 use crate::fault::api::{self, Api, Request, ToolResult};
 use crate::fault::{Dice, Effect, Rewrite, Traffic, tool_result};
@@ -60,7 +60,7 @@ impl Spoiled {
     }
 
     fn table(&self) -> MutexGuard<'_, LruCache<Text, HashMap<u64, Damage>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     fn has_room(&self, conversation: &Text) -> bool {
@@ -106,12 +106,12 @@ impl Shared {
     /// model will get.
     pub(super) fn take_tool_result(
         &self,
-        call: &Awaited,
+        Answered { call, ran_again }: &Answered,
         result: &ToolResult,
         request: &Request,
         body: &[u8],
     ) -> String {
-        let second_run = call.ran_again.then(|| self.publish_second_run(call));
+        let second_run = ran_again.then(|| self.publish_second_run(call));
         let call = second_run.as_ref().unwrap_or(call);
         let has_failed = result.failed || reports_failure(&result.content);
         let mut shown = result.clone();
@@ -140,15 +140,8 @@ impl Shared {
     /// Publishes `call` once more, and returns it with the id of the new event.
     fn publish_second_run(&self, call: &Awaited) -> Awaited {
         let arguments = call.arguments.as_deref().unwrap_or_default();
-        let event = CallEvent {
-            type_name: "tool_call",
-            tool: Some(&call.tool),
-            parent_id: Some(&call.reply),
-            payload: self.controller.telemetry.payload(arguments.as_bytes()),
-            ..CallEvent::default()
-        };
         let mut second_run = call.clone();
-        second_run.event = self.publish(&call.seat, event);
+        second_run.event = self.publish_tool_call(&call.seat, &call.tool, arguments, &call.reply);
         second_run
     }
 

@@ -154,12 +154,7 @@ impl PublishedCall {
         for call in calls {
             let tool: Text = shorten(&call.name, MAX_TOOL_CHARS).into();
             let arguments = call.plain_arguments().to_string();
-            let event = self.publish(CallEvent {
-                tool: Some(&tool),
-                parent_id: Some(&result),
-                payload: self.telemetry().payload(arguments.as_bytes()),
-                ..self.event("tool_call")
-            });
+            let event = self.shared.publish_tool_call(&self.seat, &tool, &arguments, &result);
             self.shared.histories.note_call(
                 &self.seat,
                 call,

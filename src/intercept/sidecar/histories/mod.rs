@@ -7,8 +7,7 @@
 mod remarks;
 mod tables;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
+use parking_lot::{Mutex, MutexGuard};
 use remarks::{Call, Remark};
 use tables::Tables;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -46,16 +45,21 @@ pub struct Awaited {
     pub is_answered: bool,
     /// The hash and the length of its latest result in a prompt.
     result: Option<(u64, usize)>,
-    /// The agent has run the tool a second time for this call.
+}
+
+/// A call whose result is new in a request.
+pub struct Answered {
+    pub call: Awaited,
+    /// The call had a result before, so the agent has run the tool a second time.
     pub ran_again: bool,
 }
 
 impl Awaited {
-    /// Notes a result for this call in a prompt, and returns whether the result is new.
+    /// Notes a result for this call in a prompt, and returns the call if the result is new.
     ///
     /// A request that `is_retry` normally repeats its results. If one differs, the agent has run
     /// the tool again, unless it has only cut the result short to fit the model's context.
-    fn note_result(&mut self, content: &str, is_retry: bool) -> bool {
+    fn note_result(&mut self, content: &str, is_retry: bool) -> Option<Answered> {
         let hash = key(content, 0);
         let earlier = self.result.replace((hash, content.len()));
         let is_other = earlier.is_some_and(|(earlier, length)| {
@@ -63,8 +67,9 @@ impl Awaited {
         });
         // A tool that makes its own request is counted there.
         let is_inside_agent = self.went_out_as.is_none() && !self.is_hand_off;
-        self.ran_again = is_retry && is_other && is_inside_agent && self.arguments.is_some();
-        !std::mem::replace(&mut self.is_answered, true) || self.ran_again
+        let ran_again = is_retry && is_other && is_inside_agent && self.arguments.is_some();
+        let is_first = !std::mem::replace(&mut self.is_answered, true);
+        (is_first || ran_again).then(|| Answered { call: self.clone(), ran_again })
     }
 }
 
@@ -80,7 +85,7 @@ pub struct Handover {
 pub struct Arrival {
     pub seat: Seat,
     /// The call for each of the request's results, unless the call is unknown or the result is not new.
-    pub answered: Vec<Option<Awaited>>,
+    pub answered: Vec<Option<Answered>>,
     pub handovers: Vec<Handover>,
 }
 
@@ -96,7 +101,7 @@ impl Histories {
     }
 
     fn tables(&self) -> MutexGuard<'_, Tables> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     /// What the conversation reveals about the agent behind a request. `named` is the conversation
@@ -136,8 +141,7 @@ impl Histories {
         let handovers = tables.take_over(request, &seat, &keys);
         let is_retry = tables.broken_off.contains_key(&seat.conversation);
         let answer = |(key, result): (&Option<u64>, &ToolResult)| {
-            let call = tables.awaited.get_mut(key.as_ref()?)?;
-            call.note_result(&result.content, is_retry).then(|| call.clone())
+            tables.awaited.get_mut(key.as_ref()?)?.note_result(&result.content, is_retry)
         };
         Arrival {
             answered: keys.iter().zip(&request.results).map(answer).collect(),
@@ -199,7 +203,6 @@ impl Histories {
             is_hand_off: false,
             is_answered: false,
             result: None,
-            ran_again: false,
         };
         tables.awaited.insert(awaited, call);
     }
