@@ -44,6 +44,8 @@ pub enum Outcome {
     Suspicious(String),
     /// The fault turns out not to work at its site.
     Inapplicable,
+    /// The fault had no hit in its lane, so the case is tried again alone, on every conversation.
+    Missed,
     /// What went wrong may not be this trial's doing, so the case is tried again alone.
     Disturbed,
 }
@@ -97,8 +99,9 @@ pub struct Case {
     /// The reason for each trial that could not be judged.
     pub doubts: Vec<String>,
     /// The reason of a trial that showed signs of harm without proving it.
-    pub suspicion: Option<String>,
+    suspicion: Option<String>,
     is_inapplicable: bool,
+    has_missed: bool,
     pub disturbances: u32,
     /// The system did not recover, so the case counts as confirmed without being repeated.
     pub is_taken_on_trust: bool,
@@ -122,6 +125,7 @@ impl Case {
             doubts: Vec::new(),
             suspicion: None,
             is_inapplicable: false,
+            has_missed: false,
             disturbances: 0,
             is_taken_on_trust: false,
             cause: String::new(),
@@ -133,7 +137,8 @@ impl Case {
     }
 
     pub fn runs_alone(&self) -> bool {
-        self.disturbances > 0
+        self.has_missed
+            || self.disturbances > 0
             || self.faults.iter().any(|it| it.reaches_neighbours || !it.site.is_traceable)
     }
 
@@ -180,6 +185,7 @@ impl Case {
                 self.doubts.push(reason);
             }
             Outcome::Inapplicable => self.is_inapplicable = true,
+            Outcome::Missed => self.has_missed = true,
             Outcome::Disturbed if self.disturbances + 1 < MAX_DISTURBANCES => self.disturbances += 1,
             Outcome::Disturbed => self.doubts.push(
                 "conversations that it never touched went wrong too; explore again when the system is steady".into(),
@@ -214,6 +220,12 @@ impl Case {
             _ if self.tries() - reproduced >= REPEATS => State::NotJudged,
             _ => State::Suspected,
         }
+    }
+
+    /// The harm that its trials showed without proving a weakness, if there was any.
+    pub fn unproven_harm(&self) -> Option<String> {
+        let is_unrepeatable = self.state == State::NotJudged && self.reproduced() > 0;
+        self.suspicion.clone().or_else(|| is_unrepeatable.then(|| self.doubt()))
     }
 
     /// Why the case counts as neither held nor a weakness.

@@ -112,7 +112,7 @@ impl Oracle {
     /// The file that reproduces a weakness. Of the default checks, it keeps only those in `broke`.
     pub fn weakness_file(&self, summary: &str, broke: &[String], schedule: &Schedule) -> String {
         let when = summary.rsplit_once(", ").map_or(summary, |(cause, _)| cause);
-        let name = Value::from(format!("holds {}", when.replacen("When", "when", 1)));
+        let name = Value::from(format!("should hold {}", when.replacen("When", "when", 1)));
         let head = format!("name = {name}\ndescription = {}\n", Value::from(summary));
         self.file(&head, schedule, |check| broke.iter().any(|name| name == check))
     }

@@ -124,7 +124,10 @@ impl Search {
             Outcome::NotJudged(reason) | Outcome::Suspicious(reason) => {
                 format!("{number:>4}  not judged  {what}: {reason}")
             }
-            Outcome::Disturbed => format!("{number:>4}  disturbed   {what}"),
+            Outcome::Missed => format!("{number:>4}  no hit      {what}; it will be tried alone"),
+            Outcome::Disturbed => {
+                format!("{number:>4}  unclear     {what}: other work went wrong too")
+            }
         });
         let case = &mut self.cases[id];
         let is_first = case.tries() == 0 && !case.is_reduction;

@@ -159,7 +159,7 @@ impl Injection {
             (FaultKind::Reorder, _) => format!("{site} reaches {agent} out of order"),
             (FaultKind::Drop, _) => format!("{site} is dropped at {agent}"),
             (FaultKind::Malformed, Point::Consume | Point::Publish) => {
-                format!("{site} reaches {agent} cut off")
+                format!("{agent} gets a truncated {site}")
             }
             (FaultKind::Malformed, _) if mode == Some("fence") => {
                 format!("{site} puts its JSON in a code fence{always}")

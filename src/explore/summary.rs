@@ -125,9 +125,9 @@ pub struct Exploration {
     /// The cases that broke something and could not be repeated often enough.
     #[serde(skip)]
     unconfirmed: usize,
-    /// The signs of harm that some case showed without proving it.
+    /// Harm that some case showed without proving a weakness.
     #[serde(skip)]
-    suspicion: Option<String>,
+    unproven_harm: Option<String>,
     /// Most of the likeliest faults have been tried.
     #[serde(skip)]
     is_past_first_round: bool,
@@ -194,7 +194,9 @@ impl Exploration {
         }
         (self.coverage, self.unconfirmed) = (cells.into_values().collect(), unconfirmed);
         self.in_hand = all().filter(|it| it.1.is_running).map(|it| search.describe(it.0)).collect();
-        self.suspicion = search.cases.iter().find_map(|case| case.suspicion.clone());
+        self.unproven_harm = all().find_map(|(id, case)| {
+            case.unproven_harm().map(|harm| format!("when {}, {harm}", search.describe(id)))
+        });
         let first_round = search.cases.iter().filter(|it| it.faults.len() == 1 && it.rank == FIRST);
         let (untried, tried): (Vec<_>, Vec<_>) =
             first_round.partition(|it| it.state == State::Untried);
@@ -217,8 +219,8 @@ impl Exploration {
         if self.weaknesses.is_empty() && doubts.is_empty() {
             if self.unconfirmed > 0 {
                 doubts.push("a trial broke something, but could not be repeated often enough; raise --budget".to_owned());
-            } else if let Some(suspicion) = &self.suspicion {
-                doubts.push(suspicion.clone());
+            } else if let Some(harm) = &self.unproven_harm {
+                doubts.push(harm.clone());
             } else if not_judged > held {
                 doubts.push(
                     "most trials could not be judged; each says what would settle it".to_owned(),

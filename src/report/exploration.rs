@@ -43,7 +43,7 @@ pub(super) fn facts(exploration: &Exploration) -> Vec<String> {
         }),
     );
     let has_files = exploration.weaknesses.iter().any(|weakness| weakness.experiment.is_some());
-    facts.extend(has_files.then(|| "To reproduce a weakness, give its file to `faultdeck run`, with the same bus or command.".to_owned()));
+    facts.extend(has_files.then(|| "To reproduce a weakness, give its file to `faultdeck run`, with the same bus and namespace, or the same command.".to_owned()));
     facts
 }
 

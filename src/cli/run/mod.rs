@@ -28,8 +28,9 @@ use crate::model::{Phase, Step, Wrapped};
 use crate::recording::Writer;
 use crate::session::{Analysis, Link, LiveOptions, Operator, Request, Session, StopSignals};
 
-/// How long a dry run looks at the traffic.
+/// How long a dry run looks at the traffic at least, and at most.
 const SAMPLE: Duration = Duration::from_secs(3);
+const LONGEST_SAMPLE: Duration = Duration::from_secs(30);
 
 const AFTER_HELP: &str = "Examples:
   faultdeck run duplicates.toml --bus localhost:9092
@@ -236,6 +237,13 @@ async fn dry_run(
         let _ = tokio::time::timeout(3 * SAMPLE, caught_up).await;
         session.send(Request::Experiment(Step::Enter(Phase::Warmup)));
         tokio::time::sleep(SAMPLE).await;
+        // Some checks need a workflow, which takes longer to learn.
+        let can_judge_all = snapshots.wait_for(|snapshot| {
+            let mut checks = snapshot.board.experiment.iter().flat_map(|it| &it.checks);
+            checks.all(|check| check.note.is_none())
+        });
+        let rest = experiment.plan.warmup.min(LONGEST_SAMPLE).saturating_sub(SAMPLE);
+        let _ = tokio::time::timeout(rest, can_judge_all).await;
     };
     tokio::select! {
         () = look => {}

@@ -105,16 +105,18 @@ impl Fleet {
         }
         self.conversations_hit += hits.unwrap_or(0).min(own.len() as u64);
         let site = &trial.last().site;
+        let waited_in_vain =
+            trial.first_hit.is_none() && now >= trial.patience && trial.faults.len() == 1;
         let has_no_writer = site.point == Point::Publish
-            && trial.first_hit.is_none()
-            && now >= trial.patience
-            && trial.faults.len() == 1
+            && waited_in_vain
             && !self.search.has_been_hit(trial.last())
             && !trial.last().names_agent();
         if has_no_writer {
             let reason = format!("no interceptor of the selected agents publishes {}", site.label);
             observation = Outcome::NotJudged(reason.clone()).into();
             self.search.retire_site(trial.case, &reason);
+        } else if waited_in_vain && !trial.is_alone && !trial.has_outage() {
+            observation = Outcome::Missed.into();
         }
         self.search.record(trial.case, observation);
         let mut results = trial.probes.iter().flatten();

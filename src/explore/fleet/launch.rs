@@ -21,7 +21,7 @@ impl Fleet {
         let mut blocked = self.ailing_flows();
         for case in self.search.queue() {
             let faults = self.search.faults(case);
-            let is_alone = is_judged_whole || self.search.runs_alone(case);
+            let is_alone = is_judged_whole || self.runs_alone(case);
             let is_anywhere = is_judged_whole || faults.iter().any(|it| !it.site.is_traceable);
             let flows = if is_anywhere {
                 u64::MAX

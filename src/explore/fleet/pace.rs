@@ -52,14 +52,30 @@ impl Fleet {
         time_for(divisor as f64, faults)
     }
 
+    /// A wait that is long enough for a hit to be all but certain.
+    fn ample_wait(&self, faults: &[Injection], is_in_lane: bool) -> Duration {
+        self.interval(faults, is_in_lane) * 4 + self.baseline.longest
+    }
+
+    fn longest_wait(&self) -> Duration {
+        MOST_WAIT_FOR_HIT.max(self.cooldown * 12)
+    }
+
     pub(super) fn wait_for_hit(&self, faults: &[Injection], is_in_lane: bool) -> Duration {
-        let most = MOST_WAIT_FOR_HIT.max(self.cooldown * 12);
-        (self.interval(faults, is_in_lane) * 4 + self.baseline.longest)
-            .clamp(LEAST_WAIT_FOR_HIT, most)
+        self.ample_wait(faults, is_in_lane).clamp(LEAST_WAIT_FOR_HIT, self.longest_wait())
+    }
+
+    /// Whether the case's next trial gets no lane and no other trials beside it. That includes a
+    /// one-off fault at a site so rare that its lane would probably not get a hit in time.
+    pub(super) fn runs_alone(&self, case: CaseId) -> bool {
+        let faults = self.search.faults(case);
+        let is_too_rare = matches!(faults, [only] if only.span == Span::Once)
+            && self.ample_wait(faults, true) > self.longest_wait();
+        is_too_rare || self.search.runs_alone(case)
     }
 
     fn usual_length(&self, case: CaseId) -> Duration {
-        let (faults, is_in_lane) = (self.search.faults(case), !self.search.runs_alone(case));
+        let (faults, is_in_lane) = (self.search.faults(case), !self.runs_alone(case));
         let has_outage = faults.iter().any(|fault| fault.span == Span::Outage);
         let harm = if has_outage { self.hold() } else { self.baseline.longest };
         self.interval(faults, is_in_lane) / 2 + harm + self.cooldown
@@ -84,9 +100,7 @@ impl Fleet {
             let is_here = |case: &CaseId| self.search.faults(*case)[0].site.flows >> index & 1 == 1;
             let cases = self.search.queue().into_iter().filter(is_here);
             cases
-                .map(|it| {
-                    self.usual_length(it) / if self.search.runs_alone(it) { 1 } else { lanes }
-                })
+                .map(|it| self.usual_length(it) / if self.runs_alone(it) { 1 } else { lanes })
                 .sum()
         };
         (0..self.baseline.flows.len()).map(of_flow).max().unwrap_or_default()

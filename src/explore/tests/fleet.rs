@@ -40,6 +40,8 @@ struct World {
     is_idempotent: bool,
     /// The worker loses one job in this many, with no fault.
     loses_every: u64,
+    /// Which job numbers are quotes: a rare kind of job that ends at the worker.
+    is_quote: fn(u64) -> bool,
     is_worker_dead: bool,
     board: Board,
     seen: Vec<(Timestamp, Seen)>,
@@ -64,6 +66,7 @@ impl World {
             on_broken,
             is_idempotent,
             loses_every,
+            is_quote: |_| false,
             is_worker_dead,
             board,
             seen,
@@ -77,10 +80,8 @@ impl World {
         }
     }
 
-    /// A quote is a rare kind of job that ends at the worker.
     fn wants(&self, job: &str) -> &'static str {
-        let is_quote = self.on_broken == OnBroken::SkipQuotes && number_of(job) % 7 == 6;
-        if is_quote { "quote" } else { "work" }
+        if (self.is_quote)(number_of(job)) { "quote" } else { "work" }
     }
 
     fn publish(
@@ -239,10 +240,15 @@ impl World {
     }
 
     fn explore(&mut self) -> Exploration {
+        self.explore_with_news().0
+    }
+
+    /// Also returns the progress lines.
+    fn explore_with_news(&mut self) -> (Exploration, Vec<String>) {
         let (mut fleet, mut ending) = (self.watch(15), None);
         assert_eq!(fleet.flaw(&self.board), None);
         while ending.is_none() {
-            assert!(self.ticks < 3000, "it never ends: {:#?}", fleet.search.news);
+            assert!(self.ticks < 6000, "it never ends: {:#?}", fleet.search.news);
             self.tick();
             self.seen.drain(..).for_each(|(at, seen)| fleet.see(at, seen));
             let mut orders = fleet.step(&self.board, Duration::MAX);
@@ -255,7 +261,7 @@ impl World {
         let mut exploration = Exploration::default();
         exploration.update(&fleet.search);
         exploration.conclude(ending.unwrap());
-        exploration
+        (exploration, fleet.search.news)
     }
 
     fn obey(&mut self, order: Order, fleet: &mut Fleet) -> Option<Ending> {
@@ -301,7 +307,7 @@ fn trials_side_by_side_find_each_bug_once_and_keep_to_their_lanes() {
         sentences(&found),
         [
             "When biller gets `bill` twice, biller does `bill` twice.",
-            "When `job` reaches worker cut off, worker loses the work."
+            "When worker gets a truncated `job`, worker loses the work."
         ],
         "{found:#?}"
     );
@@ -330,13 +336,30 @@ fn an_unanswered_message_beside_a_dead_letter_is_neither_a_weakness_nor_held() {
     );
 }
 
+/// Explores a worker that loses only broken quotes, and counts the trials that had no hit.
+fn misses_before_the_lost_quote_is_found(is_quote: fn(u64) -> bool) -> usize {
+    let mut world = World { is_quote, ..World::new(OnBroken::SkipQuotes, true) };
+    let (found, news) = world.explore_with_news();
+    let sentence = r#"When worker gets a truncated `job` with `payload.wants` "quote", worker loses the work."#;
+    assert_eq!(sentences(&found), [sentence], "{news:#?}");
+    assert!(found.weaknesses[0].faults[0].arguments().contains("--where payload.wants=quote"));
+    news.iter().filter(|line| line.contains("no hit")).count()
+}
+
 #[test]
 fn a_loss_on_a_rare_branch_is_found_though_the_usual_one_holds() {
-    let found = World::new(OnBroken::SkipQuotes, true).explore();
-    let sentence =
-        r#"When `job` with `payload.wants` "quote" reaches worker cut off, worker loses the work."#;
-    assert_eq!(sentences(&found), [sentence], "{found:#?}");
-    assert!(found.weaknesses[0].faults[0].arguments().contains("--where payload.wants=quote"));
+    assert_eq!(misses_before_the_lost_quote_is_found(|job| job % 7 == 6), 0);
+}
+
+#[test]
+fn a_fault_that_had_no_hit_in_its_lane_is_tried_again_on_all_work() {
+    // No trial gets the lanes of the jobs that end in 7, 8 or 9.
+    assert!(misses_before_the_lost_quote_is_found(|job| job % 10 >= 7) > 0);
+}
+
+#[test]
+fn a_branch_too_rare_for_a_lane_is_tried_on_all_work_from_the_start() {
+    assert_eq!(misses_before_the_lost_quote_is_found(|job| job % 40 == 19), 0);
 }
 
 #[test]
@@ -360,7 +383,7 @@ fn work_that_turns_up_after_all_was_not_lost() {
 fn a_fault_that_brings_the_fleet_down_is_the_only_one_blamed() {
     let found = World::new(OnBroken::Die, true).explore();
     let sentence =
-        "When `job` reaches worker cut off, worker loses the work, and so is all that follows it.";
+        "When worker gets a truncated `job`, worker loses the work, and so is all that follows it.";
     assert_eq!(sentences(&found), [sentence], "{found:#?}");
     assert!(found.reasons[0].contains("did not recover"), "{:?}", found.reasons);
 }

@@ -90,7 +90,8 @@ fn a_break_that_does_not_come_again_is_no_weakness_and_no_proof_that_it_held() {
     let found = summary(&search);
     let doubts: Vec<_> = found.cases(Mark::NotJudged).map(|it| it.note.as_deref()).collect();
     assert_eq!(doubts, [Some("it dies at luck, but only in 1 of 4 trials")]);
-    assert_eq!(found.verdict, Some(Verdict::Pass));
+    assert_eq!(found.verdict, Some(Verdict::Inconclusive));
+    assert!(found.reasons[0].ends_with("it dies at luck, but only in 1 of 4 trials"));
 }
 
 #[test]
@@ -129,7 +130,7 @@ fn a_file_keeps_the_user_s_checks_and_of_the_defaults_only_what_broke() {
         oracle.weakness_file("When it fails, all is lost.", &["lost_event".into()], &schedule);
     let expected = r#"
         version = 1
-        name = "holds when it fails"
+        name = "should hold when it fails"
         description = "When it fails, all is lost."
         effect = ["pay"]
         fault = [{ kind = "error", tool = 'a"b' }]

@@ -258,7 +258,7 @@ impl Workflow {
         let grounds = match missing {
             _ if step.declares(duty) => "its route is declared".to_owned(),
             Some(_) => format!("it was in {sample}"),
-            None => format!("something did in {sample}"),
+            None => format!("it was followed in {sample}"),
         };
         let others = if is_overtaken { " while later ones passed" } else { "" };
         let summary =
