@@ -230,7 +230,7 @@ async fn dry_run(
     mut signals: StopSignals,
     signs: bool,
 ) -> Result<Exit> {
-    output::note(&format!("Looking at {} for a few seconds", session.preamble.bus));
+    output::note(&format!("Looking at {} for a short while", session.preamble.bus));
     let mut snapshots = session.snapshots.clone();
     let look = async {
         let caught_up = snapshots.wait_for(|snapshot| !snapshot.health.behind);

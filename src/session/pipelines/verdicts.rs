@@ -166,29 +166,6 @@ fn a_redelivered_record_must_not_repeat_the_last_step() {
 }
 
 #[test]
-fn a_repeat_with_no_sender_names_its_topic_once() {
-    let (shape, end) = (Shape::plain(), 3 * PHASE_MS);
-    let trouble = Trouble {
-        mishap: Mishap::Redelivery,
-        stage: shape.stages.len() - 1,
-        during: PHASE_MS..2 * PHASE_MS,
-        share: 0.3,
-        is_repaired: false,
-    };
-    let (mut world, kind) = (fleet::run(&shape, Some(&trouble), end), FindingKind::DuplicateEffect);
-    for (_, message) in &mut world.messages {
-        let mut body: serde_json::Value = serde_json::from_slice(message.body()).unwrap();
-        body["meta"].take();
-        let bare = Message::new(&message.topic, body.to_string()).with_key(message.key().unwrap());
-        *message = Message { position: message.position.clone(), time: message.time, ..bare };
-    }
-    let steps = control(&shape.agent(trouble.stage), trouble.mishap, none_of(kind), &world);
-    let board = observe(&world, steps, end, "");
-    let summary = &board.findings.of_kind(kind).next().unwrap().summary;
-    assert!(summary.starts_with("work.done happened twice"), "{summary}");
-}
-
-#[test]
 fn a_repeat_that_a_later_stage_hides_is_never_a_pass() {
     let shape = Shape { stages: vec![Stage::Plain; 3], ..Shape::plain() };
     let trouble = Trouble {

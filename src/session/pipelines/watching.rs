@@ -230,7 +230,7 @@ fn an_effect_on_one_branch_hides_no_repeat_on_another() {
     name_effects(&mut world, "work.checked");
     let board = observe(&world, Vec::new(), END_MS, "");
     let [only] = findings(&board)[..] else { panic!("{:?}", findings(&board)) };
-    assert!(only.summary.contains("did work.read.declined twice"), "{only:?}");
+    assert!(only.summary.starts_with("work.read.declined happened twice"), "{only:?}");
 }
 
 #[test]
