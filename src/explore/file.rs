@@ -109,10 +109,16 @@ impl Oracle {
         self.file("", schedule, |_| true)
     }
 
-    /// The file that reproduces a weakness. Of the default checks, it keeps only those in `broke`.
-    pub fn weakness_file(&self, summary: &str, broke: &[String], schedule: &Schedule) -> String {
-        let when = summary.rsplit_once(", ").map_or(summary, |(cause, _)| cause);
-        let name = Value::from(format!("should hold {}", when.replacen("When", "when", 1)));
+    /// The file that reproduces a weakness, whose faults `when` describes. Of the default checks,
+    /// it keeps only those in `broke`.
+    pub fn weakness_file(
+        &self,
+        when: &str,
+        summary: &str,
+        broke: &[String],
+        schedule: &Schedule,
+    ) -> String {
+        let name = Value::from(format!("should hold when {when}"));
         let head = format!("name = {name}\ndescription = {}\n", Value::from(summary));
         self.file(&head, schedule, |check| broke.iter().any(|name| name == check))
     }

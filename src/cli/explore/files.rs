@@ -36,7 +36,8 @@ pub fn conclude(
         exploration.conclude(ending);
         written = exploration.weaknesses.iter_mut().try_for_each(|weakness| {
             let schedule = schedule(weakness);
-            let text = oracle.weakness_file(&weakness.summary, &weakness.broke, &schedule);
+            let when = search.describe(weakness.case);
+            let text = oracle.weakness_file(&when, &weakness.summary, &weakness.broke, &schedule);
             weakness.faults = schedule.faults;
             let path = write(folder, &name_of(search, weakness), &text);
             weakness.experiment =

@@ -116,7 +116,7 @@ impl Fleet {
         let suspects = std::mem::take(&mut self.suspects).into_iter();
         let first = suspects.filter(|it| it.stop.0 == step).min_by_key(|it| it.stop.1);
         let Some(Suspect { case, mut breach, .. }) = first else { return problem };
-        breach.harms[0].effect += ", and so is all that follows it";
+        breach.harms[0].effect += ", and later work stops there too";
         self.search.take_on_trust(case, Some(breach));
         format!("{problem}, since {}; it may need a restart", self.search.describe(case))
     }

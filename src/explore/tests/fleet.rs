@@ -382,8 +382,7 @@ fn work_that_turns_up_after_all_was_not_lost() {
 #[test]
 fn a_fault_that_brings_the_fleet_down_is_the_only_one_blamed() {
     let found = World::new(OnBroken::Die, true).explore();
-    let sentence =
-        "When worker gets a truncated `job`, worker loses the work, and so is all that follows it.";
+    let sentence = "When worker gets a truncated `job`, worker loses the work, and later work stops there too.";
     assert_eq!(sentences(&found), [sentence], "{found:#?}");
     assert!(found.reasons[0].contains("did not recover"), "{:?}", found.reasons);
 }

@@ -126,12 +126,12 @@ fn a_file_keeps_the_user_s_checks_and_of_the_defaults_only_what_broke() {
     oracle.set(&["effect"], vec!["pay"].into());
     let faults = vec![Fault::from_flags("error", [("tool", "a\"b")]).unwrap()];
     let schedule = Schedule { faults, phases: None };
-    let text =
-        oracle.weakness_file("When it fails, all is lost.", &["lost_event".into()], &schedule);
+    let summary = "When it fails, all is lost, and later work stops there too.";
+    let text = oracle.weakness_file("it fails", summary, &["lost_event".into()], &schedule);
     let expected = r#"
         version = 1
         name = "should hold when it fails"
-        description = "When it fails, all is lost."
+        description = "When it fails, all is lost, and later work stops there too."
         effect = ["pay"]
         fault = [{ kind = "error", tool = 'a"b' }]
         expect = { loop = 2, lost_event = 0 }
