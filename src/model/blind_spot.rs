@@ -263,7 +263,7 @@ impl BlindSpot {
             return subject.needs().to_owned();
         }
         let events = counted(self.count, "event");
-        format!("{events}{on} lacked a field that others of their kind have; {}", subject.needs())
+        format!("{events}{on} seem to be turns, but name no conversation; {}", subject.needs())
     }
 }
 

@@ -24,6 +24,7 @@ const MAX_SENDERS_PER_TOPIC: usize = 200;
 const MAX_STREAMS_PER_TOPIC: usize = 2000;
 /// Fewer turns than this could not have made a loop.
 const TURNS_OF_A_LOOP: u64 = 3;
+const MAX_RECIPIENTS: usize = 10_000;
 const MAX_INTERCEPTORS: usize = 5000;
 /// Once a topic has this many blind spots, a new one is merged into an earlier one of the same
 /// kind.
@@ -36,8 +37,22 @@ const PAUSE: Duration = Duration::from_secs(2);
 #[derive(Default)]
 struct Stream {
     names_conversations: bool,
+    /// The observer has worked out the conversation of some of the events.
+    is_placed: bool,
     /// How many of the events have a payload but could not be put in a thread by the loop detector.
     strays: u64,
+    /// The sender, if any of the strays has a recipient.
+    speaker: Option<u64>,
+}
+
+impl Stream {
+    /// Whether the strays may be turns of a dialogue, and not a log or a heartbeat. They may be if
+    /// other events of the stream name a conversation, or if the sender both sends and receives
+    /// strays.
+    fn is_talk(&self, recipients: &HashSet<u64>) -> bool {
+        self.names_conversations
+            || (!self.is_placed && self.speaker.is_some_and(|sender| recipients.contains(&sender)))
+    }
 }
 
 #[derive(Default)]
@@ -69,18 +84,21 @@ impl Topic {
         }
     }
 
-    fn note_turn(&mut self, event: &Event, stream: u64, is_stray: bool) {
-        if self.streams.len() < MAX_STREAMS_PER_TOPIC || self.streams.contains_key(&stream) {
-            let stream = self.streams.entry(stream).or_default();
+    fn note_turn(&mut self, event: &Event, keys: &Keys, is_stray: bool) {
+        if self.streams.len() < MAX_STREAMS_PER_TOPIC || self.streams.contains_key(&keys.stream) {
+            let stream = self.streams.entry(keys.stream).or_default();
             stream.names_conversations |= event.conversation.is_some() && !event.is_placed;
+            stream.is_placed |= event.is_placed;
             stream.strays += u64::from(is_stray);
+            if is_stray && keys.to.is_some() {
+                stream.speaker = Some(keys.agent);
+            }
         }
     }
 
-    /// Counts the events that lack a conversation although others of the same sender and type have
-    /// one. Streams that never name a conversation, such as logs, do not count.
-    fn strays(&self) -> u64 {
-        let counts = self.streams.values().filter(|it| it.names_conversations).map(|it| it.strays);
+    /// Counts the events that may have been turns of a loop, but belong to no conversation.
+    fn strays(&self, recipients: &HashSet<u64>) -> u64 {
+        let counts = self.streams.values().filter(|it| it.is_talk(recipients)).map(|it| it.strays);
         counts.filter(|count| *count >= TURNS_OF_A_LOOP).sum()
     }
 
@@ -103,6 +121,8 @@ pub struct Sight {
     unread: Vec<(Unread, Timestamp)>,
     /// When each previously unreadable topic became readable again.
     released: HashMap<Text, Timestamp>,
+    /// The agents that have been sent an event which belongs to no conversation.
+    recipients_of_strays: HashSet<u64>,
     interceptors_topic: Option<Text>,
     /// The time of each interceptor's last hello, and how many events it had dropped by then.
     dropped: HashMap<Text, (Timestamp, u64)>,
@@ -184,7 +204,11 @@ impl Sight {
             topic.readable += 1;
             topic.read |= look.read;
             let is_turn = !link.is_copy && !link.is_dead_letter && !event.payload.is_empty();
-            topic.note_turn(event, keys.stream, is_turn && !look.read.contains(FindingKind::Loop));
+            let is_stray = is_turn && !look.read.contains(FindingKind::Loop);
+            topic.note_turn(event, keys, is_stray);
+            if is_stray && self.recipients_of_strays.len() < MAX_RECIPIENTS {
+                self.recipients_of_strays.extend(keys.to);
+            }
         }
     }
 
@@ -339,9 +363,11 @@ impl Sight {
                 _ => BlindSpot { carried: topic.carried_in_a_stretch(), ..spot },
             }
         };
-        let strays = self.topics.iter().filter(|(_, it)| it.strays() > 0).map(|(name, topic)| {
+        let strays = self.topics.iter().filter_map(|(name, topic)| {
             let cause = Cause::MissingRole(Subject::Finding(FindingKind::Loop));
-            BlindSpot { topic: Some(name.clone()), ..BlindSpot::new(cause, topic.strays()) }
+            let count = topic.strays(&self.recipients_of_strays);
+            (count > 0)
+                .then(|| BlindSpot { topic: Some(name.clone()), ..BlindSpot::new(cause, count) })
         });
         let mut spots: Vec<_> = noted.cloned().chain(held_up).chain(strays).map(scoped).collect();
         spots.sort_by(|a, b| (a.since, &a.topic).cmp(&(b.since, &b.topic)));

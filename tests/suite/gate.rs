@@ -138,8 +138,21 @@ fn turns_whose_conversation_is_not_found_spoil_a_pass_but_heartbeats_do_not() {
         let events = (0..20).map(talk).chain(std::iter::repeat_n(stray, 5));
         gate(&recording(events.map(|event| ("chat", event))), "loop")
     };
-    ends(&with("say"), 3, "5 events on chat lacked a field");
+    ends(&with("say"), 3, "5 events on chat seem to be turns, but name no conversation");
     ends(&with("heartbeat"), 0, "PASS");
+}
+
+#[test]
+fn agents_that_address_each_other_outside_any_conversation_spoil_a_pass() {
+    let with = |pairs: [(&str, &str); 2]| {
+        let talk =
+            |n: usize| json!({"agent": "a", "type": "say", "conversation": n / 2, "payload": [n]});
+        let strays = pairs.map(|(from, to)| json!({"agent": from, "to": to, "payload": "Again?"}));
+        let events = (0..20).map(talk).chain(strays.into_iter().cycle().take(10));
+        gate(&recording(events.map(|event| ("chat", event))), "loop")
+    };
+    ends(&with([("checker", "fixer"), ("fixer", "checker")]), 3, "10 events on chat seem to be");
+    ends(&with([("checker", "monitor"), ("fixer", "monitor")]), 0, "PASS");
 }
 
 #[test]
